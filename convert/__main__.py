@@ -1,0 +1,5 @@
+import sys
+
+from convert.cli import main
+
+sys.exit(main("python -m convert"))

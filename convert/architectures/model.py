@@ -1,0 +1,148 @@
+"""Everything about a model that its GGUF file says, apart from the weights."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from convert.architectures.flags import Flags
+from convert.architectures.structure import Structure
+from convert.errors import ConvertError
+
+FORMAT_VERSION = 1
+
+Kind = Literal["unet", "upsampler", "classifier"]
+Value = bool | int | float | str | list[int] | list[float] | list[str]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Attention heads, by level. 0 stands where there is no attention."""
+
+    down: tuple[int, ...]
+    middle: int
+    up: tuple[int, ...]
+    pool: int = 0  # of a classifier's attention pool
+
+    @classmethod
+    def of(cls, structure: Structure, head_channels: int, down: int = 1, up: int = 1) -> "Heads":
+        """Heads of `head_channels` each, or if that is -1, a fixed number of them."""
+
+        def count(channels: int, heads: int, present: bool) -> int:
+            if not present:
+                return 0
+            if channels % (heads if head_channels == -1 else head_channels):
+                split = f"{heads} heads" if head_channels == -1 else f"heads of {head_channels}"
+                raise ConvertError(
+                    f"attention over {channels} channels cannot be split into {split}; give the "
+                    "heads that the model was trained with"
+                )
+            return heads if head_channels == -1 else channels // head_channels
+
+        levels, head = structure.levels, structure.head
+        return cls(
+            tuple(count(level.channels, down, level.down_attention) for level in levels),
+            count(levels[-1].channels, down, structure.middle_attention),
+            tuple(count(level.channels, up, level.up_attention) for level in levels),
+            count(levels[-1].channels, down, head is not None and head.pool == "attention"),
+        )
+
+    def of_layer(self, name: str) -> int:
+        part, depth = name.split(".")[:2]
+        return self.middle if part == "middle" else getattr(self, part)[int(depth)]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Where the families compute differently from the same weights. The defaults are ADM's."""
+
+    sines_first: bool = False
+    frequency_shift: float = 0.0
+    norm_epsilon: float = 1e-5
+    downsample_padding: int = 1
+    heads_outermost: bool = False  # qkv's rows are [head][q, k, v], not [q, k, v][head]
+
+
+def linear_betas(steps: int, start: float, end: float) -> list[float]:
+    return [float(beta) for beta in np.linspace(start, end, steps)]
+
+
+def cosine_betas(steps: int) -> list[float]:
+    """Nichol and Dhariwal 2021, equation 17."""
+    levels = [math.cos((t / steps + 0.008) / 1.008 * math.pi / 2) ** 2 for t in range(steps + 1)]
+    return [min(1 - levels[t + 1] / levels[t], 0.999) for t in range(steps)]
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    betas: list[float]
+    prediction: Literal["epsilon", "xstart"]
+    variance: str
+    timestep_scale: float = 1.0
+    clip_denoised: bool = True
+
+    def __post_init__(self) -> None:
+        if not all(0 < beta < 1 for beta in self.betas):
+            raise ConvertError(
+                f"the noise schedule of {len(self.betas)} steps has betas outside 0 to 1; give the "
+                "schedule and step count of training, not of sampling"
+            )
+
+
+@dataclass(frozen=True)
+class Model:
+    kind: Kind
+    structure: Structure
+    height: int  # 0 for a classifier that takes any size
+    width: int
+    heads: Heads
+    conventions: Conventions
+    diffusion: Diffusion | None
+    low_res_size: int = 0
+    settings: Flags = field(default_factory=dict)  # what shapes hide, and where each came from
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.height % (multiple := self.structure.size_multiple) or self.width % multiple:
+            raise ConvertError(
+                f"the image size {self.width}x{self.height} contradicts the checkpoint, whose levels "
+                f"need a multiple of {multiple}; give the size that the model was trained at"
+            )
+
+    def metadata(self) -> dict[str, Value]:
+        """The keys of docs/gguf-format.md."""
+        structure, levels = self.structure, self.structure.levels
+        keys: dict[str, Value] = {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "image.height": self.height,
+            "image.width": self.width,
+            "image.channels": structure.in_channels // (2 if self.kind == "upsampler" else 1),
+            "unet.in_channels": structure.in_channels,
+            "unet.out_channels": structure.out_channels,
+            "unet.class_count": structure.class_count,
+            "unet.sinusoid_channels": structure.sinusoid_channels,
+            "unet.embedding_channels": structure.embedding_channels,
+            "unet.frequency_shift": float(self.conventions.frequency_shift),
+            "unet.norm_epsilon": float(self.conventions.norm_epsilon),
+            "unet.scale_shift": structure.scale_shift,
+            "unet.downsample_padding": self.conventions.downsample_padding,
+            "unet.middle_heads": self.heads.middle,
+            "unet.middle_attention_norm": structure.middle_attention_norm,
+            "unet.channels": [level.channels for level in levels],
+            "unet.blocks": [level.blocks for level in levels],
+            "unet.down_heads": list(self.heads.down),
+            "unet.up_heads": list(self.heads.up),
+            "unet.downsample": [str(level.downsample) for level in levels],
+            "unet.upsample": [str(level.upsample) for level in levels],
+        }
+        if self.kind == "upsampler":
+            keys["upsampler.low_res_size"] = self.low_res_size
+        if structure.head is not None:
+            keys["classifier.pool"] = structure.head.pool
+            keys["classifier.pool_heads"] = self.heads.pool
+            keys["classifier.hidden_channels"] = structure.head.hidden_channels
+        if self.diffusion is not None:
+            keys |= {f"diffusion.{name}": value for name, value in vars(self.diffusion).items()}
+        return {f"adm.{name}": value for name, value in keys.items()}

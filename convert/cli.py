@@ -1,0 +1,117 @@
+"""python -m convert"""
+
+import argparse
+import json
+import shlex
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from convert import __version__
+from convert.architectures import flags
+from convert.conversion import to_gguf
+from convert.errors import ConvertError, MissingFlagsError, UsageError
+from convert.output.recipes import FILE_TYPES
+from convert.reports import list_checkpoint, listing_lines, summary_lines
+from convert.terminal import progress_bar, run_command, say
+
+
+def _flag_help() -> str:
+    groups = {
+        "guided-diffusion's flags for what shapes hide (published models need none)": flags.HIDDEN,
+        "checked against the shapes": flags.VISIBLE,
+        "for a classifier": flags.CLASSIFIER,
+        "accepted without effect": sorted(flags.WITHOUT_EFFECT),
+    }
+    return "\n\n".join(
+        f"{title}:\n" + textwrap.fill(" ".join(f"--{name}" for name in names), 80, break_on_hyphens=False, initial_indent="  ", subsequent_indent="  ")
+        for title, names in groups.items()
+    )
+
+
+def _parser(program: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=program,
+        usage="%(prog)s SOURCE OUT.gguf [options] [guided-diffusion's flags]\n       %(prog)s SOURCE --list",
+        description="Convert a guided-diffusion, DDPM or diffusers checkpoint to GGUF, without PyTorch.",
+        epilog=_flag_help(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a checkpoint, an index of shards, or a folder")
+    add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
+    add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
+    add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
+    add("--config", metavar="FILE", action="append", default=[], help="YAML, JSON or shell text with flags; repeatable")
+    add("--raw", action="store_true", help="write any checkpoint's tensors under their own names")
+    add("--allow-non-finite", action="store_true", help="with --raw, keep NaN and infinity")
+    add("--list", action="store_true", help="show the tensors and the architecture; write nothing")
+    add("--json", action="store_true", help="print the summary or the list as JSON")
+    add("--quiet", action="store_true", help="show neither progress nor the summary")
+    add("--version", action="version", version=f"adm-gguf {__version__}")
+    for name in (*flags.PARSERS, *flags.WITHOUT_EFFECT):
+        add(f"--{name}", dest="flags", action="append", default=[], help=argparse.SUPPRESS, type=f"--{name}={{}}".format)
+    return parser
+
+
+def _split_pasted_flags(words: Sequence[str]) -> list[str]:
+    """A quoted "$MODEL_FLAGS" arrives as one word, and so does an unquoted one in zsh."""
+    split: list[str] = []
+    for word in words:
+        first, *rest = word.replace("\\\n", " ").split() or [""]
+        pasted = rest and first.startswith("--") and flags.is_flag(first[2:].partition("=")[0])
+        split += [first, *(item.strip("\"'") for item in rest)] if pasted else [word]
+    return split
+
+
+def _convert(args: argparse.Namespace, command: str) -> int:
+    try:
+        with progress_bar(args.quiet, unit="B", unit_scale=True, desc="converting") as progress:
+            summary = to_gguf(
+                args.source,
+                args.target,
+                args.type,
+                flags=args.flags,
+                config=args.config,
+                key=args.key,
+                raw=args.raw,
+                allow_non_finite=args.allow_non_finite,
+                progress=progress,
+            )
+    except MissingFlagsError as error:
+        say([f"error: {error.path}: {error.message}:", f"  {command} {error.completion}"])
+        return 1
+    if args.json:
+        print(json.dumps(asdict(summary)))
+    elif not args.quiet:
+        say(summary_lines(summary))
+    return 0
+
+
+def _list(args: argparse.Namespace) -> int:
+    listing = list_checkpoint(args.source, args.key)
+    if args.json:
+        print(json.dumps(asdict(listing)))
+    else:
+        say(listing_lines(listing), sys.stdout)
+    return 0
+
+
+def main(program: str = "adm-convert") -> int:
+    parser = _parser(program)
+    words = _split_pasted_flags(sys.argv[1:])
+    args, unknown = parser.parse_known_intermixed_args(words)
+
+    def command() -> int:
+        try:
+            flags.parse_flags(unknown + args.flags)  # names the stray word or the misspelt flag
+            if args.list == (args.target is not None):
+                raise UsageError("give either OUT.gguf or --list")
+            return _list(args) if args.list else _convert(args, f"{program} {shlex.join(words)}")
+        except UsageError as error:
+            say([f"error: {error}"])
+            return 2
+
+    return run_command(command, (ConvertError,))

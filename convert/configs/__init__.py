@@ -1,0 +1,1 @@
+"""Reads the files in which people keep a model's settings."""

@@ -1,0 +1,1 @@
+"""Checkpoint files as lazy tensor descriptors. Nothing here knows of diffusion models."""

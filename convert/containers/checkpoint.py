@@ -1,0 +1,54 @@
+"""Tells the containers apart by their content, and reads any of them."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from convert.containers import foreign, limits, safetensors, shards, torch_legacy, torch_zip
+from convert.containers.descriptor import TensorDescriptor
+from convert.containers.storage import FileStorage
+from convert.errors import ConvertError, DamagedError, blaming
+
+Tensors = Mapping[str, TensorDescriptor]
+_HEAD_BYTES = 512
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Tensors:
+    """Describe every tensor of a checkpoint, by name. No tensor data is read."""
+    return _read(Path(path), may_be_index=True)
+
+
+def _read(path: Path, may_be_index: bool) -> Tensors:
+    with blaming(path):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ConvertError("this is not a regular file; name a checkpoint file on disk")
+        file = FileStorage(path)
+        head = file.read(0, min(_HEAD_BYTES, file.size)).tobytes()
+        if head.startswith(torch_zip.MAGIC):
+            tensors = torch_zip.read_zip(file)
+        elif torch_legacy.is_legacy(head):
+            tensors = torch_legacy.read_legacy(file)
+        elif safetensors.is_safetensors(head):
+            tensors = safetensors.read_safetensors(file)
+        elif may_be_index and shards.is_json(head):
+            return _read_shards(path)
+        else:
+            raise ConvertError(foreign.explain(head))
+        readable = (tensor for tensor in tensors.values() if tensor.unreadable is None)
+        limits.require_modest_expansion(sum(tensor.nbytes for tensor in readable), file.size)
+        return tensors
+
+
+def _read_shards(index: Path) -> Tensors:
+    homes = shards.read_index(index)
+    found: dict[str, TensorDescriptor] = {}
+    for shard in dict.fromkeys(homes.values()):
+        for name, tensor in _read(shard, may_be_index=False).items():
+            if homes.setdefault(name, shard) == shard:  # one that the index omits is kept too
+                found[name] = tensor
+        limits.require(len(homes), limits.TENSORS, "the number of its tensors")
+    for name, shard in homes.items():
+        if name not in found:
+            raise DamagedError(f"the tensor '{name}' is not here, where the index puts it", shard)
+    return {name: found[name] for name in homes}

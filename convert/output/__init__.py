@@ -1,0 +1,1 @@
+"""Casts and quantises tensors, and streams them into a GGUF file."""

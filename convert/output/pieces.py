@@ -1,0 +1,83 @@
+"""Reads, checks and encodes one cache-sized piece of a tensor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convert.architectures.mapping import MappedTensor
+from convert.containers import dtypes
+from convert.containers.descriptor import TensorDescriptor
+from convert.errors import ConvertError
+from convert.output.encoders import ENCODERS, Floats, magnitudes
+
+_PIECE_ELEMENTS = 1 << 18
+# A piece of a transposed tensor is scattered over its whole storage, so fewer pieces read less.
+_SCATTERED_PIECE_ELEMENTS = 1 << 21
+# The types that are written without rounding. Only --raw uses them.
+EXACT_TYPES = {"f64": "<f8", "i8": "<i1", "i16": "<i2", "i32": "<i4", "i64": "<i8"}
+_FLOAT_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_NON_FINITE = (
+    "holds NaN or infinity; if training diverged, convert an earlier checkpoint (--raw keeps such "
+    "values in float types, given --allow-non-finite)"
+)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tensor, and the ggml type that it is written in."""
+
+    tensor: MappedTensor
+    type: str
+    may_be_non_finite: bool = False
+
+    def pieces(self) -> Iterator[TensorDescriptor]:
+        for part in self.tensor.parts:
+            strides = [abs(s) for n, s in zip(part.shape, part.strides, strict=True) if n > 1]
+            scattered = bool(strides) and strides[0] != max(strides)
+            yield from part.chunks(_SCATTERED_PIECE_ELEMENTS if scattered else _PIECE_ELEMENTS)
+
+    def encode(self, piece: TensorDescriptor) -> NDArray[np.uint8]:
+        values = piece.read()
+        if self.tensor.swap_halves:
+            half = values.shape[-1] // 2
+            values[..., : 2 * half] = np.roll(values[..., : 2 * half], half, axis=-1)
+        encoded = self._exact(values, piece) if self.type in EXACT_TYPES else self._round(values, piece)
+        return np.ascontiguousarray(encoded).reshape(-1).view(np.uint8)
+
+    def _exact(self, values: NDArray[Any], piece: TensorDescriptor) -> NDArray[Any]:
+        if piece.dtype == "uint64" and values.max(initial=0) > np.iinfo(np.int64).max:
+            cause = "has values past 2^63, and GGUF has no unsigned type; leave it out with --key"
+            raise _refusal(piece, cause)
+        if dtypes.is_floating(piece.dtype) and not (self.may_be_non_finite or np.isfinite(values).all()):
+            raise _refusal(piece, _NON_FINITE)
+        return values.astype(EXACT_TYPES[self.type], copy=False)
+
+    def _round(self, values: NDArray[Any], piece: TensorDescriptor) -> NDArray[Any]:
+        encoder = ENCODERS[self.type]
+        with np.errstate(all="ignore"):
+            floats = np.atleast_1d(values).astype(np.float32, "C" if encoder.blockwise else "K", copy=False)
+        magnitude = magnitudes(floats)
+        if float(magnitude.max(initial=0).view(np.float32)) < encoder.overflow:
+            return encoder.encode(floats, magnitude)
+        return self._with_extremes(values, floats, piece)
+
+    def _with_extremes(self, values: NDArray[Any], floats: Floats, piece: TensorDescriptor) -> NDArray[Any]:
+        encoder = ENCODERS[self.type]
+        with np.errstate(all="ignore"):
+            exact = values.astype(np.float64)
+            finite = np.isfinite(exact)
+            if not finite.all() and (encoder.blockwise or not self.may_be_non_finite):
+                raise _refusal(piece, _NON_FINITE)
+            peak = np.abs(exact[finite]).max(initial=0)
+            if float(np.float32(peak)) >= encoder.overflow:
+                remedy = "--type bf16" if peak < ENCODERS["bf16"].overflow else "--type f32"
+                raise _refusal(piece, f"holds {peak:.3g}, too large for {self.type}; use {remedy}")
+            return floats.astype(dtypes.numpy_dtype(_FLOAT_DTYPES[self.type]))
+
+
+def _refusal(piece: TensorDescriptor, cause: str) -> ConvertError:
+    piece.verify()  # damage is the likelier cause, and has another remedy
+    return ConvertError(f"the tensor '{piece.name}' {cause}", piece.readable_storage().path)

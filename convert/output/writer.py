@@ -1,0 +1,124 @@
+"""Streams tensors into a GGUF file, holding a few pieces in memory at a time."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from convert.architectures.model import Value
+from convert.containers.descriptor import TensorDescriptor
+from convert.output.pieces import Output
+
+Progress = Callable[[int, int], None]  # bytes written, and bytes in all
+
+_ALIGNMENT = gguf.GGUF_DEFAULT_ALIGNMENT
+_MAX_THREADS = 4  # more gain little against the interpreter lock, and each costs memory
+_TASK_ELEMENTS = 1 << 20
+_VALUE_TYPES = {
+    bool: gguf.GGUFValueType.BOOL,
+    int: gguf.GGUFValueType.UINT32,
+    float: gguf.GGUFValueType.FLOAT32,
+    str: gguf.GGUFValueType.STRING,
+}
+
+
+def data_bytes(output: Output) -> int:
+    block, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[output.type.upper()]]
+    return math.prod(output.tensor.shape) // block * block_bytes
+
+
+def _padded(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def _write_header(
+    path: Path, architecture: str, file_type: str, metadata: Mapping[str, Value], outputs: Sequence[Output]
+) -> None:
+    with closing(gguf.GGUFWriter(path, architecture)) as writer:
+        writer.add_file_type(gguf.LlamaFileType["ALL_F32" if file_type == "f32" else f"MOSTLY_{file_type.upper()}"])
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        for key, value in metadata.items():
+            if isinstance(value, list):
+                element = gguf.GGUFValueType.FLOAT64 if isinstance(value[0], float) else _VALUE_TYPES[type(value[0])]
+                writer.add_key_value(key, value, gguf.GGUFValueType.ARRAY, element)
+            else:
+                writer.add_key_value(key, value, _VALUE_TYPES[type(value)])
+        for output in outputs:
+            stored = gguf.GGMLQuantizationType[output.type.upper()]
+            tensor = output.tensor
+            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), data_bytes(output), stored)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+
+
+Task = list[tuple[Output, TensorDescriptor, int]]  # with the piece's position in the file
+
+
+def _tasks(outputs: Sequence[Output], position: int) -> Iterator[Task]:
+    task: Task = []
+    elements = 0
+    for output in outputs:
+        size, count, done = data_bytes(output), math.prod(output.tensor.shape), 0
+        for piece in output.pieces() if count else ():
+            task.append((output, piece, position + size * done // count))
+            done += piece.size
+            elements += piece.size + 4096  # even a tiny piece takes time
+            if elements >= _TASK_ELEMENTS:
+                yield task
+                task, elements = [], 0
+        position += _padded(size)
+    yield task
+
+
+def _run(path: Path, task: Task) -> int:
+    written = 0
+    with path.open("r+b") as file:
+        for output, piece, position in task:
+            file.seek(position)
+            written += file.write(output.encode(piece).data)
+    return written
+
+
+def write_gguf(
+    path: Path,
+    architecture: str,
+    file_type: str,
+    metadata: Mapping[str, Value],
+    outputs: Sequence[Output],
+    progress: Progress | None = None,
+) -> None:
+    sources = {part.readable_storage() for output in outputs for part in output.tensor.parts}
+    _write_header(path, architecture, file_type, metadata, outputs)
+    start = _padded(path.stat().st_size)
+    sizes = [data_bytes(output) for output in outputs]
+    os.truncate(path, start + sum(map(_padded, sizes)))
+
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    pool = ThreadPoolExecutor(threads)
+    running: deque[Future[int]] = deque()
+    written, total = 0, sum(sizes)
+
+    def finish_oldest() -> None:
+        nonlocal written
+        written += running.popleft().result()
+        if progress:
+            progress(written, total)
+
+    try:
+        for task in _tasks(outputs, start):
+            running.append(pool.submit(_run, path, task))
+            if len(running) > 4 * threads:
+                finish_oldest()
+        while running:
+            finish_oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for storage in sources:
+        storage.verify()

@@ -1,0 +1,68 @@
+find_package(Threads REQUIRED)
+
+# Compiles the vector code once more, as adm::<name>::primitives, and adds it to `target`.
+function(adm_add_primitives target name lanes panel_vectors)
+    add_library(adm_${name} OBJECT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src/kernels/simd/primitives.cpp")
+    target_include_directories(adm_${name} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src")
+    target_compile_definitions(adm_${name} PRIVATE
+        ADM_ISA=${name} ADM_LANES=${lanes} ADM_PANEL_VECTORS=${panel_vectors})
+    target_compile_options(adm_${name} PRIVATE -ffp-contract=fast ${ARGN})
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:adm_${name}>)
+endfunction()
+
+add_library(adm_core STATIC
+    src/base/system.cpp
+    src/file/config.cpp
+    src/file/gguf_file.cpp
+    src/kernels/attention.cpp
+    src/kernels/direct_conv.cpp
+    src/kernels/dispatch.cpp
+    src/kernels/group_norm.cpp
+    src/kernels/packed_weights.cpp
+    src/kernels/source.cpp
+    src/kernels/winograd_conv.cpp
+    src/operations/backend.cpp
+    src/operations/graph.cpp
+    src/operations/operations.cpp
+    src/operations/portable.cpp
+    src/operations/stage_nodes.cpp
+    src/operations/tuned.cpp
+    src/operations/weights.cpp
+    src/networks/denoiser.cpp
+    src/networks/layers.cpp
+    src/networks/unet.cpp
+    src/sampling/noise.cpp
+    src/sampling/sampler.cpp
+    src/sampling/schedule.cpp
+    src/api/model.cpp)
+target_include_directories(adm_core PUBLIC src include)
+target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+    adm_add_primitives(adm_core avx512 16 4 -mavx512f -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core avx2 8 2 -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core generic 4 2)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+    adm_add_primitives(adm_core neon 4 4)
+else()
+    adm_add_primitives(adm_core generic 4 2)
+endif()
+
+add_library(adm SHARED src/api/adm.cpp)
+add_library(adm::adm ALIAS adm)
+target_include_directories(adm PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(adm PRIVATE adm_core)
+
+if(SKBUILD)
+    install(TARGETS adm LIBRARY DESTINATION runtime_bridge)
+elseif(ADM_BUILD_RUNNER)
+    find_package(PNG)
+    if(PNG_FOUND)
+        add_executable(adm-run run/arguments.cpp run/main.cpp run/picture.cpp)
+        target_link_libraries(adm-run PRIVATE adm PNG::PNG)
+    else()
+        message(WARNING "adm-run is left out, because libpng was not found. Install it (Debian: "
+                        "libpng-dev) and configure again. libadm and Python do not need it.")
+    endif()
+endif()

@@ -1,0 +1,145 @@
+/* libadm: samples images from guided-diffusion (ADM) models stored as GGUF.
+ *
+ *     adm_model* model = NULL;
+ *     adm_sample_options options;
+ *     adm_sample_plan plan = {.size = sizeof plan};
+ *     adm_sample_options_init(&options, sizeof options);
+ *     options.seed = 7;
+ *     if (adm_model_load("model.gguf", NULL, &model) || adm_plan(model, &options, &plan)) {
+ *         fprintf(stderr, "%s\n", adm_last_error());
+ *     } else {
+ *         float* image = malloc(plan.float_count * sizeof(float));
+ *         if (adm_sample(model, &options, image, plan.float_count) == ADM_OK) show(image);
+ *         free(image);
+ *     }
+ *     adm_model_free(model);
+ *
+ * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
+ * Any thread may make any call. Calls on one model take turns; different models run at once.
+ * Every struct starts with its own size, so that later releases can add fields at the end.
+ */
+#ifndef ADM_H
+#define ADM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ADM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum adm_status {
+    ADM_OK = 0,
+    ADM_ERROR_ARGUMENT = 1,
+    ADM_ERROR_FILE = 2, /* missing, damaged, or not one of our models */
+    ADM_ERROR_DEVICE = 3,
+    ADM_ERROR_MEMORY = 4,
+    ADM_ERROR_COMPUTE = 5, /* the device failed, or a NaN appeared */
+    ADM_CANCELLED = 6
+} adm_status;
+
+ADM_API const char* adm_version(void);
+
+/* The cause and remedy of this thread's latest failure. Valid until its next failure. */
+ADM_API const char* adm_last_error(void);
+
+/* Models */
+
+typedef struct adm_model adm_model;
+
+/* NULL and 0 choose the defaults. */
+typedef struct adm_load_options {
+    size_t size;
+    const char* device;  /* "auto", "cpu", "cuda", "vulkan" or "metal" */
+    const char* kernels; /* "auto", "portable", or an instruction set such as "avx2" */
+    int32_t threads;     /* default: the cores that the process may use */
+} adm_load_options;
+
+/* The strings live as long as the model. */
+typedef struct adm_model_info {
+    size_t size;
+    int32_t channels; /* of an image */
+    int32_t height;   /* in training */
+    int32_t width;
+    int32_t size_multiple; /* other heights and widths must be multiples of this */
+    int32_t out_channels;  /* of adm_forward; twice `channels` with a learned variance */
+    int32_t class_count;   /* 0: unconditional */
+    int32_t diffusion_steps;
+    int32_t threads;
+    const char* device;
+    const char* kernels;
+} adm_model_info;
+
+/* `options` may be NULL. On failure *model is NULL. */
+ADM_API adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model);
+ADM_API void adm_model_free(adm_model* model);
+/* Set info->size first. */
+ADM_API adm_status adm_model_describe(const adm_model* model, adm_model_info* info);
+
+/* One pass through the network */
+
+typedef struct adm_batch {
+    size_t size;
+    int32_t count;
+    int32_t channels;
+    int32_t height;
+    int32_t width;
+    const float* x;
+    const float* timesteps; /* [count], as the network sees them */
+    const int32_t* labels;  /* [count] for a class-conditional model, else NULL */
+} adm_batch;
+
+/* Writes [count][out_channels][height][width]. `capacity` counts the floats at `out`. */
+ADM_API adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity);
+
+/* Sampling */
+
+/* Called on the sampling thread after each step, and about ten times a second within a step.
+ * `done` and `total` count steps times images. Return false to cancel. It must not use the model. */
+typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
+
+typedef struct adm_sample_options {
+    size_t size;
+    int32_t num_samples;
+    uint64_t seed;         /* image i is what PyTorch samples after torch.manual_seed(seed + i) */
+    const char* sampler;   /* "ddpm" or "ddim"; NULL: the default */
+    int32_t steps;         /* spread evenly; 0: the default, or `respacing` */
+    const char* respacing; /* guided-diffusion's timestep_respacing, or NULL */
+    double eta;            /* DDIM's share of fresh noise, 0 to 1 */
+    const int32_t* labels; /* [num_samples]; NULL: each image's class follows from its seed */
+    int32_t height;        /* 0: as in training */
+    int32_t width;
+    int32_t batch_size; /* images in one pass, which never changes them; 0: chosen by their size */
+    adm_progress progress;
+    void* user;
+} adm_sample_options;
+
+/* What a run will do, with the defaults filled in. */
+typedef struct adm_sample_plan {
+    size_t size;
+    size_t float_count; /* of all images */
+    int32_t channels;
+    int32_t height;
+    int32_t width;
+    int32_t steps;
+    int32_t batch_size;
+    const char* sampler;
+} adm_sample_plan;
+
+/* Sets the defaults: one image, seed 0. Pass sizeof *options. */
+ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
+/* Checks the options as adm_sample would, without sampling. Set plan->size first. */
+ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options, adm_sample_plan* plan);
+/* Writes [num_samples][channels][height][width]. `capacity` counts the floats at `images`. */
+ADM_API adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images, size_t capacity);
+/* The class that an image with this seed gets when no labels are given; -1 without classes. */
+ADM_API int32_t adm_label_of_seed(uint64_t seed, int32_t class_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,114 @@
+// The C API: pointers and struct sizes are checked, and no exception gets out.
+#include <adm.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "api/model.h"
+
+struct adm_model : adm::Model {
+    using Model::Model;
+};
+
+namespace {
+
+using adm::fail;
+using adm::Fault;
+
+thread_local std::string last_error;
+
+template <typename Action>
+adm_status guarded(Action action) noexcept {
+    try {
+        action();
+        return ADM_OK;
+    } catch (const adm::Error& error) {
+        static_assert(static_cast<int>(Fault::cancelled) + 1 == ADM_CANCELLED);
+        last_error = error.what();
+        return static_cast<adm_status>(static_cast<int>(error.fault) + 1);
+    } catch (const std::bad_alloc&) {
+        last_error = "out of memory; use a smaller batch, image or weight type";
+        return ADM_ERROR_MEMORY;
+    } catch (const std::exception& error) {
+        last_error = error.what();
+        return ADM_ERROR_COMPUTE;
+    }
+}
+
+template <typename Value>
+Value& required(Value* pointer, const char* name) {
+    if (pointer == nullptr) fail(Fault::argument, name, " is NULL");
+    return *pointer;
+}
+
+// A later release's struct starts with ours, but its further fields would be ignored unseen.
+template <typename Struct>
+Struct& sized(Struct* pointer, const char* name) {
+    if (required(pointer, name).size != sizeof(Struct)) {
+        fail(Fault::argument, name, "->size is ", pointer->size, ", not ", sizeof(Struct),
+             "; set it to the size of the struct in this release's adm.h");
+    }
+    return *pointer;
+}
+
+adm::BackendChoice choice_of(const adm_load_options* options) {
+    adm::BackendChoice choice;
+    const char* kernels = std::getenv("ADM_KERNELS");  // NOLINT(concurrency-mt-unsafe)
+    if (kernels != nullptr && *kernels != '\0') choice.kernels = kernels;
+    if (options == nullptr) return choice;
+    choice.threads = sized(options, "options").threads;
+    if (options->device != nullptr) choice.device = options->device;
+    if (options->kernels != nullptr) choice.kernels = options->kernels;
+    return choice;
+}
+
+}  // namespace
+
+const char* adm_version(void) { return ADM_VERSION; }
+
+const char* adm_last_error(void) { return last_error.c_str(); }
+
+adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
+    return guarded([&] {
+        required(model, "model") = nullptr;
+        *model = new adm_model(&required(path, "path"), choice_of(options));
+    });
+}
+
+void adm_model_free(adm_model* model) { delete model; }
+
+adm_status adm_model_describe(const adm_model* model, adm_model_info* info) {
+    return guarded([&] { sized(info, "info") = required(model, "model").describe(); });
+}
+
+adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
+    return guarded([&] { required(model, "model").forward(sized(batch, "batch"), {out, capacity}); });
+}
+
+void adm_sample_options_init(adm_sample_options* options, size_t size) {
+    const adm_sample_options defaults{.size = size, .num_samples = 1};
+    if (options != nullptr) std::memcpy(options, &defaults, std::min(size, sizeof defaults));
+}
+
+adm_status adm_plan(const adm_model* model, const adm_sample_options* options, adm_sample_plan* plan) {
+    return guarded([&] {
+        const adm::Plan run = required(model, "model").plan(sized(options, "options"));
+        sized(plan, "plan") = {.size = sizeof *plan,
+                               .float_count = static_cast<size_t>(run.images.size()),
+                               .channels = static_cast<int32_t>(run.images.channels),
+                               .height = static_cast<int32_t>(run.images.height),
+                               .width = static_cast<int32_t>(run.images.width),
+                               .steps = static_cast<int32_t>(run.process.steps.size()),
+                               .batch_size = static_cast<int32_t>(run.batch_size),
+                               .sampler = adm::name_of(run.process.sampler)};
+    });
+}
+
+adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images, size_t capacity) {
+    return guarded([&] { required(model, "model").sample(sized(options, "options"), {images, capacity}); });
+}
+
+int32_t adm_label_of_seed(uint64_t seed, int32_t class_count) {
+    return class_count > 0 ? adm::label_of_seed(seed, class_count) : -1;
+}

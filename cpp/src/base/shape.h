@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+namespace adm {
+
+using Index = int64_t;
+
+// The extent of a batch of images. It says nothing of their order in memory.
+struct Shape {
+    Index batch = 1;
+    Index height = 1;
+    Index width = 1;
+    Index channels = 1;
+
+    Index pixels() const { return height * width; }  // of one image
+    Index size() const { return batch * height * width * channels; }
+    bool operator==(const Shape&) const = default;
+};
+
+constexpr Index divide_up(Index value, Index unit) { return (value + unit - 1) / unit; }
+constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }
+
+}  // namespace adm

@@ -1,0 +1,41 @@
+// What the library needs from the operating system: cores, memory and threads.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string_view>
+
+#include "base/shape.h"
+
+namespace adm {
+
+// The cores that this process may use, after its affinity mask and its container's CPU quota.
+int usable_cores();
+
+// Refuses an allocation that the kernel would grant and then kill the process for touching.
+void require_memory(double bytes, std::string_view purpose, std::string_view remedy);
+
+// Asks for huge pages, where there are any. They spare page faults and TLB misses.
+void prefer_huge_pages(void* memory, size_t bytes);
+
+// Zeroed, page-aligned memory.
+class Pages {
+public:
+    Pages() = default;
+    explicit Pages(size_t bytes);
+    Pages(Pages&& other) noexcept;
+    Pages& operator=(Pages&& other) noexcept;
+    ~Pages();
+
+    std::byte* data() const { return data_; }
+    size_t size() const { return size_; }
+
+private:
+    std::byte* data_ = nullptr;
+    size_t size_ = 0;
+};
+
+// Runs task(0) to task(count - 1) on short-lived threads, and rethrows a task's exception.
+void parallel_for(Index count, int threads, const std::function<void(Index)>& task);
+
+}  // namespace adm

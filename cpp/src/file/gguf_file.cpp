@@ -1,0 +1,149 @@
+#include "file/gguf_file.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/quiet_ggml.h"
+
+namespace adm {
+namespace {
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+template <typename Value>
+Value within(const GgufFile& file, const char* key, Value value, Value least, Value most) {
+    if (value >= least && value <= most) return value;
+    file.refuse("the key ", key, " holds ", value, ", outside ", least, " to ", most);
+}
+
+}  // namespace
+
+GgufFile::GgufFile(std::string path) : path_(std::move(path)) {
+    const size_t file_size = open();
+    const QuietGgml quiet;
+    header_.reset(gguf_init_from_file_ptr(file_.get(), {.no_alloc = true, .ctx = nullptr}));
+    if (!header_) {
+        fail(Fault::file, path_, ": the GGUF header is truncated or damaged; copy the file again, ",
+             "or convert the checkpoint again");
+    }
+    index_tensors(file_size);
+}
+
+size_t GgufFile::open() {
+    struct stat status{};
+    // Before opening, which would wait for ever on a pipe.
+    if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+        fail(Fault::file, path_, ": not a regular file; name the .gguf file that `python -m ",
+             "convert` wrote");
+    }
+    file_.reset(std::fopen(path_.c_str(), "rb"));
+    if (!file_) {
+        fail(Fault::file, path_, ": cannot be opened (", last_system_error(), "); check the path");
+    }
+    std::string magic(4, '\0');
+    if (pread(fileno(file_.get()), magic.data(), magic.size(), 0) < 0 || magic != GGUF_MAGIC) {
+        fail(Fault::file, path_, ": not a GGUF file; if it is a checkpoint, convert it first with ",
+             "`python -m convert CHECKPOINT model.gguf`");
+    }
+    return status.st_size;
+}
+
+void GgufFile::index_tensors(size_t file_size) {
+    const gguf_context* header = header_.get();
+    size_t needed = 0;
+    for (int64_t id = 0; id < gguf_get_n_tensors(header); ++id) {
+        StoredTensor tensor{
+            .name = gguf_get_tensor_name(header, id),
+            .type = gguf_get_tensor_type(header, id),
+            .extent = {},
+            .offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, id),
+            .bytes = gguf_get_tensor_size(header, id),
+        };
+        std::copy_n(gguf_get_tensor_ne(header, id), tensor.extent.size(), tensor.extent.begin());
+        needed = std::max({needed, tensor.bytes, tensor.offset + tensor.bytes});
+        tensors_.emplace(tensor.name, tensor);
+    }
+    if (needed > file_size) {
+        fail(Fault::file, path_, ": the file is truncated: it has ", file_size, " of ", needed,
+             " bytes; copy it again, or convert the checkpoint again");
+    }
+}
+
+void GgufFile::read(const StoredTensor& tensor, size_t start, std::span<std::byte> into) const {
+    auto position = static_cast<off_t>(tensor.offset + start);
+    while (!into.empty()) {
+        const ssize_t count = pread(fileno(file_.get()), into.data(), into.size(), position);
+        if (count < 0 && errno == EINTR) continue;
+        if (count <= 0) {
+            refuse("reading ", tensor.name, " failed (",
+                   count == 0 ? "the file has shrunk" : last_system_error(), ")");
+        }
+        into = into.subspan(count);
+        position += count;
+    }
+}
+
+bool GgufFile::has(const char* key) const { return gguf_find_key(header_.get(), key) >= 0; }
+
+int64_t GgufFile::find(const char* key, gguf_type type) const {
+    const int64_t id = gguf_find_key(header_.get(), key);
+    if (id < 0) refuse("the key ", key, " is missing");
+    if (gguf_get_kv_type(header_.get(), id) != type) {
+        refuse("the key ", key, " is not of type ", gguf_type_name(type));
+    }
+    return id;
+}
+
+int64_t GgufFile::find_array(const char* key, gguf_type element) const {
+    const int64_t id = find(key, GGUF_TYPE_ARRAY);
+    if (gguf_get_arr_type(header_.get(), id) != element || gguf_get_arr_n(header_.get(), id) == 0) {
+        refuse("the key ", key, " does not hold values of type ", gguf_type_name(element));
+    }
+    return id;
+}
+
+bool GgufFile::flag(const char* key) const {
+    return gguf_get_val_bool(header_.get(), find(key, GGUF_TYPE_BOOL));
+}
+
+Index GgufFile::integer(const char* key, Index least, Index most) const {
+    const Index value = gguf_get_val_u32(header_.get(), find(key, GGUF_TYPE_UINT32));
+    return within(*this, key, value, least, most);
+}
+
+float GgufFile::real(const char* key, float least, float most) const {
+    const float value = gguf_get_val_f32(header_.get(), find(key, GGUF_TYPE_FLOAT32));
+    return within(*this, key, value, least, most);
+}
+
+std::string GgufFile::text(const char* key) const {
+    return gguf_get_val_str(header_.get(), find(key, GGUF_TYPE_STRING));
+}
+
+std::vector<Index> GgufFile::integers(const char* key, Index least, Index most) const {
+    const int64_t id = find_array(key, GGUF_TYPE_UINT32);
+    const auto* first = static_cast<const uint32_t*>(gguf_get_arr_data(header_.get(), id));
+    std::vector<Index> values(first, first + gguf_get_arr_n(header_.get(), id));
+    for (const Index value : values) within(*this, key, value, least, most);
+    return values;
+}
+
+std::vector<double> GgufFile::reals(const char* key) const {
+    const int64_t id = find_array(key, GGUF_TYPE_FLOAT64);
+    const auto* first = static_cast<const double*>(gguf_get_arr_data(header_.get(), id));
+    return {first, first + gguf_get_arr_n(header_.get(), id)};
+}
+
+std::vector<std::string> GgufFile::texts(const char* key) const {
+    const int64_t id = find_array(key, GGUF_TYPE_STRING);
+    std::vector<std::string> values(gguf_get_arr_n(header_.get(), id));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = gguf_get_arr_str(header_.get(), id, i);
+    return values;
+}
+
+}  // namespace adm

@@ -1,0 +1,39 @@
+// What the two convolution kernels have in common.
+#pragma once
+
+#include "kernels/packed_weights.h"
+#include "kernels/source.h"
+
+namespace adm {
+
+struct ConvGeometry {
+    Shape input;
+    Shape output;
+    Index kernel;
+    Index stride;
+    Index padding;  // above and to the left
+};
+
+struct ConvOperands {
+    Source source;
+    const PackedWeights* weights;
+    const float* bias;        // [outputs]
+    const float* image_bias;  // [batch][outputs], or null
+    const float* residual;    // like output, or null
+    float* output;            // [batch][height][width][outputs]
+
+    // The sink for some channels, from a pixel of one image on.
+    Sink sink(const Shape& shape, Index image, Index pixel, Range channels) const {
+        const Index at = (image * shape.pixels() + pixel) * shape.channels + channels.first;
+        const Index image_at = image * shape.channels + channels.first;
+        return {.data = output + at,
+                .residual = residual != nullptr ? residual + at : nullptr,
+                .bias = bias + channels.first,
+                .image_bias = image_bias != nullptr ? image_bias + image_at : nullptr,
+                .channels = channels.count,
+                .pixel_stride = shape.channels,
+                .row_stride = shape.width * shape.channels};
+    }
+};
+
+}  // namespace adm

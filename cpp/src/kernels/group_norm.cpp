@@ -1,0 +1,73 @@
+#include "kernels/group_norm.h"
+
+#include <cmath>
+
+namespace adm {
+namespace {
+
+// The cut depends on the image alone, so that results do not depend on threads or the batch.
+Split split_image(const Shape& shape) { return {shape.pixels(), 1, divide_up(shape.pixels(), 256)}; }
+
+struct Statistics {
+    double mean;
+    double variance;
+};
+
+Statistics combine_moments(const NormOperands& operands, Index image, Range group) {
+    const Split pieces = split_image(operands.shape);
+    double sum = 0;
+    double squares = 0;
+    for (Index piece = 0; piece < pieces.pieces(); ++piece) {
+        const auto pixels = static_cast<double>(pieces[piece].count);
+        for (Index c = group.first; c < group.end(); ++c) {
+            const bool second = c >= operands.parts[0].channels;
+            const NormOperands::Part& part = operands.parts[second ? 1 : 0];
+            const float* mean = part.moments + (image * pieces.pieces() + piece) * 2 * part.channels +
+                                (second ? c - operands.parts[0].channels : c);
+            sum += pixels * *mean;
+            squares += pixels * *mean * *mean + mean[part.channels];
+        }
+    }
+    const auto count = static_cast<double>(operands.shape.pixels() * group.count);
+    const double mean = sum / count;
+    return {mean, std::max(squares / count - mean * mean, 0.0)};
+}
+
+}  // namespace
+
+Index moments_floats(const Shape& shape) { return plan_moments(shape).tasks * 2 * shape.channels; }
+
+Stage plan_moments(const Shape& shape) { return {shape.batch * split_image(shape).pieces(), 0}; }
+
+void run_moments(const Primitives& simd, const Shape& shape, const float* in, Index task,
+                 float* moments) {
+    const Split pieces = split_image(shape);
+    const Range pixels = pieces[task % pieces.pieces()];
+    const Index first = task / pieces.pieces() * shape.pixels() + pixels.first;
+    float* mean = moments + task * 2 * shape.channels;
+    simd.moments(in + first * shape.channels, pixels.count, shape.channels, mean, mean + shape.channels);
+}
+
+Stage plan_norm_affine(const Shape& shape) { return {shape.batch * norm_groups, 0}; }
+
+void run_norm_affine(const NormOperands& operands, Index task, float* affine) {
+    const Index channels = operands.shape.channels;
+    const Index image = task / norm_groups;
+    const Range group{task % norm_groups * (channels / norm_groups), channels / norm_groups};
+    const auto [mean, variance] = combine_moments(operands, image, group);
+    const double inverse_deviation = 1 / std::sqrt(variance + operands.epsilon);
+    for (Index c = group.first; c < group.end(); ++c) {
+        const Index at = image * 2 * channels + c;
+        double scale = operands.gain[c] * inverse_deviation;
+        double shift = operands.bias[c] - mean * scale;
+        if (operands.modulation != nullptr) {
+            const double factor = 1.0 + operands.modulation[at];
+            scale *= factor;
+            shift = shift * factor + operands.modulation[at + channels];
+        }
+        affine[at] = static_cast<float>(scale);
+        affine[at + channels] = static_cast<float>(shift);
+    }
+}
+
+}  // namespace adm

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/shape.h"
+#include "kernels/primitives.h"
+
+namespace adm {
+
+// A convolution's or linear layer's weights, in the file's own type, reordered so that output
+// channels fill the vector lanes: [panel of outputs][block of 32 inputs][tap][32][panel width].
+// A kernel whose inputs are no multiple of 32 is packed as one tap of (tap, input) pairs.
+class PackedWeights {
+public:
+    PackedWeights(WeightType type, Index outputs, Index taps, Index inputs, Index panel_width);
+
+    WeightType type() const { return type_; }
+    Index outputs() const { return outputs_; }
+    Index panels() const { return divide_up(outputs_, panel_width_); }
+    Index block_bytes() const { return panel_width_ * run_bytes_; }
+    Index bytes() const { return panels() * blocks_per_panel() * block_bytes(); }
+
+    // The nine blocks of a 3x3 kernel that share a panel and 32 inputs follow this one.
+    const std::byte* first_tap(Index panel, Index input_block) const {
+        return data_ + (panel * blocks_per_panel() + input_block * taps_) * block_bytes();
+    }
+    // The block for weights 32 * index onwards of a row in the file's order, [tap][input].
+    const std::byte* block(Index panel, Index index) const { return data_ + offset(panel, index); }
+
+    // Takes bytes() of zeroed memory, which pads the last panel and the last block.
+    void place(std::byte* memory) { data_ = memory; }
+    // Packs the file's rows for one panel. Different panels can be packed at once.
+    void pack(Index panel, const std::byte* rows, Index row_bytes);
+
+private:
+    Index blocks_per_panel() const { return taps_ * input_blocks_; }
+    Index offset(Index panel, Index index) const;
+
+    WeightType type_;
+    Index outputs_;
+    Index depth_;  // weights of one output
+    Index taps_;
+    Index input_blocks_;
+    Index panel_width_;
+    Index run_bytes_;  // 32 weights of one output, with their scale
+    std::byte* data_ = nullptr;
+};
+
+}  // namespace adm

@@ -1,0 +1,112 @@
+// The compiler's vector type at this build's width. All intrinsics of the project are here.
+#pragma once
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "kernels/primitives.h"
+
+#define ADM_INLINE [[gnu::always_inline]] inline
+#define ADM_UNROLL _Pragma("GCC unroll 36")
+
+namespace adm::ADM_ISA {
+
+constexpr Index lanes = ADM_LANES;
+constexpr Index panel_vectors = ADM_PANEL_VECTORS;
+constexpr Index panel_width = lanes * panel_vectors;
+
+using Floats = float __attribute__((vector_size(lanes * 4)));
+using Ints = int32_t __attribute__((vector_size(lanes * 4)));
+using Words = uint32_t __attribute__((vector_size(lanes * 4)));
+using UnalignedFloats [[gnu::aligned(4)]] = Floats;
+
+template <typename Value>
+ADM_INLINE Value load_as(const void* from) {
+    Value value;
+    __builtin_memcpy(&value, from, sizeof value);
+    return value;
+}
+
+ADM_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
+ADM_INLINE Floats splat(float value) { return value - Floats{}; }
+ADM_INLINE Floats load(const float* from) { return *reinterpret_cast<const UnalignedFloats*>(from); }
+ADM_INLINE void store(float* to, Floats value) { *reinterpret_cast<UnalignedFloats*>(to) = value; }
+
+#if ADM_LANES == 16 && defined(__AVX512F__)
+
+// The masked forms, with every lane on, are the same instructions without GCC 12's false warnings.
+constexpr __mmask16 all_lanes = 0xFFFF;
+ADM_INLINE Floats load_f16(const void* from) {
+    return _mm512_maskz_cvtph_ps(all_lanes, load_as<__m256i>(from));
+}
+ADM_INLINE Words load_u16(const void* from) {
+    return Words(_mm512_maskz_cvtepu16_epi32(all_lanes, load_as<__m256i>(from)));
+}
+ADM_INLINE Ints load_i8(const void* from) {
+    return Ints(_mm512_maskz_cvtepi8_epi32(all_lanes, load_as<__m128i>(from)));
+}
+
+#elif ADM_LANES == 8 && defined(__AVX2__)
+
+ADM_INLINE Floats load_f16(const void* from) { return _mm256_cvtph_ps(load_as<__m128i>(from)); }
+ADM_INLINE Words load_u16(const void* from) {
+    return Words(_mm256_cvtepu16_epi32(load_as<__m128i>(from)));
+}
+ADM_INLINE Ints load_i8(const void* from) {
+    return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+}
+
+#elif ADM_LANES == 4 && defined(__aarch64__)
+
+ADM_INLINE Floats load_f16(const void* from) { return vcvt_f32_f16(load_as<float16x4_t>(from)); }
+ADM_INLINE Words load_u16(const void* from) { return vmovl_u16(load_as<uint16x4_t>(from)); }
+ADM_INLINE Ints load_i8(const void* from) {
+    const int8x8_t bytes = vreinterpret_s8_u32(vdup_n_u32(load_as<uint32_t>(from)));
+    return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
+}
+
+#else
+
+ADM_INLINE Words load_u16(const void* from) {
+    using Halves = uint16_t __attribute__((vector_size(lanes * 2)));
+    return __builtin_convertvector(load_as<Halves>(from), Words);
+}
+ADM_INLINE Ints load_i8(const void* from) {
+    using Bytes = int8_t __attribute__((vector_size(lanes)));
+    return __builtin_convertvector(load_as<Bytes>(from), Ints);
+}
+ADM_INLINE Floats load_f16(const void* from) {
+    const Words half = load_u16(from);
+    // Scaling moves the exponent's bias from 15 to 127, and normalises subnormal numbers too.
+    const Floats magnitude = Floats((half & 0x7FFF) << 13) * 0x1p112F;
+    const Words not_finite = Words((half & 0x7C00) == 0x7C00) & 0x7F800000;
+    return Floats(Words(magnitude) | not_finite | (half & 0x8000) << 16);
+}
+
+#endif
+
+// Each keeps a NaN in `value`.
+ADM_INLINE Floats at_least(Floats value, Floats least) { return least > value ? least : value; }
+ADM_INLINE Floats at_most(Floats value, Floats most) { return most < value ? most : value; }
+
+// e^x to about 2 ulp. The clamp keeps results, and products with them, clear of slow subnormals.
+ADM_INLINE Floats exponential(Floats x) {
+    x = at_most(at_least(x, splat(-60.0F)), splat(60.0F));
+    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer and leaves n in the low bits.
+    const Floats shifted = x * 1.44269504F + 0x1.8p23F;
+    const Floats n = shifted - 0x1.8p23F;
+    const Floats r = (x - n * 0x1.62e4p-1F) - n * 1.42860682e-6F;
+    // A minimax fit of e^r, for relative error, on |r| <= ln(2) / 2.
+    Floats series = r * 0.00829031453F + 0.0418979294F;
+    series = series * r + 0.166676362F;
+    series = series * r + 0.499991495F;
+    series = series * r + 0.999999707F;
+    return (series * r + 1.0F) * Floats((Words(shifted) << 23) + 0x3F800000);
+}
+
+ADM_INLINE Floats silu(Floats x) { return x / (1.0F + exponential(-x)); }
+
+}  // namespace adm::ADM_ISA

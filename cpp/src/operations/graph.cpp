@@ -1,0 +1,76 @@
+#include "operations/graph.h"
+
+#include "base/quiet_ggml.h"
+
+namespace adm {
+namespace {
+
+constexpr size_t max_inputs = 8;
+constexpr const char* remedy = "use a smaller batch or image";
+
+// Every layer takes its weights from the file, once, so the file bounds the size of a graph.
+size_t node_limit(const Weights& weights) { return 256 + 48 * weights.count(); }
+
+}  // namespace
+
+Graph::Graph(const Backend& backend, Weights& weights)
+    : backend_(&backend),
+      input_context_(new_context(max_inputs)),
+      context_(new_context(node_limit(weights), /*with_graph=*/true)),
+      graph_(ggml_new_graph_custom(context_.get(), node_limit(weights), false)),
+      operations_(backend.is_tuned()
+                      ? tuned_operations(context_.get(), graph_, weights, backend.machine())
+                      : portable_operations(context_.get(), graph_, weights)) {}
+
+ggml_tensor* Graph::planes_input(const Shape& shape) {
+    return ggml_new_tensor_4d(input_context_.get(), GGML_TYPE_F32, shape.width, shape.height,
+                              shape.channels, shape.batch);
+}
+
+ggml_tensor* Graph::labels_input(Index batch) {
+    return ggml_new_tensor_1d(input_context_.get(), GGML_TYPE_I32, batch);
+}
+
+ggml_tensor* Graph::output(Image x) {
+    // A copy, because marking a view would not keep the memory under it from being reused.
+    ggml_tensor* planes = ggml_cont(context_.get(), operations_->to_planes(x));
+    ggml_set_output(planes);
+    ggml_build_forward_expand(graph_, planes);
+    return planes;
+}
+
+void Graph::allocate() {
+    const QuietGgml quiet;
+    ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend_->get());
+    if (backend_->is_cpu()) {
+        size_t bytes = 0;
+        const ggml_gallocr_ptr trial(ggml_gallocr_new(type));
+        ggml_gallocr_reserve_n_size(trial.get(), graph_, nullptr, nullptr, &bytes);
+        require_memory(static_cast<double>(bytes), "the activations", remedy);
+    }
+    input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));
+    allocator_.reset(ggml_gallocr_new(type));
+    if (!input_buffer_ || !ggml_gallocr_alloc_graph(allocator_.get(), graph_)) {
+        fail(Fault::memory, "the activations do not fit in the ", backend_->device(),
+             " device's memory; ", remedy);
+    }
+    if (backend_->is_cpu()) {
+        ggml_backend_buffer_t buffer = ggml_graph_node(graph_, -1)->buffer;
+        prefer_huge_pages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
+    }
+}
+
+void Graph::write(ggml_tensor* input, const void* data) {
+    ggml_backend_tensor_set(input, data, 0, ggml_nbytes(input));
+}
+
+void Graph::run(const KeepGoing& keep_going) {
+    operations_->prepare();
+    backend_->compute(graph_, keep_going);
+}
+
+void Graph::read(const ggml_tensor* output, float* data) {
+    ggml_backend_tensor_get(output, data, 0, ggml_nbytes(output));
+}
+
+}  // namespace adm

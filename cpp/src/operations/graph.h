@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "operations/operations.h"
+
+namespace adm {
+
+// One computation at fixed shapes: built through operations(), then run any number of times.
+class Graph {
+public:
+    Graph(const Backend& backend, Weights& weights);
+
+    Operations& operations() { return *operations_; }
+
+    // Tensors for write() before a run, and for read() after it.
+    ggml_tensor* planes_input(const Shape& shape);
+    ggml_tensor* labels_input(Index batch);
+    ggml_tensor* output(Image x);
+
+    void allocate();
+    static void write(ggml_tensor* input, const void* data);
+    void run(const KeepGoing& keep_going);
+    static void read(const ggml_tensor* output, float* data);
+
+private:
+    const Backend* backend_;
+    // Inputs have memory of their own, since the allocator would reuse theirs.
+    ggml_context_ptr input_context_;
+    ggml_backend_buffer_ptr input_buffer_;
+    ggml_context_ptr context_;
+    ggml_cgraph* graph_;
+    ggml_gallocr_ptr allocator_;
+    std::unique_ptr<Operations> operations_;
+};
+
+}  // namespace adm

@@ -1,0 +1,236 @@
+// The operations on our CPU kernels. Tensors are flat, and hold [batch][height][width][channels].
+#include <array>
+#include <map>
+#include <vector>
+
+#include "kernels/attention.h"
+#include "kernels/direct_conv.h"
+#include "kernels/group_norm.h"
+#include "kernels/winograd_conv.h"
+#include "operations/operations.h"
+#include "operations/stage_nodes.h"
+
+namespace adm {
+namespace {
+
+const float* floats(const ggml_tensor* tensor) {
+    return tensor != nullptr ? static_cast<const float*>(tensor->data) : nullptr;
+}
+
+// A Source whose memory is not yet allocated.
+struct Value {
+    struct Part {
+        ggml_tensor* tensor = nullptr;
+        Index channels = 0;
+    };
+
+    Shape shape;
+    std::array<Part, 2> parts;
+    ggml_tensor* affine = nullptr;
+    bool silu = false;
+    bool enlarged = false;
+
+    bool is_as_stored() const { return affine == nullptr && !enlarged; }
+    bool is_one_tensor() const { return is_as_stored() && parts[1].tensor == nullptr; }
+
+    std::vector<ggml_tensor*> reads(std::vector<ggml_tensor*> others = {}) const {
+        others.insert(others.end(), {parts[0].tensor, parts[1].tensor, affine});
+        return others;
+    }
+
+    Source source() const {
+        return {.shape = shape,
+                .parts = {{{floats(parts[0].tensor), parts[0].channels},
+                           {floats(parts[1].tensor), parts[1].channels}}},
+                .affine = floats(affine),
+                .silu = silu,
+                .enlarged = enlarged};
+    }
+};
+
+class Tuned final : public Operations {
+public:
+    Tuned(ggml_context* context, ggml_cgraph* graph, Weights& weights, Machine machine)
+        : Operations(context, graph, weights), machine_(machine), nodes_(context, machine.threads) {}
+
+    void prepare() override { nodes_.rewind(); }
+
+    Image from_planes(ggml_tensor* planes) override {
+        const Shape shape = shape_of_planes(planes);
+        return stored(shape, transposed(planes, shape.pixels(), shape.channels));
+    }
+
+    ggml_tensor* to_planes(Image x) override {
+        const auto [batch, height, width, channels] = x.shape;
+        ggml_tensor* planes = transposed(written(x), channels, x.shape.pixels());
+        return ggml_reshape_4d(context(), planes, width, height, channels, batch);
+    }
+
+    Image conv(Image x, const Layer& layer, const Conv& options) override {
+        const ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
+                                    options.padding};
+        const PackedWeights* kernel =
+            &weights().packed_kernel(layer.weight(), {options.outputs, options.size, x.shape.channels});
+        ggml_tensor* bias = weights().vector(layer.bias(), options.outputs);
+        ggml_tensor* addend = options.addend ? written(*options.addend) : nullptr;
+        const bool per_image = options.addend && options.addend->shape != geometry.output;
+        const Value in = values_[x.id];
+        const auto operands = [=](float* out) {
+            return ConvOperands{.source = in.source(),
+                                .weights = kernel,
+                                .bias = floats(bias),
+                                .image_bias = per_image ? floats(addend) : nullptr,
+                                .residual = per_image ? nullptr : floats(addend),
+                                .output = out};
+        };
+
+        if (!WinogradConv::handles(geometry)) {
+            const DirectConv direct(machine_, geometry);
+            return image_stage(geometry.output, direct.plan(), in.reads({addend}),
+                               [=](Index task, float* scratch, float* out) {
+                                   direct.run(operands(out), task, scratch);
+                               });
+        }
+        const WinogradConv winograd(machine_, geometry);
+        ggml_tensor* shared = stage(winograd.plan_shared(), winograd.shared_floats(), in.reads(),
+                                    [=](Index task, float* scratch, float* out) {
+                                        winograd.run_shared(operands(nullptr), task, scratch, out);
+                                    });
+        return image_stage(geometry.output, winograd.plan(), in.reads({addend, shared}),
+                           [=](Index task, float* scratch, float* out) {
+                               winograd.run(operands(out), floats(shared), task, scratch);
+                           });
+    }
+
+    Image norm(Image x, const Layer& layer, const Norm& options) override {
+        if (!values_[x.id].is_as_stored()) written(x);
+        Value value = values_[x.id];
+        const Shape shape = x.shape;
+        const auto parts = value.parts;
+        const std::array<ggml_tensor*, 2> moments{moments_of(shape, parts[0]), moments_of(shape, parts[1])};
+        ggml_tensor* gain = weights().vector(layer.weight(), shape.channels);
+        ggml_tensor* bias = weights().vector(layer.bias(), shape.channels);
+        ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
+        const float epsilon = options.epsilon;
+        value.silu = options.silu;
+        value.affine = stage(plan_norm_affine(shape), shape.batch * 2 * shape.channels,
+                             {moments[0], moments[1], modulation},
+                             [=](Index task, float* /*scratch*/, float* out) {
+                                 run_norm_affine({.shape = shape,
+                                                  .parts = {{{floats(moments[0]), parts[0].channels},
+                                                             {floats(moments[1]), parts[1].channels}}},
+                                                  .gain = floats(gain),
+                                                  .bias = floats(bias),
+                                                  .modulation = floats(modulation),
+                                                  .epsilon = epsilon},
+                                                 task, out);
+                             });
+        return remember(value);
+    }
+
+    Image attention(Image qkv, Index heads) override {
+        Shape shape = qkv.shape;
+        shape.channels /= 3;
+        const Attention kernel(*machine_.simd, shape, heads);
+        ggml_tensor* in = written(qkv);
+        ggml_tensor* packed = stage(kernel.plan_packing(), kernel.packed_floats(), {in},
+                                    [=](Index task, float* /*scratch*/, float* out) {
+                                        kernel.run_packing(floats(in), task, out);
+                                    });
+        return image_stage(shape, kernel.plan(), {in, packed}, [=](Index task, float* scratch, float* out) {
+            kernel.run(floats(in), floats(packed), task, scratch, out);
+        });
+    }
+
+    Image upsample(Image x) override {
+        if (values_[x.id].enlarged) written(x);
+        Value value = values_[x.id];
+        value.shape.height *= 2;
+        value.shape.width *= 2;
+        value.enlarged = true;
+        return remember(value);
+    }
+
+    Image downsample(Image x) override {
+        const Value in = values_[x.id];
+        const Shape shape{x.shape.batch, x.shape.height / 2, x.shape.width / 2, x.shape.channels};
+        return image_stage(shape, plan_average_pool(x.shape), in.reads(),
+                           [=, simd = machine_.simd](Index task, float* scratch, float* out) {
+                               run_average_pool(*simd, in.source(), task, scratch, out);
+                           });
+    }
+
+    Image concat(Image first, Image second) override {
+        Shape shape = first.shape;
+        shape.channels += second.shape.channels;
+        return remember({shape, {{{written(first), first.shape.channels},
+                                  {written(second), second.shape.channels}}}});
+    }
+
+private:
+    Image remember(const Value& value) {
+        values_.push_back(value);
+        return {value.shape, values_.size() - 1};
+    }
+
+    Image stored(const Shape& shape, ggml_tensor* tensor) {
+        return remember({shape, {{{tensor, shape.channels}}}});
+    }
+
+    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> reads, StageNodes::Task task) {
+        return schedule(nodes_.add(plan, size, std::move(reads), std::move(task)));
+    }
+
+    Image image_stage(const Shape& shape, Stage plan, std::vector<ggml_tensor*> reads,
+                      StageNodes::Task task) {
+        return stored(shape, stage(plan, shape.size(), std::move(reads), std::move(task)));
+    }
+
+    // The image as one tensor, with whatever was pending on it carried out.
+    ggml_tensor* written(Image x) {
+        const Value in = values_[x.id];
+        if (!in.is_one_tensor()) {
+            const Image copy = image_stage(x.shape, plan_copy(x.shape), in.reads(),
+                                           [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
+                                               run_copy(*simd, in.source(), task, out);
+                                           });
+            values_[x.id] = values_[copy.id];
+        }
+        return values_[x.id].parts[0].tensor;
+    }
+
+    ggml_tensor* moments_of(Shape shape, Value::Part part) {
+        if (part.tensor == nullptr) return nullptr;
+        ggml_tensor*& moments = moments_[part.tensor];
+        if (moments == nullptr) {
+            shape.channels = part.channels;
+            moments = stage(plan_moments(shape), moments_floats(shape), {part.tensor},
+                            [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
+                                run_moments(*simd, shape, floats(part.tensor), task, out);
+                            });
+        }
+        return moments;
+    }
+
+    // Swaps the two inner axes of [batch][rows][columns].
+    ggml_tensor* transposed(ggml_tensor* tensor, Index columns, Index rows) {
+        if (columns == 1 || rows == 1) return schedule(tensor);
+        ggml_context* c = context();
+        const Index batch = ggml_nelements(tensor) / (columns * rows);
+        return schedule(ggml_cont(c, ggml_transpose(c, ggml_reshape_3d(c, tensor, columns, rows, batch))));
+    }
+
+    Machine machine_;
+    StageNodes nodes_;
+    std::vector<Value> values_;
+    std::map<ggml_tensor*, ggml_tensor*> moments_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operations> tuned_operations(ggml_context* context, ggml_cgraph* graph,
+                                             Weights& weights, Machine machine) {
+    return std::make_unique<Tuned>(context, graph, weights, machine);
+}
+
+}  // namespace adm

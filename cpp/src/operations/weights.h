@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "base/system.h"
+#include "file/gguf_file.h"
+#include "kernels/packed_weights.h"
+#include "operations/backend.h"
+
+namespace adm {
+
+// A linear layer is a kernel of size 1.
+struct KernelShape {
+    Index outputs;
+    Index size;
+    Index inputs;
+};
+
+// A file's tensors, handed out by name where a network uses them. Each request states the shape
+// that it expects, so building a network once is what validates the file. load() then fills all
+// that was handed out, and later requests get the same objects.
+class Weights {
+public:
+    Weights(const GgufFile& file, const Backend& backend);
+
+    size_t count() const { return file_->tensors().size(); }
+
+    ggml_tensor* vector(const std::string& name, Index length);  // always f32
+    ggml_tensor* kernel(const std::string& name, KernelShape shape);
+    const PackedWeights& packed_kernel(const std::string& name, KernelShape shape);
+
+    void load();
+
+private:
+    using Extent = std::array<Index, 4>;
+
+    const StoredTensor& find(const std::string& name, const Extent& extent) const;
+    ggml_tensor* as_stored(const StoredTensor& stored);
+    void upload();
+    void pack();
+
+    const GgufFile* file_;
+    const Backend* backend_;
+    ggml_context_ptr context_;
+    ggml_backend_buffer_ptr buffer_;
+    std::map<std::string, ggml_tensor*> tensors_;
+    std::map<std::string, PackedWeights> packed_;
+    Pages packed_memory_;
+};
+
+// A context for this many tensors, whose data lives elsewhere, and for a graph of as many nodes.
+ggml_context_ptr new_context(size_t tensors, bool with_graph = false);
+
+}  // namespace adm

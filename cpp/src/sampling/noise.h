@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <span>
+
+namespace adm {
+
+// The normal numbers that PyTorch's CPU generator gives after torch.manual_seed(seed).
+class Noise {
+public:
+    // PyTorch, too, seeds its Mersenne Twister with the low 32 bits alone.
+    explicit Noise(uint64_t seed) : engine_(static_cast<uint32_t>(seed)) {}
+
+    // One call of torch.randn. Two calls do not equal one of their joint size.
+    void fill(std::span<float> values);
+
+private:
+    float uniform_float();
+    double uniform_double();
+    double normal_double();
+
+    std::mt19937 engine_;
+    std::optional<double> spare_normal_;
+};
+
+// The class of the image with this seed, when none is asked for. It draws nothing from the noise.
+int32_t label_of_seed(uint64_t seed, int64_t class_count);
+
+}  // namespace adm

@@ -1,0 +1,96 @@
+#include "sampling/schedule.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+namespace adm {
+namespace {
+
+template <typename... Parts>
+[[noreturn]] void refuse(std::string_view respacing, const Parts&... cause) {
+    fail(Fault::argument, "the respacing '", respacing, "' ", cause...);
+}
+
+Index parse_count(std::string_view text, std::string_view respacing) {
+    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+    text = text.substr(0, text.find_last_not_of(' ') + 1);
+    Index count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (error != std::errc() || end != text.data() + text.size() || count < 0) {
+        refuse(respacing, "is not understood; write it like 250, 10,20,30 or ddim25");
+    }
+    return count;
+}
+
+// The running sum and the rounding of halves to even are guided-diffusion's, and decide some steps.
+void append_spread(std::vector<Index>& timesteps, Index first, Index size, Index count) {
+    const double stride = count > 1 ? static_cast<double>(size - 1) / static_cast<double>(count - 1) : 1;
+    double position = 0;
+    for (Index i = 0; i < count; ++i) {
+        timesteps.push_back(first + std::llrint(position));
+        position += stride;
+    }
+}
+
+std::vector<Index> whole_strides(Index total, Index count, std::string_view respacing) {
+    const Index stride = divide_up(total, std::clamp<Index>(count, 1, total));
+    if (divide_up(total, stride) != count) {
+        refuse(respacing, "has no whole stride over the model's ", total,
+               " steps; ask for a plain number of steps instead");
+    }
+    std::vector<Index> timesteps;
+    for (Index t = 0; t < total; t += stride) timesteps.push_back(t);
+    return timesteps;
+}
+
+}  // namespace
+
+std::vector<Index> spread_timesteps(Index total, Index count) {
+    if (count < 1 || count > total) {
+        fail(Fault::argument, count, " steps were asked for, and the model was trained on ", total,
+             "; use 1 to ", total);
+    }
+    if (count == 1) return {total - 1};  // a run starts from pure noise
+    std::vector<Index> timesteps;
+    append_spread(timesteps, 0, total, count);
+    return timesteps;
+}
+
+std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
+    if (respacing.empty()) return spread_timesteps(total, total);
+    if (respacing.starts_with("ddim")) {
+        return whole_strides(total, parse_count(respacing.substr(4), respacing), respacing);
+    }
+    const Index sections = std::ranges::count(respacing, ',') + 1;
+    std::vector<Index> timesteps;
+    std::string_view rest = respacing;
+    for (Index section = 0, first = 0; section < sections; ++section) {
+        const size_t comma = rest.find(',');
+        const Index count = parse_count(rest.substr(0, comma), respacing);
+        const Index size = total / sections + (section < total % sections ? 1 : 0);
+        if (count > size) {
+            refuse(respacing, "takes ", count, " steps from a section of ", size, "; ask for fewer");
+        }
+        append_spread(timesteps, first, size, count);
+        first += size;
+        rest.remove_prefix(comma + 1);
+    }
+    if (timesteps.empty()) refuse(respacing, "leaves no steps; ask for at least one");
+    return timesteps;
+}
+
+std::vector<Step> make_schedule(const DiffusionConfig& config, const std::vector<Index>& timesteps) {
+    std::vector<Step> steps;
+    double alpha_bar = 1;
+    Index multiplied = 0;
+    for (const Index t : timesteps) {
+        const double next_alpha_bar = alpha_bar;
+        while (multiplied <= t) alpha_bar *= 1 - config.betas[multiplied++];
+        steps.push_back({static_cast<float>(t) * config.timestep_scale, alpha_bar, next_alpha_bar});
+    }
+    std::ranges::reverse(steps);
+    return steps;
+}
+
+}  // namespace adm

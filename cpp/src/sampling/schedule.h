@@ -1,0 +1,28 @@
+// Which of the training timesteps a run visits, and the noise level at each.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "file/config.h"
+
+namespace adm {
+
+struct Step {
+    float timestep;    // as the network sees it
+    double alpha_bar;  // the share of the signal's variance that is left
+    double next_alpha_bar;  // where the step leads; 1 after the last
+
+    double beta() const { return 1 - alpha_bar / next_alpha_bar; }
+    double posterior_variance() const { return beta() * (1 - next_alpha_bar) / (1 - alpha_bar); }
+};
+
+// Ascending indices into the `total` training steps.
+std::vector<Index> spread_timesteps(Index total, Index count);
+// The same, from guided-diffusion's timestep_respacing: "250", "10,20,30" or "ddim25".
+std::vector<Index> respace_timesteps(Index total, std::string_view respacing);
+
+// The steps in the order in which they are taken, the noisiest first.
+std::vector<Step> make_schedule(const DiffusionConfig& config, const std::vector<Index>& timesteps);
+
+}  // namespace adm
