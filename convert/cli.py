@@ -25,7 +25,14 @@ def _flag_help() -> str:
         "accepted without effect": sorted(flags.WITHOUT_EFFECT),
     }
     return "\n\n".join(
-        f"{title}:\n" + textwrap.fill(" ".join(f"--{name}" for name in names), 80, break_on_hyphens=False, initial_indent="  ", subsequent_indent="  ")
+        f"{title}:\n"
+        + textwrap.fill(
+            " ".join(f"--{name}" for name in names),
+            80,
+            break_on_hyphens=False,
+            initial_indent="  ",
+            subsequent_indent="  ",
+        )
         for title, names in groups.items()
     )
 
@@ -44,7 +51,13 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
     add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
     add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
-    add("--config", metavar="FILE", action="append", default=[], help="YAML, JSON or shell text with flags; repeatable")
+    add(
+        "--config",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="YAML, JSON or shell text with flags; repeatable",
+    )
     add("--raw", action="store_true", help="write any checkpoint's tensors under their own names")
     add("--allow-non-finite", action="store_true", help="with --raw, keep NaN and infinity")
     add("--list", action="store_true", help="show the tensors and the architecture; write nothing")
@@ -52,7 +65,14 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add("--quiet", action="store_true", help="show neither progress nor the summary")
     add("--version", action="version", version=f"adm-gguf {__version__}")
     for name in (*flags.PARSERS, *flags.WITHOUT_EFFECT):
-        add(f"--{name}", dest="flags", action="append", default=[], help=argparse.SUPPRESS, type=f"--{name}={{}}".format)
+        add(
+            f"--{name}",
+            dest="flags",
+            action="append",
+            default=[],
+            help=argparse.SUPPRESS,
+            type=f"--{name}={{}}".format,
+        )
     return parser
 
 

@@ -86,7 +86,12 @@ def _recognise(
 
 
 def _plan_model(
-    tensors: Tensors, path: Path, file_type: str, key: str | None, flags: Flags, configs: Sequence[Path]
+    tensors: Tensors,
+    path: Path,
+    file_type: str,
+    key: str | None,
+    flags: Flags,
+    configs: Sequence[Path],
 ) -> _Plan:
     network = select_network(tensors, key)
     recognised, config_paths = _recognise(network, path, flags, configs)
@@ -120,13 +125,19 @@ def to_gguf(
     written and the bytes in all. On any failure, `target` is left as it was.
     """
     given = parse_flags(flags)
-    configs = [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config)]
+    configs = [
+        Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config)
+    ]
     if type not in FILE_TYPES:
         raise UsageError(f"'{type}' is not a weight type; use {', '.join(FILE_TYPES)}")
     if raw and (given or configs):
-        raise UsageError("--raw builds no model, so it takes no model flags or --config; leave them out")
+        raise UsageError(
+            "--raw builds no model, so it takes no model flags or --config; leave them out"
+        )
     if allow_non_finite and not raw:
-        raise UsageError("a model with NaN or infinite weights cannot sample; --allow-non-finite needs --raw")
+        raise UsageError(
+            "a model with NaN or infinite weights cannot sample; --allow-non-finite needs --raw"
+        )
 
     path = locate_checkpoint(source)
     tensors = read_checkpoint(path)

@@ -12,7 +12,9 @@ from convert.output.atomic import StrPath
 
 
 def _size(count: int) -> str:
-    unit, power = next((u, p) for u, p in (("GB", 9), ("MB", 6), ("kB", 3)) if count >= 10**p or p == 3)
+    unit, power = next(
+        (u, p) for u, p in (("GB", 9), ("MB", 6), ("kB", 3)) if count >= 10**p or p == 3
+    )
     return f"{count / 10**power:.{2 if unit == 'GB' else 1}f} {unit}"
 
 
@@ -64,7 +66,8 @@ def list_checkpoint(source: StrPath, key: str | None) -> Listing:
 
 def listing_lines(listing: Listing) -> list[str]:
     rows = [
-        (t.name or "''", t.dtype, f"{t.shape} {t.unreadable or ''}".rstrip()) for t in listing.tensors
+        (t.name or "''", t.dtype, f"{t.shape} {t.unreadable or ''}".rstrip())
+        for t in listing.tensors
     ]
     return [
         *_table(rows),

@@ -28,7 +28,14 @@ def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], Non
         def update(done: int, total: int) -> None:
             if not bars:
                 interval = 0.1 if sys.stderr.isatty() else 10
-                bar = tqdm(total=total, disable=quiet, leave=False, mininterval=interval, miniters=0, **style)
+                bar = tqdm(
+                    total=total,
+                    disable=quiet,
+                    leave=False,
+                    mininterval=interval,
+                    miniters=0,
+                    **style,
+                )
                 bars.append(stack.enter_context(bar))
             bars[0].update(done - bars[0].n)
 

@@ -15,26 +15,35 @@ add_library(adm_core STATIC
     src/file/config.cpp
     src/file/gguf_file.cpp
     src/kernels/attention.cpp
+    src/kernels/attention_gradient.cpp
     src/kernels/direct_conv.cpp
     src/kernels/dispatch.cpp
     src/kernels/group_norm.cpp
+    src/kernels/norm_gradient.cpp
     src/kernels/packed_weights.cpp
+    src/kernels/panels.cpp
     src/kernels/source.cpp
     src/kernels/winograd_conv.cpp
     src/operations/backend.cpp
+    src/operations/backward_kernel.cpp
     src/operations/graph.cpp
     src/operations/operations.cpp
     src/operations/portable.cpp
+    src/operations/small.cpp
     src/operations/stage_nodes.cpp
     src/operations/tuned.cpp
     src/operations/weights.cpp
-    src/networks/denoiser.cpp
+    src/networks/classifier.cpp
     src/networks/layers.cpp
+    src/networks/low_res.cpp
+    src/networks/network.cpp
     src/networks/unet.cpp
     src/sampling/noise.cpp
     src/sampling/sampler.cpp
     src/sampling/schedule.cpp
-    src/api/model.cpp)
+    src/sampling/steps.cpp
+    src/api/model.cpp
+    src/api/run.cpp)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
 
@@ -59,7 +68,7 @@ if(SKBUILD)
 elseif(ADM_BUILD_RUNNER)
     find_package(PNG)
     if(PNG_FOUND)
-        add_executable(adm-run run/arguments.cpp run/main.cpp run/picture.cpp)
+        add_executable(adm-run run/arguments.cpp run/main.cpp run/output.cpp run/picture.cpp run/terminal.cpp)
         target_link_libraries(adm-run PRIVATE adm PNG::PNG)
     else()
         message(WARNING "adm-run is left out, because libpng was not found. Install it (Debian: "

@@ -64,7 +64,9 @@ def classifier_model(structure: Structure, head: ClassifierHead, flags: Flags) -
     size = _image_size(structure, head, flags)
     attention = flags.get(name := "classifier_attention_resolutions")
     if attention and size.value and not attention_fits(structure, attention.value, size.value):
-        raise contradiction(name, flags, f"{attention_at(structure, size.value)} at size {size.value}")
+        raise contradiction(
+            name, flags, f"{attention_at(structure, size.value)} at size {size.value}"
+        )
 
     name = "classifier_num_head_channels"
     head_channels = flags.get(name, Setting(_HEAD_CHANNELS, "fixed in guided-diffusion"))

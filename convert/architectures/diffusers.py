@@ -37,7 +37,9 @@ def _real(least: float, most: float) -> Test:
 
 
 def _list_of(test: Test, least: int = 1, most: int = MAX_DIFFUSION_STEPS) -> Test:
-    return lambda value: isinstance(value, list) and least <= len(value) <= most and all(map(test, value))
+    return lambda value: (
+        isinstance(value, list) and least <= len(value) <= most and all(map(test, value))
+    )
 
 
 def _either(*tests: Test) -> Test:
@@ -62,7 +64,10 @@ _UNET_OPTIONS: dict[str, tuple[Any, Test]] = {
     "block_out_channels": ([224, 448, 672, 896], _anything),
     "center_input_sample": (False, _among(False)),
     "class_embed_type": (None, _null),
-    "down_block_types": (["DownBlock2D", *["AttnDownBlock2D"] * 3], _list_of(_among(*_DOWN_BLOCKS))),
+    "down_block_types": (
+        ["DownBlock2D", *["AttnDownBlock2D"] * 3],
+        _list_of(_among(*_DOWN_BLOCKS)),
+    ),
     "downsample_padding": (1, _whole(0, 1)),
     "downsample_type": ("conv", _among("conv", "resnet")),
     "dropout": (0.0, _anything),
@@ -103,7 +108,10 @@ _SCHEDULER_OPTIONS: dict[str, tuple[Any, Test]] = {
     "thresholding": (False, _among(False)),
     "timestep_spacing": ("leading", _among("leading", "linspace")),
     "trained_betas": (None, _either(_null, _list_of(_real(0, 1), 2))),
-    "variance_type": ("fixed_small", _among("fixed_small", "fixed_small_log", "fixed_large", "learned_range")),
+    "variance_type": (
+        "fixed_small",
+        _among("fixed_small", "fixed_small_log", "fixed_large", "learned_range"),
+    ),
 }
 
 
@@ -126,7 +134,9 @@ class _Options:
         return self._values[name]
 
     def refusal(self, name: str, reason: str) -> ConvertError:
-        return ConvertError(f"{name} is {json.dumps(self[name])[:200]}, {reason}", self._config.path)
+        return ConvertError(
+            f"{name} is {json.dumps(self[name])[:200]}, {reason}", self._config.path
+        )
 
     def settings(self, *names: str) -> Flags:
         origins = {True: os.path.basename(self._config.path), False: "diffusers' default"}
@@ -144,7 +154,8 @@ def _check_against_shapes(unet: _Options, structure: Structure) -> None:
         == [level.down_attention for level in levels],
         "up_block_types": [name.startswith("Attn") for name in unet["up_block_types"]]
         == [level.up_attention for level in reversed(levels)],
-        "resnet_time_scale_shift": (unet["resnet_time_scale_shift"] != "default") == structure.scale_shift,
+        "resnet_time_scale_shift": (unet["resnet_time_scale_shift"] != "default")
+        == structure.scale_shift,
         "add_attention": unet["add_attention"] == structure.middle_attention,
         "num_class_embeds": (unet["num_class_embeds"] or 0) == structure.class_count,
         "attn_norm_num_groups": not structure.middle_attention
@@ -152,13 +163,17 @@ def _check_against_shapes(unet: _Options, structure: Structure) -> None:
         or (structure.scale_shift and unet["attn_norm_num_groups"] is None),
     }
     for name in (name for name, agreed in agrees.items() if not agreed):
-        raise unet.refusal(name, "which the weights contradict; use the config.json saved with them")
+        raise unet.refusal(
+            name, "which the weights contradict; use the config.json saved with them"
+        )
 
 
 def _betas(scheduler: _Options) -> list[float]:
     if scheduler["trained_betas"] is not None:
         return [float(beta) for beta in scheduler["trained_betas"]]
-    steps, start, end = (scheduler[name] for name in ("num_train_timesteps", "beta_start", "beta_end"))
+    steps, start, end = (
+        scheduler[name] for name in ("num_train_timesteps", "beta_start", "beta_end")
+    )
     match scheduler["beta_schedule"]:
         case "scaled_linear":
             return [root**2 for root in linear_betas(steps, math.sqrt(start), math.sqrt(end))]
@@ -169,13 +184,17 @@ def _betas(scheduler: _Options) -> list[float]:
     return linear_betas(steps, start, end)
 
 
-def diffusers_model(structure: Structure, unet_config: ConfigFile, scheduler_config: ConfigFile) -> Model:
+def diffusers_model(
+    structure: Structure, unet_config: ConfigFile, scheduler_config: ConfigFile
+) -> Model:
     unet = _Options(unet_config, _UNET_OPTIONS)
     scheduler = _Options(scheduler_config, _SCHEDULER_OPTIONS)
     _check_against_shapes(unet, structure)
     variance = scheduler["variance_type"].removesuffix("_log")
     if structure.out_channels != structure.in_channels * (2 if variance == "learned_range" else 1):
-        reason = f"which does not fit {structure.in_channels} input channels and a {variance} variance"
+        reason = (
+            f"which does not fit {structure.in_channels} input channels and a {variance} variance"
+        )
         raise unet.refusal("out_channels", f"{reason}; use diffusers for this model")
     size = unet["sample_size"]
     height, width = size if isinstance(size, list) else (size, size)
@@ -199,7 +218,9 @@ def diffusers_model(structure: Structure, unet_config: ConfigFile, scheduler_con
             clip_denoised=bool(scheduler["clip_sample"]),
         ),
         settings=unet.settings("sample_size", "attention_head_dim")
-        | scheduler.settings("beta_schedule", "num_train_timesteps", "prediction_type", "variance_type"),
+        | scheduler.settings(
+            "beta_schedule", "num_train_timesteps", "prediction_type", "variance_type"
+        ),
     )
 
 

@@ -31,9 +31,15 @@ def _boolean(text: str) -> bool:
 def _whole(least: int, most: int, unset: int | None = None) -> Callable[[str], int]:
     def parse(text: str) -> int:
         digits = text.removeprefix("-")
-        if digits.isdecimal() and len(text) < 12 and (least <= int(text) <= most or int(text) == unset):
+        if (
+            digits.isdecimal()
+            and len(text) < 12
+            and (least <= int(text) <= most or int(text) == unset)
+        ):
             return int(text)
-        raise ValueError(f"a whole number from {least} to {most}" + (f", or {unset}" if unset else ""))
+        raise ValueError(
+            f"a whole number from {least} to {most}" + (f", or {unset}" if unset else "")
+        )
 
     return parse
 
@@ -183,5 +189,7 @@ def parse_flags(flags: str | Sequence[str] | Mapping[str, object], origin: str =
     try:
         words = shlex.split(flags.replace("\\\n", " ")) if isinstance(flags, str) else flags
     except ValueError as error:
-        raise UsageError(f"the flags cannot be split into words ({error}); check the quotes") from error
+        raise UsageError(
+            f"the flags cannot be split into words ({error}); check the quotes"
+        ) from error
     return parse_pairs(split_pairs(words), origin)

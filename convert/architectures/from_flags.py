@@ -32,8 +32,15 @@ _DEFAULTS = {name: default for name, (_, default) in HIDDEN.items()}
 _DEFAULT_ATTENTION = (16, 8)
 _HEAD_FLAGS = ("num_heads", "num_head_channels")
 # The original DDPM has no switches: one head, and no rescaled timesteps.
-_DDPM_FIXED = {"num_heads": 1, "num_head_channels": -1, "num_heads_upsample": -1, "rescale_timesteps": False}
-_DDPM_CONVENTIONS = Conventions(sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0)
+_DDPM_FIXED = {
+    "num_heads": 1,
+    "num_head_channels": -1,
+    "num_heads_upsample": -1,
+    "rescale_timesteps": False,
+}
+_DDPM_CONVENTIONS = Conventions(
+    sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
+)
 _PLACEHOLDERS = {
     "image_size": "PIXELS",
     "large_size": "PIXELS",
@@ -111,7 +118,9 @@ def _diffusion(values: Values, learns_sigma: bool, family: Family) -> Diffusion:
         betas = cosine_betas(steps)
     else:
         scale = 1 if family == "DDPM" else 1000 / steps
-        betas = linear_betas(steps, values["beta_start"] or scale * 1e-4, values["beta_end"] or scale * 0.02)
+        betas = linear_betas(
+            steps, values["beta_start"] or scale * 1e-4, values["beta_end"] or scale * 0.02
+        )
     fixed = "fixed_small" if values["sigma_small"] else "fixed_large"
     return Diffusion(
         betas=betas,
@@ -150,7 +159,9 @@ class _Resolver:
             default = "DDPM's default" if self.fixed else "guided-diffusion's default"
             return self.build(self.flags, default, self.departures())
         if self.published is None:
-            heads = "" if self.fixed else ", with --num_head_channels for --num_heads if it used that"
+            heads = (
+                "" if self.fixed else ", with --num_head_channels for --num_heads if it used that"
+            )
             raise MissingFlagsError(
                 "the shapes are no published model's, and they hide settings that decide the "
                 f"images; give the flags that the model was trained with{heads}",
@@ -186,7 +197,10 @@ class _Resolver:
         given = flags.get("attention_resolutions")
         fits = attention_fits(structure, given.value if given else _DEFAULT_ATTENTION, size)
         if name not in flags:
-            if not ((size in usual and not given) or (fits and (size in usual or "channel_mult" in flags))):
+            if not (
+                (size in usual and not given)
+                or (fits and (size in usual or "channel_mult" in flags))
+            ):
                 known = _values(self.published.flags)[name] if self.published else "PIXELS"
                 raise MissingFlagsError(
                     f"--{name} was left out, and guided-diffusion's default of {size} does not "
@@ -197,7 +211,9 @@ class _Resolver:
             shown = f"{attention_at(structure, size)} at --{name} {size}"
             raise contradiction("attention_resolutions", flags, shown)
         elif usual and size not in usual and "channel_mult" not in flags and not given:
-            shown = f"the multipliers of size {usual[0]} (--channel_mult {spell(mult)} overrules this)"
+            shown = (
+                f"the multipliers of size {usual[0]} (--channel_mult {spell(mult)} overrules this)"
+            )
             raise contradiction(name, flags, shown)
 
     def differences(self) -> dict[str, Any]:
@@ -205,8 +221,13 @@ class _Resolver:
         if self.published is None:
             return {}
         ours, theirs = self.values(self.flags), self.values(self.published.flags)
-        names = [name for name in self.relevant() if name != "num_heads" and ours[name] != theirs[name]]
-        if ours["diffusion_steps"] == 1000 == theirs["diffusion_steps"] and "rescale_timesteps" in names:
+        names = [
+            name for name in self.relevant() if name != "num_heads" and ours[name] != theirs[name]
+        ]
+        if (
+            ours["diffusion_steps"] == 1000 == theirs["diffusion_steps"]
+            and "rescale_timesteps" in names
+        ):
             names.remove("rescale_timesteps")
         if _heads(self.structure, ours) != _heads(self.structure, theirs):
             names.append(_HEAD_FLAGS[theirs["num_head_channels"] != -1])
@@ -216,7 +237,9 @@ class _Resolver:
         flags = self.flags
         given = set(flags) | (set(_HEAD_FLAGS) if self.heads_given() else set())
         given |= {"sigma_small"} if "model_var_type" in flags else set()
-        needed = {name: spell(value) for name, value in self.differences().items() if name not in given}
+        needed = {
+            name: spell(value) for name, value in self.differences().items() if name not in given
+        }
         if needed and self.published:
             raise MissingFlagsError(
                 f"the shapes are those of {self.published.name}, where guided-diffusion's default "
@@ -239,11 +262,16 @@ class _Resolver:
         if not (different := self.differences()) or self.published is None:
             return []
         theirs = " ".join(f"--{name} {spell(value)}" for name, value in different.items())
-        return [f"the flags differ from those of {self.published.name}, of the same shapes: {theirs}"]
+        return [
+            f"the flags differ from those of {self.published.name}, of the same shapes: {theirs}"
+        ]
 
     def build(self, flags: Flags, default_origin: str, notes: list[str]) -> Model:
         values = self.values(flags)
-        shown = {*self.relevant(), *(name for name in flags if name in HIDDEN and values[name] != -1)}
+        shown = {
+            *self.relevant(),
+            *(name for name in flags if name in HIDDEN and values[name] != -1),
+        }
         if values["num_head_channels"] != -1:
             shown -= {"num_heads", "num_heads_upsample"}
         legacy = Conventions(heads_outermost=not values["use_new_attention_order"])

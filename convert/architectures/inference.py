@@ -72,7 +72,9 @@ def _head(shapes: _Shapes) -> ClassifierHead | None:
         return None
     pool = pool_of(shapes.network)
     hidden = shapes.length("output.hidden", 0) if pool.startswith("spatial") else 0
-    return ClassifierHead(pool, hidden, shapes.length("output.position", 1) if pool == "attention" else 0)
+    return ClassifierHead(
+        pool, hidden, shapes.length("output.position", 1) if pool == "attention" else 0
+    )
 
 
 def _structure(shapes: _Shapes) -> Structure:
@@ -104,7 +106,9 @@ def _check_limits(structure: Structure) -> None:
     widths += [structure.in_channels, structure.out_channels]
     widths += [structure.sinusoid_channels, structure.embedding_channels]
     deepest = max(level.blocks for level in structure.levels)
-    too_large = len(structure.levels) > MAX_LEVELS or deepest > MAX_BLOCKS or max(widths) > MAX_CHANNELS
+    too_large = (
+        len(structure.levels) > MAX_LEVELS or deepest > MAX_BLOCKS or max(widths) > MAX_CHANNELS
+    )
     if too_large or structure.sinusoid_channels < 4:
         raise ConvertError(
             f"the network is outside the runner's limits of {MAX_LEVELS} levels, {MAX_BLOCKS} "
@@ -112,7 +116,9 @@ def _check_limits(structure: Structure) -> None:
         )
 
 
-def _in_our_layout(tensor: TensorDescriptor, layer: str, shape: tuple[int, ...]) -> TensorDescriptor:
+def _in_our_layout(
+    tensor: TensorDescriptor, layer: str, shape: tuple[int, ...]
+) -> TensorDescriptor:
     if len(shape) == 4:
         expected = shape[0], shape[3], *shape[1:3]
     else:
@@ -134,7 +140,9 @@ def _in_our_layout(tensor: TensorDescriptor, layer: str, shape: tuple[int, ...])
     return tensor.transpose() if layer == "output.position" else tensor[(..., *[0] * trailing)]
 
 
-def _stored_as(naming: Naming, layer: Layer) -> Iterator[tuple[str, tuple[str, ...], tuple[int, ...]]]:
+def _stored_as(
+    naming: Naming, layer: Layer
+) -> Iterator[tuple[str, tuple[str, ...], tuple[int, ...]]]:
     """Our name, the checkpoint's names for its pieces, and the shape of each piece."""
     weights = naming.weights(layer.name)
     rows = layer.shape[0] // len(weights)
@@ -152,7 +160,9 @@ def _read(
     used: set[str] = set()
     for layer in layers(structure):
         for name, pieces, shape in _stored_as(naming, layer):
-            tensors[name] = tuple(_in_our_layout(network.tensor(p), layer.name, shape) for p in pieces)
+            tensors[name] = tuple(
+                _in_our_layout(network.tensor(p), layer.name, shape) for p in pieces
+            )
             used.update(pieces)
     if unused := [tensor.name for name, tensor in network.tensors.items() if name not in used]:
         raise ConvertError(

@@ -179,5 +179,7 @@ def namings(network: Network) -> list[Naming]:
         family = {"guided-diffusion": _guided_unet, "diffusers": _diffusers, "DDPM": _ddpm}
         found = [family[network.family](network)]
     if not found or min(found[0].blocks, default=0) < 1:
-        raise ConvertError("blocks are missing from the network; convert a checkpoint that is whole")
+        raise ConvertError(
+            "blocks are missing from the network; convert a checkpoint that is whole"
+        )
     return found

@@ -18,7 +18,9 @@ class Published:
         return parse_flags(self.flag_text, "published model")
 
 
-def _adm(name: str, size: str, width: int, blocks: int, mult: str, attention: str, rest: str) -> Published:
+def _adm(
+    name: str, size: str, width: int, blocks: int, mult: str, attention: str, rest: str
+) -> Published:
     large, _, small = size.partition("/")
     sizes = f"--large_size {large} --small_size {small}" if small else f"--image_size {large}"
     return Published(

@@ -51,7 +51,9 @@ def describe(structure: Structure, family: str, kind: str) -> str:
 
 def describe_network(network: Network) -> str:
     """What the shapes alone say, for a listing."""
-    structure = classifier.choose_structure([reading.structure for reading in readings(network)], {})
+    structure = classifier.choose_structure(
+        [reading.structure for reading in readings(network)], {}
+    )
     kind = "classifier" if structure.head else from_flags.kind_of(structure, {})
     text = describe(structure, network.family, kind)
     published = None if structure.head else from_flags.find_published(structure, network.family)

@@ -30,7 +30,9 @@ def under_key(tensors: Tensors, key: str | None) -> Tensors:
     chosen = {name: tensor for name, tensor in tensors.items() if f"{name}.".startswith(path)}
     if not chosen:
         keys = dict.fromkeys(name.partition(".")[0] for name in tensors)
-        raise ConvertError(f"no tensor lies under --key '{key}'; the first keys are {some_of(keys, 12)}")
+        raise ConvertError(
+            f"no tensor lies under --key '{key}'; the first keys are {some_of(keys, 12)}"
+        )
     return chosen
 
 
@@ -93,7 +95,9 @@ def _refuse_lookalikes(network: Network, everything: Tensors) -> None:
         )
     first = network.tensors.get("input_blocks.0.0.weight", network.tensors.get("conv_in.weight"))
     if first is not None and first.ndim in (3, 5):
-        raise ConvertError(f"this is a {first.ndim - 2}-D UNet, and only 2-D ones are supported; {_RAW}")
+        raise ConvertError(
+            f"this is a {first.ndim - 2}-D UNet, and only 2-D ones are supported; {_RAW}"
+        )
     if any(name.endswith(".qkv.weight") and t.ndim == 4 for name, t in network.tensors.items()):
         raise ConvertError(
             "this is a consistency_models checkpoint (its qkv.weight has rank 4), which needs other "

@@ -32,7 +32,9 @@ class Network:
 
     def count(self, module: str) -> int:
         """The length of a list of submodules, which one missing member does not shorten."""
-        present = (i for i in range(MAX_LEVELS * (MAX_BLOCKS + 2)) if f"{module}.{i}" in self.modules)
+        present = (
+            i for i in range(MAX_LEVELS * (MAX_BLOCKS + 2)) if f"{module}.{i}" in self.modules
+        )
         return max(present, default=-1) + 1
 
     def tensor(self, name: str) -> TensorDescriptor:

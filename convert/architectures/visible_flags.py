@@ -9,7 +9,9 @@ from convert.errors import ConvertError
 
 def attention_fits(structure: Structure, resolutions: Sequence[float], size: int) -> bool:
     possible = {1 << depth for depth in range(len(structure.levels))}
-    return {size // resolution for resolution in resolutions} & possible == structure.attention_factors
+    return {
+        size // resolution for resolution in resolutions
+    } & possible == structure.attention_factors
 
 
 def attention_at(structure: Structure, size: int) -> str:

@@ -54,15 +54,21 @@ def _from_flat(document: Mapping[str, Any]) -> dict[str, Any]:
         case "epsilon" | "start_x" as mean:
             values["predict_xstart"] = mean == "start_x"
         case str(mean):
-            raise ConvertError(f"model_mean_type is {mean}, which is not supported; use epsilon or start_x")
+            raise ConvertError(
+                f"model_mean_type is {mean}, which is not supported; use epsilon or start_x"
+            )
     return values
 
 
 def _mapping_pairs(document: object) -> Iterator[Pair]:
     if not isinstance(document, dict):
-        raise ConvertError("it is not a mapping of names to values; write one `name: value` on each line")
+        raise ConvertError(
+            "it is not a mapping of names to values; write one `name: value` on each line"
+        )
     if "_class_name" in document:
-        raise ConvertError("this is a diffusers configuration, and the weights are not diffusers'; leave it out")
+        raise ConvertError(
+            "this is a diffusers configuration, and the weights are not diffusers'; leave it out"
+        )
     sectioned = isinstance(document.get("model"), dict)
     for key, value in (_from_ddrm if sectioned else _from_flat)(document).items():
         name = key.removeprefix("--")
@@ -99,11 +105,15 @@ def read_flag_file(path: Path) -> Flags:
         except UnicodeDecodeError as error:
             raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
         if len(text) > MAX_BYTES:
-            raise ConvertError(f"it is past the limit of {MAX_BYTES:,} characters; keep only the flags")
+            raise ConvertError(
+                f"it is past the limit of {MAX_BYTES:,} characters; keep only the flags"
+            )
         try:
             flags = parse_pairs((p for p in _pairs(text) if _is_meant_as_flag(p[0])), path.name)
         except UsageError as error:  # in a file, it is bad input
             raise ConvertError(error.message) from error
         if not flags:
-            raise ConvertError("it holds none of the model's flags; name the file that does, or leave it out")
+            raise ConvertError(
+                "it holds none of the model's flags; name the file that does, or leave it out"
+            )
         return flags

@@ -3,7 +3,12 @@
 from typing import Any
 
 from convert.containers import dtypes, json_files, limits
-from convert.containers.descriptor import TensorDescriptor, checked_counts, checked_shape, contiguous_strides
+from convert.containers.descriptor import (
+    TensorDescriptor,
+    checked_counts,
+    checked_shape,
+    contiguous_strides,
+)
 from convert.containers.storage import FileStorage, Storage, Window
 from convert.errors import DamagedError, TruncatedError
 

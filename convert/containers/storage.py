@@ -157,7 +157,10 @@ class Checked(Storage):
         if self._verified:
             return
         total = position = 0
-        for start, (length, piece_crc) in [*sorted(self._pieces.copy().items()), (self.size, (0, 0))]:
+        for start, (length, piece_crc) in [
+            *sorted(self._pieces.copy().items()),
+            (self.size, (0, 0)),
+        ]:
             if start < position:
                 continue
             for at in range(position, start, _PIECE):

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from convert.containers import dtypes, limits
-from convert.containers.descriptor import TensorDescriptor, checked_counts, checked_shape, contiguous_strides
+from convert.containers.descriptor import (
+    TensorDescriptor,
+    checked_counts,
+    checked_shape,
+    contiguous_strides,
+)
 from convert.containers.storage import MemoryStorage, Storage
 from convert.containers.unpickle import PersistentId, Stub, as_text, origin_of
 from convert.errors import ConvertError, DamagedError
@@ -110,7 +115,9 @@ class TensorBuilder:
         if function in _BUILT_CLASSES and isinstance(stub.state, tuple):
             dense = len(stub.state) == 4
             return self._call("_rebuild_tensor" if dense else "_rebuild_parameter", stub.state)
-        return self._call("_rebuild_parameter" if function in _BUILT_CLASSES else function, stub.args)
+        return self._call(
+            "_rebuild_parameter" if function in _BUILT_CLASSES else function, stub.args
+        )
 
     def _call(self, function: str, args: Any) -> TensorDescriptor:
         self._wrappers += 1

@@ -102,7 +102,9 @@ class _Archive:
             raise DamagedError(f"the storage {name} is missing from the archive")
         info = self._entries[self._root + name]
         stored = info.compress_type == zipfile.ZIP_STORED
-        if info.flag_bits & _ENCRYPTED or not (stored or info.compress_type == zipfile.ZIP_DEFLATED):
+        if info.flag_bits & _ENCRYPTED or not (
+            stored or info.compress_type == zipfile.ZIP_DEFLATED
+        ):
             raise ConvertError(
                 f"the record {name} is encrypted, or compressed by another method than deflate; "
                 "unpack the archive and zip it again with the default settings"

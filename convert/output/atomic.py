@@ -23,7 +23,7 @@ def _is_gguf(path: Path) -> bool:
 def check_target(target: StrPath, inputs: Iterable[StrPath]) -> None:
     """Refuse an output that would replace something which the user could not get back."""
     path = Path(target)
-    with _writing(target):
+    with writing(target):
         if os.fspath(target).endswith(os.sep) or (path.exists() and not path.is_file()):
             raise ConvertError("the output is not a regular file; name a file to write", target)
         if not path.exists():
@@ -35,7 +35,7 @@ def check_target(target: StrPath, inputs: Iterable[StrPath]) -> None:
 
 
 @contextmanager
-def _writing(target: StrPath) -> Iterator[None]:
+def writing(target: StrPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -52,7 +52,7 @@ def replacing(target: StrPath) -> Iterator[Path]:
     final = Path(os.path.realpath(target))  # a link stays a link
     partial = final.with_name(f".{final.name[:40]}.{secrets.token_hex(4)}.part")
     try:
-        with _writing(target):
+        with writing(target):
             partial.touch(exist_ok=False)
             yield partial
             with suppress(FileNotFoundError):
@@ -71,7 +71,9 @@ class Interrupted(KeyboardInterrupt):
 def unwind_on_signals() -> None:
     """Make the signals that end a command raise Interrupted, so that partial files are removed."""
     names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    numbers = [n for n in map(signal.Signals.__getitem__, names) if signal.getsignal(n) != signal.SIG_IGN]
+    numbers = [
+        n for n in map(signal.Signals.__getitem__, names) if signal.getsignal(n) != signal.SIG_IGN
+    ]
 
     def interrupt(number: int, _frame: FrameType | None) -> None:
         for other in numbers:  # a second signal must not cut the clean-up short

@@ -44,27 +44,35 @@ class Output:
         if self.tensor.swap_halves:
             half = values.shape[-1] // 2
             values[..., : 2 * half] = np.roll(values[..., : 2 * half], half, axis=-1)
-        encoded = self._exact(values, piece) if self.type in EXACT_TYPES else self._round(values, piece)
+        encoded = (
+            self._exact(values, piece) if self.type in EXACT_TYPES else self._round(values, piece)
+        )
         return np.ascontiguousarray(encoded).reshape(-1).view(np.uint8)
 
     def _exact(self, values: NDArray[Any], piece: TensorDescriptor) -> NDArray[Any]:
         if piece.dtype == "uint64" and values.max(initial=0) > np.iinfo(np.int64).max:
             cause = "has values past 2^63, and GGUF has no unsigned type; leave it out with --key"
             raise _refusal(piece, cause)
-        if dtypes.is_floating(piece.dtype) and not (self.may_be_non_finite or np.isfinite(values).all()):
+        if dtypes.is_floating(piece.dtype) and not (
+            self.may_be_non_finite or np.isfinite(values).all()
+        ):
             raise _refusal(piece, _NON_FINITE)
         return values.astype(EXACT_TYPES[self.type], copy=False)
 
     def _round(self, values: NDArray[Any], piece: TensorDescriptor) -> NDArray[Any]:
         encoder = ENCODERS[self.type]
         with np.errstate(all="ignore"):
-            floats = np.atleast_1d(values).astype(np.float32, "C" if encoder.blockwise else "K", copy=False)
+            floats = np.atleast_1d(values).astype(
+                np.float32, "C" if encoder.blockwise else "K", copy=False
+            )
         magnitude = magnitudes(floats)
         if float(magnitude.max(initial=0).view(np.float32)) < encoder.overflow:
             return encoder.encode(floats, magnitude)
         return self._with_extremes(values, floats, piece)
 
-    def _with_extremes(self, values: NDArray[Any], floats: Floats, piece: TensorDescriptor) -> NDArray[Any]:
+    def _with_extremes(
+        self, values: NDArray[Any], floats: Floats, piece: TensorDescriptor
+    ) -> NDArray[Any]:
         encoder = ENCODERS[self.type]
         with np.errstate(all="ignore"):
             exact = values.astype(np.float64)

@@ -48,7 +48,9 @@ def _storable_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (math.prod(shape[: 1 - _MAX_RANK]), *shape[1 - _MAX_RANK :])
 
 
-def plan_raw(tensors: Mapping[str, TensorDescriptor], file_type: str, allow_non_finite: bool) -> RawPlan:
+def plan_raw(
+    tensors: Mapping[str, TensorDescriptor], file_type: str, allow_non_finite: bool
+) -> RawPlan:
     if not tensors:
         raise ConvertError("it holds no tensors; convert the file with the model's weights")
     plan = RawPlan()
@@ -59,7 +61,9 @@ def plan_raw(tensors: Mapping[str, TensorDescriptor], file_type: str, allow_non_
         plan.outputs.append(Output(stored, stored_type, allow_non_finite))
         if stored.name != name:
             if stored.name in tensors:
-                raise ConvertError(f"'{name}' must be renamed '{stored.name}', which is taken; rename one")
+                raise ConvertError(
+                    f"'{name}' must be renamed '{stored.name}', which is taken; rename one"
+                )
             changes["renamed"].append(f"'{name}' to '{stored.name}'")
         if stored.shape != tensor.shape:
             changes["merged the leading axes of"].append(f"'{name}'")

@@ -38,21 +38,33 @@ def _padded(size: int) -> int:
 
 
 def _write_header(
-    path: Path, architecture: str, file_type: str, metadata: Mapping[str, Value], outputs: Sequence[Output]
+    path: Path,
+    architecture: str,
+    file_type: str,
+    metadata: Mapping[str, Value],
+    outputs: Sequence[Output],
 ) -> None:
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
-        writer.add_file_type(gguf.LlamaFileType["ALL_F32" if file_type == "f32" else f"MOSTLY_{file_type.upper()}"])
+        writer.add_file_type(
+            gguf.LlamaFileType["ALL_F32" if file_type == "f32" else f"MOSTLY_{file_type.upper()}"]
+        )
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         for key, value in metadata.items():
             if isinstance(value, list):
-                element = gguf.GGUFValueType.FLOAT64 if isinstance(value[0], float) else _VALUE_TYPES[type(value[0])]
+                element = (
+                    gguf.GGUFValueType.FLOAT64
+                    if isinstance(value[0], float)
+                    else _VALUE_TYPES[type(value[0])]
+                )
                 writer.add_key_value(key, value, gguf.GGUFValueType.ARRAY, element)
             else:
                 writer.add_key_value(key, value, _VALUE_TYPES[type(value)])
         for output in outputs:
             stored = gguf.GGMLQuantizationType[output.type.upper()]
             tensor = output.tensor
-            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), data_bytes(output), stored)
+            writer.add_tensor_info(
+                tensor.name, tensor.shape, np.dtype(np.float32), data_bytes(output), stored
+            )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()

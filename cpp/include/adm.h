@@ -16,7 +16,7 @@
  *
  * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
  * Any thread may make any call. Calls on one model take turns; different models run at once.
- * Every struct starts with its own size, so that later releases can add fields at the end.
+ * A struct that starts with `size` can gain fields in later releases; set it to its sizeof.
  */
 #ifndef ADM_H
 #define ADM_H
@@ -58,61 +58,94 @@ typedef struct adm_load_options {
     int32_t threads;     /* default: the cores that the process may use */
 } adm_load_options;
 
+typedef enum adm_kind { ADM_UNET = 0, ADM_UPSAMPLER = 1, ADM_CLASSIFIER = 2 } adm_kind;
+
 /* The strings live as long as the model. */
 typedef struct adm_model_info {
     size_t size;
+    int32_t kind;     /* an adm_kind */
     int32_t channels; /* of an image */
-    int32_t height;   /* in training */
+    int32_t height;   /* in training; 0 if a classifier does not know it */
     int32_t width;
     int32_t size_multiple; /* other heights and widths must be multiples of this */
-    int32_t out_channels;  /* of adm_forward; twice `channels` with a learned variance */
+    int32_t out_channels;  /* `channels`, twice that with a variance, or a classifier's classes */
     int32_t class_count;   /* 0: unconditional */
+    int32_t low_res_size;  /* of an upsampler's input, in training */
     int32_t diffusion_steps;
     int32_t threads;
     const char* device;
     const char* kernels;
+    const char* weight_type; /* the coarsest in the file, such as "f16" */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */
-ADM_API adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model);
+ADM_API adm_status adm_model_load(const char* path, const adm_load_options* options,
+                                  adm_model** model);
 ADM_API void adm_model_free(adm_model* model);
 /* Set info->size first. */
 ADM_API adm_status adm_model_describe(const adm_model* model, adm_model_info* info);
 
 /* One pass through the network */
 
-typedef struct adm_batch {
-    size_t size;
+typedef struct adm_images {
+    const float* data; /* NULL: none */
     int32_t count;
     int32_t channels;
     int32_t height;
     int32_t width;
-    const float* x;
-    const float* timesteps; /* [count], as the network sees them */
-    const int32_t* labels;  /* [count] for a class-conditional model, else NULL */
+} adm_images;
+
+typedef struct adm_batch {
+    size_t size;
+    adm_images x;
+    const float* timesteps; /* one for each image, as the network sees them */
+    const int32_t* labels;  /* one for each image, if the model is class-conditional */
+    adm_images low_res;     /* for an upsampler: one for each image, or one for all */
 } adm_batch;
 
-/* Writes [count][out_channels][height][width]. `capacity` counts the floats at `out`. */
-ADM_API adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity);
+/* Writes [count][out_channels][height][width], or a classifier's logits, [count][out_channels].
+ * `capacity` counts the floats at `out`. */
+ADM_API adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out,
+                               size_t capacity);
+/* Writes a classifier's d log p(label | x) / dx, which is shaped like x. */
+ADM_API adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, float* out,
+                                size_t capacity);
+
+typedef struct adm_timing {
+    const char* operation; /* such as "conv 3x3" */
+    int32_t channels;      /* of its result */
+    int32_t height;
+    int32_t width;
+    double flops; /* of the textbook algorithm, whichever was used */
+    double seconds;
+} adm_timing;
+
+/* Where the time of the model's latest pass went, for the tuned kernels. Writes at most `capacity`
+ * rows, and sets *count to the number that there are. */
+ADM_API adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count);
 
 /* Sampling */
 
 /* Called on the sampling thread after each step, and about ten times a second within a step.
- * `done` and `total` count steps times images. Return false to cancel. It must not use the model. */
+ * `done` and `total` count steps times images. Return false to cancel. It must use neither model.
+ */
 typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
 
 typedef struct adm_sample_options {
     size_t size;
     int32_t num_samples;
     uint64_t seed;         /* image i is what PyTorch samples after torch.manual_seed(seed + i) */
-    const char* sampler;   /* "ddpm" or "ddim"; NULL: the default */
+    const char* sampler;   /* "ddpm", "ddim" or "dpmpp2m"; NULL: the default */
     int32_t steps;         /* spread evenly; 0: the default, or `respacing` */
     const char* respacing; /* guided-diffusion's timestep_respacing, or NULL */
     double eta;            /* DDIM's share of fresh noise, 0 to 1 */
     const int32_t* labels; /* [num_samples]; NULL: each image's class follows from its seed */
-    int32_t height;        /* 0: as in training */
+    int32_t height;        /* 0: as in training, or for an upsampler, enlarged as in training */
     int32_t width;
     int32_t batch_size; /* images in one pass, which never changes them; 0: chosen by their size */
+    adm_model* classifier; /* guides each image toward its class, if not NULL */
+    double classifier_scale;
+    adm_images low_res; /* for an upsampler: one for each sample, or one for all */
     adm_progress progress;
     void* user;
 } adm_sample_options;
@@ -126,15 +159,18 @@ typedef struct adm_sample_plan {
     int32_t width;
     int32_t steps;
     int32_t batch_size;
+    int32_t class_count; /* of the model or its classifier; 0: the images have no class */
     const char* sampler;
 } adm_sample_plan;
 
-/* Sets the defaults: one image, seed 0. Pass sizeof *options. */
+/* Sets the defaults: one image, seed 0, a classifier scale of 1. Pass sizeof *options. */
 ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
 /* Checks the options as adm_sample would, without sampling. Set plan->size first. */
-ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options, adm_sample_plan* plan);
+ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
+                            adm_sample_plan* plan);
 /* Writes [num_samples][channels][height][width]. `capacity` counts the floats at `images`. */
-ADM_API adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images, size_t capacity);
+ADM_API adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images,
+                              size_t capacity);
 /* The class that an image with this seed gets when no labels are given; -1 without classes. */
 ADM_API int32_t adm_label_of_seed(uint64_t seed, int32_t class_count);
 

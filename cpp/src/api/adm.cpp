@@ -5,11 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "api/model.h"
-
-struct adm_model : adm::Model {
-    using Model::Model;
-};
+#include "api/run.h"
 
 namespace {
 
@@ -83,17 +79,43 @@ adm_status adm_model_describe(const adm_model* model, adm_model_info* info) {
 }
 
 adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
-    return guarded([&] { required(model, "model").forward(sized(batch, "batch"), {out, capacity}); });
+    return guarded(
+        [&] { required(model, "model").forward(sized(batch, "batch"), {out, capacity}); });
+}
+
+adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, float* out,
+                        size_t capacity) {
+    return guarded([&] {
+        required(classifier, "classifier").gradient(sized(batch, "batch"), {out, capacity});
+    });
+}
+
+adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count) {
+    return guarded([&] {
+        const std::scoped_lock lock(required(model, "model").running);
+        const std::vector<adm::Timing> timings = model->network.timings();
+        required(count, "count") = timings.size();
+        for (size_t i = 0; i < std::min(capacity, timings.size()); ++i) {
+            const auto& [kind, shape, flops, seconds] = timings[i];
+            (&required(rows, "rows"))[i] = {kind,
+                                            static_cast<int32_t>(shape.channels),
+                                            static_cast<int32_t>(shape.height),
+                                            static_cast<int32_t>(shape.width),
+                                            flops,
+                                            seconds};
+        }
+    });
 }
 
 void adm_sample_options_init(adm_sample_options* options, size_t size) {
-    const adm_sample_options defaults{.size = size, .num_samples = 1};
+    const adm_sample_options defaults{.size = size, .num_samples = 1, .classifier_scale = 1};
     if (options != nullptr) std::memcpy(options, &defaults, std::min(size, sizeof defaults));
 }
 
-adm_status adm_plan(const adm_model* model, const adm_sample_options* options, adm_sample_plan* plan) {
+adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
+                    adm_sample_plan* plan) {
     return guarded([&] {
-        const adm::Plan run = required(model, "model").plan(sized(options, "options"));
+        const adm::Plan run = adm::plan_run(required(model, "model"), sized(options, "options"));
         sized(plan, "plan") = {.size = sizeof *plan,
                                .float_count = static_cast<size_t>(run.images.size()),
                                .channels = static_cast<int32_t>(run.images.channels),
@@ -101,12 +123,16 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options, a
                                .width = static_cast<int32_t>(run.images.width),
                                .steps = static_cast<int32_t>(run.process.steps.size()),
                                .batch_size = static_cast<int32_t>(run.batch_size),
+                               .class_count = static_cast<int32_t>(run.class_count),
                                .sampler = adm::name_of(run.process.sampler)};
     });
 }
 
-adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images, size_t capacity) {
-    return guarded([&] { required(model, "model").sample(sized(options, "options"), {images, capacity}); });
+adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images,
+                      size_t capacity) {
+    return guarded([&] {
+        adm::sample_run(required(model, "model"), sized(options, "options"), {images, capacity});
+    });
 }
 
 int32_t adm_label_of_seed(uint64_t seed, int32_t class_count) {

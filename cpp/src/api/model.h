@@ -6,36 +6,27 @@
 #include <span>
 #include <string>
 
-#include "networks/denoiser.h"
-#include "sampling/sampler.h"
+#include "networks/network.h"
 
-namespace adm {
-
-// A sampling request, checked and with its defaults filled in.
-struct Plan {
-    Shape images;
-    Index batch_size;
-    Process process;
-};
-
-// Joins a network to the samplers. This is what the C API's handle stands for.
-class Model {
-public:
-    Model(const std::string& path, const BackendChoice& choice);
+// What the C API's handle stands for: a file's network, on a back end.
+struct adm_model {
+    adm_model(const std::string& path, const adm::BackendChoice& choice);
 
     adm_model_info describe() const;
     void forward(const adm_batch& batch, std::span<float> out);
-    Plan plan(const adm_sample_options& options) const;
-    void sample(const adm_sample_options& options, std::span<float> images);
+    void gradient(const adm_batch& batch, std::span<float> out);
 
-private:
-    std::vector<int32_t> labels_of(const adm_sample_options& options, Range images) const;
-
-    GgufFile file_;
-    ModelConfig config_;
-    Backend backend_;
-    Denoiser denoiser_;
-    std::mutex running_;
+    adm::GgufFile file;
+    adm::ModelConfig config;
+    adm::Backend backend;
+    adm::Network network;
+    std::mutex running;
 };
+
+namespace adm {
+
+// `count` is the number of images that these must serve; a single one serves any number.
+Planes planes_of(const adm_images& images, Index count, const char* name);
+void require_capacity(std::span<float> out, Index floats);
 
 }  // namespace adm

@@ -40,11 +40,6 @@ void check_identity(const GgufFile& file) {
         fail(Fault::file, file.path(), ": the file has format version ", version,
              ", and this build reads up to ", format_version, "; upgrade adm-gguf");
     }
-    const std::string kind = file.text("adm.kind");
-    if (kind != "unet") {
-        fail(Fault::file, file.path(), ": this build cannot run a network of kind '", kind,
-             "'; upgrade adm-gguf");
-    }
 }
 
 void check_heads(const GgufFile& file, Index channels, Index heads) {
@@ -53,7 +48,11 @@ void check_heads(const GgufFile& file, Index channels, Index heads) {
     }
 }
 
-std::vector<Level> read_levels(const GgufFile& file) {
+void check_groups(const GgufFile& file, Index channels) {
+    if (channels % 32 != 0) file.refuse("32 groups do not divide ", channels, " channels");
+}
+
+std::vector<Level> read_levels(const GgufFile& file, Kind kind) {
     const auto channels = file.integers("adm.unet.channels", 32, max_channels);
     const auto blocks = file.integers("adm.unet.blocks", 1, max_blocks);
     const auto down_heads = file.integers("adm.unet.down_heads", 0, max_channels);
@@ -62,28 +61,46 @@ std::vector<Level> read_levels(const GgufFile& file) {
     const auto up = file.texts("adm.unet.upsample");
     const size_t count = channels.size();
     if (count > max_levels) file.refuse("the network has over ", max_levels, " levels");
-    for (size_t size : {blocks.size(), down_heads.size(), up_heads.size(), down.size(), up.size()}) {
+    for (size_t size :
+         {blocks.size(), down_heads.size(), up_heads.size(), down.size(), up.size()}) {
         if (size != count) file.refuse("the adm.unet arrays differ in length");
     }
 
     const auto resampling = [&](const char* key, const std::string& value, bool at_end) {
-        const auto kind = choose<Resampling>(file, key, value, {"none", "conv", "block"});
-        if ((kind == Resampling::none) != at_end) file.refuse(key, " has a misplaced '", value, "'");
-        return kind;
+        const auto way = choose<Resampling>(file, key, value, {"none", "conv", "block"});
+        if ((way == Resampling::none) != at_end) file.refuse(key, " has a misplaced '", value, "'");
+        return way;
     };
     std::vector<Level> levels;
     for (size_t i = 0; i < count; ++i) {
-        if (channels[i] % 32 != 0) file.refuse("32 groups do not divide ", channels[i], " channels");
+        check_groups(file, channels[i]);
         check_heads(file, channels[i], down_heads[i]);
         check_heads(file, channels[i], up_heads[i]);
-        levels.push_back({channels[i], blocks[i], down_heads[i], up_heads[i],
-                          resampling("adm.unet.downsample", down[i], i + 1 == count),
-                          resampling("adm.unet.upsample", up[i], i == 0)});
+        levels.push_back(
+            {channels[i], blocks[i], down_heads[i], up_heads[i],
+             resampling("adm.unet.downsample", down[i], i + 1 == count),
+             resampling("adm.unet.upsample", up[i], i == 0 || kind == Kind::classifier)});
     }
     return levels;
 }
 
-UnetConfig read_unet(const GgufFile& file) {
+ClassifierHead read_head(const GgufFile& file, Index channels) {
+    const auto pool = choose<Pool>(file, "adm.classifier.pool",
+                                   {"adaptive", "attention", "spatial", "spatial_v2"});
+    const bool spatial = pool == Pool::spatial || pool == Pool::spatial_v2;
+    const ClassifierHead head{
+        .pool = pool,
+        .pool_heads = file.integer("adm.classifier.pool_heads", pool == Pool::attention ? 1 : 0,
+                                   max_channels),
+        .hidden_channels =
+            file.integer("adm.classifier.hidden_channels", spatial ? 1 : 0, max_channels),
+    };
+    check_heads(file, channels, head.pool_heads);
+    if (pool == Pool::spatial_v2) check_groups(file, head.hidden_channels);
+    return head;
+}
+
+UnetConfig read_unet(const GgufFile& file, Kind kind) {
     UnetConfig unet{
         .in_channels = file.integer("adm.unet.in_channels", 1, max_channels),
         .out_channels = file.integer("adm.unet.out_channels", 1, max_channels),
@@ -96,9 +113,14 @@ UnetConfig read_unet(const GgufFile& file) {
         .downsample_padding = file.integer("adm.unet.downsample_padding", 0, 1),
         .middle_heads = file.integer("adm.unet.middle_heads", 0, max_channels),
         .middle_attention_norm = file.flag("adm.unet.middle_attention_norm"),
-        .levels = read_levels(file),
+        .levels = read_levels(file, kind),
     };
     check_heads(file, unet.levels.back().channels, unet.middle_heads);
+    if (kind != Kind::classifier) return unet;
+    if (unet.class_count != 0 || unet.downsample_padding != 1 || !unet.middle_attention_norm) {
+        file.refuse("the classifier has options that only a UNet can have");
+    }
+    unet.head = read_head(file, unet.levels.back().channels);
     return unet;
 }
 
@@ -116,22 +138,34 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
     return diffusion;
 }
 
+void check_channels(const GgufFile& file, const ModelConfig& config) {
+    const Index channels = config.image.channels;
+    const Index outputs = config.unet.out_channels;
+    const Variance variance = config.diffusion.variance;
+    const bool fixed = variance == Variance::fixed_small || variance == Variance::fixed_large;
+    const bool outputs_fit = config.kind == Kind::classifier || outputs == 2 * channels ||
+                             (fixed && outputs == channels);
+    if (!outputs_fit ||
+        config.unet.in_channels != channels * (config.kind == Kind::upsampler ? 2 : 1)) {
+        file.refuse("the network's channels do not fit the image and the variance type");
+    }
+}
+
 }  // namespace
 
 ModelConfig read_config(const GgufFile& file) {
     check_identity(file);
-    ModelConfig config{
-        .image = {.height = file.integer("adm.image.height", 1, max_image_side),
-                  .width = file.integer("adm.image.width", 1, max_image_side),
-                  .channels = file.integer("adm.image.channels", 1, max_channels)},
-        .unet = read_unet(file),
-        .diffusion = read_diffusion(file),
-    };
-    const bool learned = config.diffusion.learns_variance();
-    if (config.unet.in_channels != config.image.channels ||
-        config.unet.out_channels != config.image.channels * (learned ? 2 : 1)) {
-        file.refuse("the network's channels do not fit the image and the variance type");
+    const auto kind = choose<Kind>(file, "adm.kind", {"unet", "upsampler", "classifier"});
+    ModelConfig config{.kind = kind, .unet = read_unet(file, kind)};
+    const Index least_side = kind == Kind::classifier && !config.has_fixed_size() ? 0 : 1;
+    config.image = {.height = file.integer("adm.image.height", least_side, max_image_side),
+                    .width = file.integer("adm.image.width", least_side, max_image_side),
+                    .channels = file.integer("adm.image.channels", 1, max_channels)};
+    if (kind != Kind::classifier) config.diffusion = read_diffusion(file);
+    if (kind == Kind::upsampler) {
+        config.low_res_size = file.integer("adm.upsampler.low_res_size", 1, max_image_side);
     }
+    check_channels(file, config);
     const Index multiple = config.unet.size_multiple();
     if (config.image.height % multiple != 0 || config.image.width % multiple != 0) {
         file.refuse("the network's levels do not divide its image size");

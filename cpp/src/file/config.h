@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/shape.h"
@@ -22,10 +23,18 @@ struct Level {
     Resampling upsample;    // from this level to the next finer one
 };
 
+enum class Pool : uint8_t { adaptive, attention, spatial, spatial_v2 };
+
+struct ClassifierHead {
+    Pool pool;
+    Index pool_heads;       // of the attention pool
+    Index hidden_channels;  // of the spatial pools
+};
+
 struct UnetConfig {
     Index in_channels;
-    Index out_channels;
-    Index class_count;  // 0: unconditional
+    Index out_channels;  // a classifier's classes
+    Index class_count;   // 0: unconditional
     Index sinusoid_channels;
     Index embedding_channels;
     float frequency_shift;
@@ -34,7 +43,8 @@ struct UnetConfig {
     Index downsample_padding;  // above and to the left; below and to the right it is always 1
     Index middle_heads;        // 0: no attention
     bool middle_attention_norm;
-    std::vector<Level> levels;  // the finest first
+    std::vector<Level> levels;           // the finest first
+    std::optional<ClassifierHead> head;  // a classifier has this in place of the way up
 
     Index size_multiple() const { return Index{1} << (levels.size() - 1); }
 };
@@ -48,16 +58,19 @@ struct DiffusionConfig {
     Variance variance;
     float timestep_scale;  // the network sees the step's index times this
     bool clip_denoised;
-
-    bool learns_variance() const {
-        return variance == Variance::learned || variance == Variance::learned_range;
-    }
 };
 
+enum class Kind : uint8_t { unet, upsampler, classifier };
+
 struct ModelConfig {
-    Shape image;  // one image, at the size of training
+    Kind kind;
+    Shape image;  // one image, at the size of training; 0 by 0 if a classifier does not know it
     UnetConfig unet;
-    DiffusionConfig diffusion;
+    DiffusionConfig diffusion;  // empty for a classifier
+    Index low_res_size;         // of an upsampler's input, in training
+
+    // An attention pool has one embedding for each position.
+    bool has_fixed_size() const { return unet.head && unet.head->pool == Pool::attention; }
 };
 
 // Reads the metadata and checks its ranges. The network checks the tensors as it asks for them.

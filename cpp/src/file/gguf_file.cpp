@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <span>
 #include <system_error>
 #include <utility>
 
@@ -74,7 +75,10 @@ void GgufFile::index_tensors(size_t file_size) {
     }
 }
 
-void GgufFile::read(const StoredTensor& tensor, size_t start, std::span<std::byte> into) const {
+std::vector<std::byte> GgufFile::read(const StoredTensor& tensor, size_t start,
+                                      size_t length) const {
+    std::vector<std::byte> data(length);
+    std::span into(data);
     auto position = static_cast<off_t>(tensor.offset + start);
     while (!into.empty()) {
         const ssize_t count = pread(fileno(file_.get()), into.data(), into.size(), position);
@@ -86,6 +90,7 @@ void GgufFile::read(const StoredTensor& tensor, size_t start, std::span<std::byt
         into = into.subspan(count);
         position += count;
     }
+    return data;
 }
 
 bool GgufFile::has(const char* key) const { return gguf_find_key(header_.get(), key) >= 0; }

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -41,8 +40,8 @@ public:
     std::vector<double> reals(const char* key) const;
     std::vector<std::string> texts(const char* key) const;
 
-    // Fills `into` from `start` bytes into the tensor. Safe from several threads at once.
-    void read(const StoredTensor& tensor, size_t start, std::span<std::byte> into) const;
+    // Some of a tensor's bytes. Safe from several threads at once.
+    std::vector<std::byte> read(const StoredTensor& tensor, size_t start, size_t length) const;
 
     // Reports a file that contradicts the format.
     template <typename... Parts>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/stage.h"
+#include "kernels/panels.h"
 
 namespace adm {
 
@@ -21,7 +21,10 @@ public:
 private:
     // A "slice" is one head of one image.
     const float* first_query(const float* qkv, Index slice) const;
-    Index piece_floats() const;
+    TokenPanels panels(Index keys) const { return {simd_, keys, head_width_}; }
+    Index piece_floats() const {
+        return 2 * panels(keys_.longest()).floats();
+    }  // keys, then values
 
     const Primitives* simd_;
     Shape shape_;
@@ -30,7 +33,6 @@ private:
     Index padded_head_width_;
     Split queries_;
     Split keys_;
-    Index padded_keys_;  // of one piece
 };
 
 }  // namespace adm

@@ -17,7 +17,7 @@ struct ConvGeometry {
 struct ConvOperands {
     Source source;
     const PackedWeights* weights;
-    const float* bias;        // [outputs]
+    const float* bias;        // [outputs], or null
     const float* image_bias;  // [batch][outputs], or null
     const float* residual;    // like output, or null
     float* output;            // [batch][height][width][outputs]
@@ -28,7 +28,7 @@ struct ConvOperands {
         const Index image_at = image * shape.channels + channels.first;
         return {.data = output + at,
                 .residual = residual != nullptr ? residual + at : nullptr,
-                .bias = bias + channels.first,
+                .bias = bias != nullptr ? bias + channels.first : nullptr,
                 .image_bias = image_bias != nullptr ? image_bias + image_at : nullptr,
                 .channels = channels.count,
                 .pixel_stride = shape.channels,

@@ -29,8 +29,9 @@ DirectConv::DirectConv(Machine machine, const ConvGeometry& geometry)
       sums_stride_(spread_stride(round_up(outputs_.longest(), simd_->panel_width))) {}
 
 Stage DirectConv::plan() const {
-    return {pixels_.pieces() * outputs_.pieces(),
-            depth_per_pass * simd_->panel_width + pixels_.longest() * (patch_stride + sums_stride_)};
+    return {
+        pixels_.pieces() * outputs_.pieces(),
+        depth_per_pass * simd_->panel_width + pixels_.longest() * (patch_stride + sums_stride_)};
 }
 
 void DirectConv::gather(const Source& source, Range pixels, Range depth, Rows out) const {

@@ -5,9 +5,6 @@
 namespace adm {
 namespace {
 
-// The cut depends on the image alone, so that results do not depend on threads or the batch.
-Split split_image(const Shape& shape) { return {shape.pixels(), 1, divide_up(shape.pixels(), 256)}; }
-
 struct Statistics {
     double mean;
     double variance;
@@ -22,7 +19,8 @@ Statistics combine_moments(const NormOperands& operands, Index image, Range grou
         for (Index c = group.first; c < group.end(); ++c) {
             const bool second = c >= operands.parts[0].channels;
             const NormOperands::Part& part = operands.parts[second ? 1 : 0];
-            const float* mean = part.moments + (image * pieces.pieces() + piece) * 2 * part.channels +
+            const float* mean = part.moments +
+                                (image * pieces.pieces() + piece) * 2 * part.channels +
                                 (second ? c - operands.parts[0].channels : c);
             sum += pixels * *mean;
             squares += pixels * *mean * *mean + mean[part.channels];
@@ -45,28 +43,40 @@ void run_moments(const Primitives& simd, const Shape& shape, const float* in, In
     const Range pixels = pieces[task % pieces.pieces()];
     const Index first = task / pieces.pieces() * shape.pixels() + pixels.first;
     float* mean = moments + task * 2 * shape.channels;
-    simd.moments(in + first * shape.channels, pixels.count, shape.channels, mean, mean + shape.channels);
+    simd.moments(in + first * shape.channels, pixels.count, shape.channels, mean,
+                 mean + shape.channels);
 }
 
-Stage plan_norm_affine(const Shape& shape) { return {shape.batch * norm_groups, 0}; }
+Stage plan_norm_terms(const Shape& shape) { return {shape.batch * norm_groups, 0}; }
 
-void run_norm_affine(const NormOperands& operands, Index task, float* affine) {
+void run_norm_terms(const NormOperands& operands, Index task, float* terms) {
     const Index channels = operands.shape.channels;
     const Index image = task / norm_groups;
-    const Range group{task % norm_groups * (channels / norm_groups), channels / norm_groups};
+    const Range group = norm_group(channels, task % norm_groups);
     const auto [mean, variance] = combine_moments(operands, image, group);
     const double inverse_deviation = 1 / std::sqrt(variance + operands.epsilon);
     for (Index c = group.first; c < group.end(); ++c) {
-        const Index at = image * 2 * channels + c;
         double scale = operands.gain[c] * inverse_deviation;
         double shift = operands.bias[c] - mean * scale;
         if (operands.modulation != nullptr) {
-            const double factor = 1.0 + operands.modulation[at];
+            const float* modulation = operands.modulation + image * 2 * channels + c;
+            const double factor = 1.0 + modulation[0];
             scale *= factor;
-            shift = shift * factor + operands.modulation[at + channels];
+            shift = shift * factor + modulation[channels];
         }
-        affine[at] = static_cast<float>(scale);
-        affine[at + channels] = static_cast<float>(shift);
+        float* term = terms + image * norm_term_count * channels + c;
+        for (const double value : {scale, shift, mean, inverse_deviation * inverse_deviation}) {
+            *term = static_cast<float>(value);
+            term += channels;
+        }
+    }
+}
+
+void run_channel_means(const Shape& shape, const float* moments, Index image, float* means) {
+    const NormOperands operands{.shape = shape, .parts = {{{moments, shape.channels}}}};
+    for (Index c = 0; c < shape.channels; ++c) {
+        means[image * shape.channels + c] =
+            static_cast<float>(combine_moments(operands, image, {c, 1}).mean);
     }
 }
 

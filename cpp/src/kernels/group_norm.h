@@ -10,6 +10,15 @@ namespace adm {
 
 constexpr Index norm_groups = 32;
 
+// The cut depends on the image alone, so that results do not depend on threads or the batch.
+inline Split split_image(const Shape& shape) {
+    return {shape.pixels(), 1, divide_up(shape.pixels(), 256)};
+}
+
+inline Range norm_group(Index channels, Index group) {
+    return {group * (channels / norm_groups), channels / norm_groups};
+}
+
 // Moments are [batch][piece of the image][mean, sum of squared deviations][channels].
 Index moments_floats(const Shape& shape);
 Stage plan_moments(const Shape& shape);
@@ -30,8 +39,13 @@ struct NormOperands {
     float epsilon;
 };
 
-// The result is [batch][scale, shift][channels].
-Stage plan_norm_affine(const Shape& shape);
-void run_norm_affine(const NormOperands& operands, Index task, float* affine);
+// The terms are [batch][scale, shift, mean, 1 / variance][channels], the last two being those of
+// each channel's group. A task is one group of one image.
+constexpr Index norm_term_count = 4;
+Stage plan_norm_terms(const Shape& shape);
+void run_norm_terms(const NormOperands& operands, Index task, float* terms);
+
+// Writes one image's row of [batch][channels].
+void run_channel_means(const Shape& shape, const float* moments, Index image, float* means);
 
 }  // namespace adm

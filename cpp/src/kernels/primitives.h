@@ -52,11 +52,21 @@ struct Activation {
     bool silu;
 };
 
+// A norm's backward pass. `g` is the gradient of its result, and u that of x * scale + shift.
+struct NormPixels {
+    const float* g;  // [pixels][channels]
+    const float* x;
+    Index pixels;
+    Index channels;  // a multiple of 32
+    Activation activation;
+    const float* mean;  // [channels], of each one's group
+};
+
 // Where a rectangle of a convolution's output goes, and what is added on the way.
 struct Sink {
     float* data;
     const float* residual;    // laid out like data, or null
-    const float* bias;        // [channels]
+    const float* bias;        // [channels], or null
     const float* image_bias;  // [channels], or null
     Index channels;
     Index pixel_stride;
@@ -84,6 +94,12 @@ struct Primitives {
     // Replaces scores by exp(scale * (score - peak)), and returns the factor by which results from
     // earlier pieces shrink. The row must have room for whole vectors.
     float (*softmax)(float* scores, Index count, float scale, RunningSoftmax& state);
+    // Replaces each score by exp(scale * score - offset). Both rows have room for whole vectors.
+    void (*exponentiate)(float* scores, const float* offsets, Index count, float scale);
+    // Adds each channel's sums of u and of u (x - mean) to sums[2][channels].
+    void (*norm_gradient_sums)(const NormPixels& in, float* sums);
+    // Adds scale u + corrections[0] + corrections[1] (x - mean) to out[pixels][channels].
+    void (*norm_gradient)(const NormPixels& in, const float* corrections, float* out);
 
     // Nine consecutive packed blocks to [point][block_depth][panel width].
     void (*winograd_weights)(WeightType type, const std::byte* blocks, Index block_bytes, Rows out);

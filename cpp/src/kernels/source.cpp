@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/group_norm.h"
+
 namespace adm {
 namespace {
 
@@ -14,7 +16,8 @@ void read_stored(const Primitives& simd, const Source& source, PixelRun run, Ran
                  Rows out) {
     const Shape& shape = source.shape;
     const int halve = source.enlarged ? 1 : 0;
-    const Index pixel = (run.image * (shape.height >> halve) + run.y) * (shape.width >> halve) + run.x;
+    const Index pixel =
+        (run.image * (shape.height >> halve) + run.y) * (shape.width >> halve) + run.x;
     Index part_start = 0;
     for (const Source::Part& part : source.parts) {
         const Index first = std::max(channels.first, part_start);
@@ -24,8 +27,10 @@ void read_stored(const Primitives& simd, const Source& source, PixelRun run, Ran
                                  run.step * part.channels};
             const Rows to{out.data + (first - channels.first), out.stride};
             if (source.affine != nullptr) {
-                const float* scale = source.affine + run.image * 2 * shape.channels + first;
-                simd.activate(from, to, run.count, count, {scale, scale + shape.channels, source.silu});
+                const float* scale =
+                    source.affine + run.image * norm_term_count * shape.channels + first;
+                simd.activate(from, to, run.count, count,
+                              {scale, scale + shape.channels, source.silu});
             } else {
                 for (Index i = 0; i < run.count; ++i) {
                     std::copy_n(from.data + i * from.stride, count, to.data + i * to.stride);

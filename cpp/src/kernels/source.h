@@ -16,9 +16,11 @@ struct Source {
 
     Shape shape;                    // as the reader sees it
     std::array<Part, 2> parts;      // concatenated along the channels
-    const float* affine = nullptr;  // [batch][scale, shift][channels]
+    const float* affine = nullptr;  // a norm's terms (group_norm.h)
     bool silu = false;              // after the affine map, which it requires
     bool enlarged = false;          // each stored pixel stands for 2x2
+
+    bool is_plain() const { return affine == nullptr && !enlarged && parts[1].data == nullptr; }
 };
 
 // Pixels x, x + step, ... of one row. They may lie outside the image, and then read as zeros.

@@ -41,7 +41,9 @@ public:
 
     Index pieces() const { return pieces_; }
     Index longest() const { return std::min(total_, divide_up(units_, pieces_) * unit_); }
-    Range operator[](Index piece) const { return {border(piece), border(piece + 1) - border(piece)}; }
+    Range operator[](Index piece) const {
+        return {border(piece), border(piece + 1) - border(piece)};
+    }
 
 private:
     Index border(Index piece) const { return std::min(total_, piece * units_ / pieces_ * unit_); }

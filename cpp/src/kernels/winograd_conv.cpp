@@ -7,7 +7,10 @@
 namespace adm {
 namespace {
 
-Index knob(const char* name, Index value) { const char* t = getenv(name); return t ? atol(t) : value; }
+Index knob(const char* name, Index value) {
+    const char* t = getenv(name);
+    return t ? atol(t) : value;
+}
 // Inputs are activated into a patch of this many tiles and channels, and transformed from there.
 const Index patch_tiles = knob("PT", 8);
 const Index patch_channels = knob("PC", 128);
@@ -37,13 +40,16 @@ WinogradConv::WinogradConv(Machine machine, const ConvGeometry& geometry)
       tile_count_(output_.batch * tiles_down_ * tiles_across_),
       shares_weights_(tile_count_ * 100 > ratio * round_up(output_.channels, simd_->panel_width)),
       tiles_(tile_count_, tile_rows,
-             divide_up(tile_count_, shares_weights_ ? tiles_on_shared_weights : tiles_on_shared_inputs)),
+             divide_up(tile_count_,
+                       shares_weights_ ? tiles_on_shared_weights : tiles_on_shared_inputs)),
       outputs_(output_.channels, simd_->panel_width,
-               divide_up(output_.channels, shares_weights_ ? outputs_on_shared_weights : outputs_on_shared_inputs)) {}
+               divide_up(output_.channels,
+                         shares_weights_ ? outputs_on_shared_weights : outputs_on_shared_inputs)) {}
 
 WinogradConv::Position WinogradConv::locate(Index tile) const {
     const Index row = tile / tiles_across_;
-    return {row / tiles_down_, row % tiles_down_ * winograd_tile, tile % tiles_across_ * winograd_tile};
+    return {row / tiles_down_, row % tiles_down_ * winograd_tile,
+            tile % tiles_across_ * winograd_tile};
 }
 
 // [block][point][tile][32], the order in which a task reads it.
@@ -125,19 +131,21 @@ void WinogradConv::transform_inputs(const Source& source, Range tiles, Range cha
 
     for (Index tile = tiles.first; tile < tiles.end();) {
         const Position at = locate(tile);
-        const Index run = std::min({patch_tiles, tiles.end() - tile, tiles_across_ - at.x / winograd_tile});
+        const Index run =
+            std::min({patch_tiles, tiles.end() - tile, tiles_across_ - at.x / winograd_tile});
         for (Index first = channels.first; first < channels.end(); first += patch_channels) {
             const Index count = std::min(patch_channels, channels.end() - first);
             for (Index y = 0; y < winograd_patch; ++y) {
-                read_pixels(*simd_, source, {at.image, at.y + y - 1, at.x - 1, run * winograd_tile + 2},
+                read_pixels(*simd_, source,
+                            {at.image, at.y + y - 1, at.x - 1, run * winograd_tile + 2},
                             {first, count}, {rows[y], patch_pixel_stride});
             }
             for (Index i = 0; i < run; ++i) {
                 float* tile_out = out + (tile + i - tiles.first) * layout.tile;
                 for (Index c = 0; c < count; c += block_depth) {
-                    simd_->winograd_input(rows.data(), i * winograd_tile * patch_pixel_stride + c,
-                                          patch_pixel_stride,
-                                          {tile_out + (first + c) / block_depth * layout.block, layout.point});
+                    simd_->winograd_input(
+                        rows.data(), i * winograd_tile * patch_pixel_stride + c, patch_pixel_stride,
+                        {tile_out + (first + c) / block_depth * layout.block, layout.point});
                 }
             }
         }
@@ -151,9 +159,9 @@ void WinogradConv::transform_outputs(const ConvOperands& operands, Range tiles, 
     const Index point_stride = sums_stride();
     for (Index i = 0; i < tiles.count; ++i) {
         const Position at = locate(tiles.first + i);
-        simd_->winograd_output({sums + i * tile_stride, point_stride}, output_.height - at.y,
-                               output_.width - at.x,
-                               operands.sink(output_, at.image, at.y * output_.width + at.x, outputs));
+        simd_->winograd_output(
+            {sums + i * tile_stride, point_stride}, output_.height - at.y, output_.width - at.x,
+            operands.sink(output_, at.image, at.y * output_.width + at.x, outputs));
     }
 }
 
@@ -202,7 +210,8 @@ void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const floa
     const Index blocks = inputs_ / block_depth;
     const Index share = 9 * weights.block_bytes() / winograd_points;
     float* sums = scratch;
-    const Rows transformed{sums + winograd_points * point_stride, spread_stride(block_depth * width)};
+    const Rows transformed{sums + winograd_points * point_stride,
+                           spread_stride(block_depth * width)};
 
     for (Index block = 0; block < blocks; ++block) {
         const float* inputs = shared + block * layout.block + tiles.first * layout.tile;

@@ -76,27 +76,34 @@ bool Backend::is_cpu() const { return ggml_backend_is_cpu(get()); }
 void Backend::compute(ggml_cgraph* graph, KeepGoing keep_going) const {
     const auto should_abort = [](void* ask) { return !(*static_cast<KeepGoing*>(ask))(); };
     if (is_cpu()) {
-        ggml_backend_cpu_set_abort_callback(get(), keep_going ? +should_abort : nullptr, &keep_going);
+        ggml_backend_cpu_set_abort_callback(get(), keep_going ? +should_abort : nullptr,
+                                            &keep_going);
     }
     const ggml_status status = ggml_backend_graph_compute(get(), graph);
     if (status == GGML_STATUS_ABORTED) fail(Fault::cancelled, "cancelled");
     if (status == GGML_STATUS_ALLOC_FAILED) throw std::bad_alloc();
     if (status != GGML_STATUS_SUCCESS) {
-        fail(Fault::compute, "the ", device_, " device failed (", ggml_status_to_string(status), ")");
+        fail(Fault::compute, "the ", device_, " device failed (", ggml_status_to_string(status),
+             ")");
     }
 }
 
-ThreadPool::ThreadPool(const Backend& backend) : backend_(backend.get()) {
-    if (!backend.is_cpu()) return;
-    ggml_threadpool_params options = ggml_threadpool_params_default(backend.threads());
+ThreadPool::ThreadPool(const Backend& backend, const Backend* other) {
+    int threads = 0;
+    for (const Backend* user : {&backend, other}) {
+        if (user == nullptr || !user->is_cpu()) continue;
+        users_.push_back(user->get());
+        threads = std::max(threads, user->threads());
+    }
+    if (users_.empty()) return;
+    ggml_threadpool_params options = ggml_threadpool_params_default(threads);
     pool_ = ggml_threadpool_new(&options);
-    ggml_backend_cpu_set_threadpool(backend_, pool_);
+    for (ggml_backend_t user : users_) ggml_backend_cpu_set_threadpool(user, pool_);
 }
 
 ThreadPool::~ThreadPool() {
-    if (pool_ == nullptr) return;
-    ggml_backend_cpu_set_threadpool(backend_, nullptr);
-    ggml_threadpool_free(pool_);
+    for (ggml_backend_t user : users_) ggml_backend_cpu_set_threadpool(user, nullptr);
+    if (pool_ != nullptr) ggml_threadpool_free(pool_);
 }
 
 }  // namespace adm

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "kernels/stage.h"
 
@@ -46,13 +47,14 @@ private:
 // the library, so an idle model burns no time and survives a fork.
 class ThreadPool {
 public:
-    explicit ThreadPool(const Backend& backend);
+    // Back ends that take turns share the threads, which would otherwise spin against each other.
+    explicit ThreadPool(const Backend& backend, const Backend* other = nullptr);
     ThreadPool(const ThreadPool&) = delete;
     ThreadPool& operator=(const ThreadPool&) = delete;
     ~ThreadPool();
 
 private:
-    ggml_backend_t backend_;
+    std::vector<ggml_backend_t> users_;
     ggml_threadpool* pool_ = nullptr;
 };
 

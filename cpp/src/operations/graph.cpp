@@ -9,7 +9,7 @@ constexpr size_t max_inputs = 8;
 constexpr const char* remedy = "use a smaller batch or image";
 
 // Every layer takes its weights from the file, once, so the file bounds the size of a graph.
-size_t node_limit(const Weights& weights) { return 256 + 48 * weights.count(); }
+size_t node_limit(const Weights& weights) { return 512 + 64 * weights.count(); }
 
 }  // namespace
 
@@ -56,7 +56,8 @@ void Graph::allocate() {
     }
     if (backend_->is_cpu()) {
         ggml_backend_buffer_t buffer = ggml_graph_node(graph_, -1)->buffer;
-        prefer_huge_pages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
+        prefer_huge_pages(ggml_backend_buffer_get_base(buffer),
+                          ggml_backend_buffer_get_size(buffer));
     }
 }
 
@@ -65,8 +66,9 @@ void Graph::write(ggml_tensor* input, const void* data) {
 }
 
 void Graph::run(const KeepGoing& keep_going) {
-    operations_->prepare();
+    operations_->before_run();
     backend_->compute(graph_, keep_going);
+    operations_->after_run();
 }
 
 void Graph::read(const ggml_tensor* output, float* data) {

@@ -1,10 +1,20 @@
 #include "operations/operations.h"
 
+#include <tuple>
+
 namespace adm {
 
 Shape Conv::result(const Shape& input) const {
-    const auto side = [&](Index length) { return (length + padding + size / 2 - size) / stride + 1; };
+    const auto side = [&](Index length) {
+        return (length + padding + size / 2 - size) / stride + 1;
+    };
     return {input.batch, side(input.height), side(input.width), outputs};
+}
+
+ggml_tensor* channel_slice(ggml_context* context, ggml_tensor* planes, Range channels) {
+    const auto& [ne, nb] = std::tie(planes->ne, planes->nb);
+    return ggml_cont(context, ggml_view_4d(context, planes, ne[0], ne[1], channels.count, ne[3],
+                                           nb[1], nb[2], nb[3], channels.first * nb[2]));
 }
 
 ggml_tensor* Operations::schedule(ggml_tensor* node) const {
@@ -12,12 +22,12 @@ ggml_tensor* Operations::schedule(ggml_tensor* node) const {
     return node;
 }
 
-Image Operations::silu(Image x) { return from_planes(ggml_silu(context_, to_planes(x))); }
-
-Image Operations::lookup(ggml_tensor* labels, const Layer& layer, Index classes, Index channels) {
-    ggml_tensor* table = weights_->kernel(layer.weight(), {classes, 1, channels});
-    ggml_tensor* rows = ggml_get_rows(context_, table, labels);
-    return from_planes(ggml_reshape_4d(context_, rows, 1, 1, channels, labels->ne[0]));
+ggml_tensor* Operations::on_even_positions(ggml_tensor* g, Index pixel_floats, Index width) const {
+    for (const Index run : {pixel_floats, 2 * pixel_floats * width}) {
+        g = ggml_reshape_2d(context_, g, run, ggml_nelements(g) / run);
+        g = ggml_pad(context_, g, static_cast<int>(run), 0, 0, 0);
+    }
+    return g;
 }
 
 }  // namespace adm

@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
+#include "operations/timing.h"
 #include "operations/weights.h"
 
 namespace adm {
@@ -58,27 +60,39 @@ public:
     virtual Image from_planes(ggml_tensor* planes) = 0;
     virtual ggml_tensor* to_planes(Image x) = 0;
 
+    // Each *_backward takes `g`, the gradient of its forward twin's result, and that twin's
+    // arguments. It gives the gradient of the twin's input, plus `addend` if there is one.
     virtual Image conv(Image x, const Layer& layer, const Conv& options) = 0;
+    virtual Image conv_backward(Image g, const Shape& x, const Layer& layer,
+                                const Conv& options) = 0;
     virtual Image norm(Image x, const Layer& layer, const Norm& options) = 0;
+    virtual Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
+                                std::optional<Image> addend) = 0;
     // The channels of `qkv` are [q, k, v][head][channel].
     virtual Image attention(Image qkv, Index heads) = 0;
-    virtual Image upsample(Image x) = 0;    // twice the size, by repeating pixels
+    virtual Image attention_backward(Image g, Image qkv, Index heads) = 0;
     virtual Image downsample(Image x) = 0;  // half the size, by averaging
+    virtual Image downsample_backward(Image g) = 0;
+    virtual Image mean(Image x) = 0;  // over the pixels
+    virtual Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) = 0;
+    virtual Image upsample(Image x) = 0;  // twice the size, by repeating pixels
     virtual Image concat(Image first, Image second) = 0;
 
-    // Called before every run of the graph.
-    virtual void prepare() {}
+    // Called around every run of the graph.
+    virtual void before_run() {}
+    virtual void after_run() {}
+    // Where the latest run's time went. Only the tuned operations keep count.
+    virtual std::vector<Timing> timings() const { return {}; }
 
-    // These serve vectors, whose layout is the same everywhere, so both implementations share them.
-    Image silu(Image x);
-    // Rows of a table [classes][channels], chosen by int32 labels.
-    Image lookup(ggml_tensor* labels, const Layer& layer, Index classes, Index channels);
-
-protected:
+    // For operations/small.h, which both implementations share.
     ggml_context* context() const { return context_; }
     Weights& weights() const { return *weights_; }
+
+protected:
     // Nodes run in the order in which they are scheduled.
     ggml_tensor* schedule(ggml_tensor* node) const;
+    // Moves the pixels of [rows][width][pixel_floats] to the even rows and columns of zeros.
+    ggml_tensor* on_even_positions(ggml_tensor* g, Index pixel_floats, Index width) const;
 
 private:
     ggml_context* context_;
@@ -89,6 +103,8 @@ private:
 inline Shape shape_of_planes(const ggml_tensor* planes) {
     return {planes->ne[3], planes->ne[1], planes->ne[0], planes->ne[2]};
 }
+
+ggml_tensor* channel_slice(ggml_context* context, ggml_tensor* planes, Range channels);
 
 // Stock ggml operations only, for every back end.
 std::unique_ptr<Operations> portable_operations(ggml_context* context, ggml_cgraph* graph,

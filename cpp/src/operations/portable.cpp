@@ -21,57 +21,92 @@ public:
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
         ggml_context* c = context();
-        ggml_tensor* kernel = float_kernel(layer, {options.outputs, options.size, x.shape.channels});
-        ggml_tensor* planes = to_planes(x);
-        const auto padding = static_cast<int>(options.padding);
-        const auto stride = static_cast<int>(options.stride);
-        const int far_padding = static_cast<int>(options.size / 2) - padding;
-        if (far_padding > 0) planes = ggml_pad(c, planes, far_padding, far_padding, 0, 0);
-        ggml_tensor* y = ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
+        const KernelShape shape{options.outputs, options.size, x.shape.channels};
+        ggml_tensor* kernel = weights().kernel(layer.weight(), shape);
+        ggml_tensor* y = convolve(to_planes(x), kernel, options);
         y = ggml_add(c, y, per_channel(layer.bias(), options.outputs));
-        return from_planes(options.addend ? ggml_add(c, y, to_planes(*options.addend)) : y);
+        return sum(y, options.addend);
+    }
+
+    Image conv_backward(Image g, const Shape& x, const Layer& layer, const Conv& options) override {
+        const KernelShape shape{options.outputs, options.size, x.channels};
+        ggml_tensor* kernel = weights().kernel(layer.weight(), shape, Direction::backward);
+        ggml_tensor* planes = to_planes(g);
+        if (options.stride == 2) {
+            planes = ggml_reshape_4d(context(), on_even_positions(planes, 1, g.shape.width),
+                                     x.width, x.height, options.outputs, x.batch);
+        }
+        return from_planes(convolve(planes, kernel, {x.channels, options.size}));
     }
 
     Image norm(Image x, const Layer& layer, const Norm& options) override {
+        ggml_tensor* y = normalised(x, layer, options).result;
+        return from_planes(options.silu ? ggml_silu(context(), y) : y);
+    }
+
+    // With n the normalised input and u its gradient: (u - mean(u) - n mean(u n)) / deviation.
+    Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
+                        std::optional<Image> addend) override {
         ggml_context* c = context();
-        const auto [batch, height, width, channels] = x.shape;
-        // Not ggml_group_norm, which on Metal leaves all images but the first unwritten.
-        ggml_tensor* groups = ggml_reshape_2d(c, to_planes(x), x.shape.pixels() * channels / norm_groups,
-                                              norm_groups * batch);
-        ggml_tensor* y = ggml_reshape(c, ggml_norm(c, groups, options.epsilon), to_planes(x));
-        y = ggml_mul(c, y, per_channel(layer.weight(), channels));
-        y = ggml_add(c, y, per_channel(layer.bias(), channels));
-        if (options.modulation) {
-            ggml_tensor* scale = channel_slice(*options.modulation, 0, channels);
-            ggml_tensor* shift = channel_slice(*options.modulation, channels, channels);
-            y = ggml_add(c, ggml_mul(c, y, ggml_scale_bias(c, scale, 1, 1)), shift);
-        }
-        return from_planes(options.silu ? ggml_silu(c, y) : y);
+        const auto [n, gain, y] = normalised(x, layer, options);
+        ggml_tensor* u = options.silu ? ggml_silu_back(c, to_planes(g), y) : to_planes(g);
+        u = by_group(ggml_mul(c, u, gain));
+        u = ggml_sub(c, ggml_sub(c, u, ggml_mean(c, u)),
+                     ggml_mul(c, n, ggml_mean(c, ggml_mul(c, u, n))));
+        ggml_tensor* groups = by_group(to_planes(x));
+        ggml_tensor* variance =
+            ggml_mean(c, ggml_sqr(c, ggml_sub(c, groups, ggml_mean(c, groups))));
+        u = ggml_div(c, u, ggml_sqrt(c, ggml_scale_bias(c, variance, 1, options.epsilon)));
+        return sum(ggml_reshape(c, u, to_planes(x)), addend);
     }
 
     Image attention(Image qkv, Index heads) override {
+        const auto [q, k, v, scale] = split_heads(qkv, heads);
+        ggml_tensor* y = ggml_mul_mat(context(), attention_weights(q, k, scale), v);
+        return from_planes(merge_heads(y, qkv.shape));
+    }
+
+    // P is [key, query]. dS = scale P (dP - sum over keys of P dP).
+    Image attention_backward(Image g, Image qkv, Index heads) override {
         ggml_context* c = context();
-        const Shape& shape = qkv.shape;
-        const Index channels = shape.channels / 3;
-        const Index head_width = channels / heads;
-        require_memory(std::pow(shape.pixels(), 2) * static_cast<double>(heads * shape.batch * 4),
-                       "attention's scores", "use a smaller batch or image");
-        const auto part = [&](Index index) {  // [pixel, channel, head, N]
-            return ggml_reshape_4d(c, channel_slice(qkv, index * channels, channels), shape.pixels(),
-                                   head_width, heads, shape.batch);
-        };
-        ggml_tensor* scores = ggml_mul_mat(c, transposed(part(1)), transposed(part(0)));
-        const float scale = 1 / std::sqrt(static_cast<float>(head_width));
-        ggml_tensor* y = ggml_mul_mat(c, ggml_soft_max_ext(c, scores, nullptr, scale, 0), part(2));
-        return from_planes(ggml_reshape_4d(c, y, shape.width, shape.height, channels, shape.batch));
+        const auto [q, k, v, scale] = split_heads(qkv, heads);
+        ggml_tensor* p = attention_weights(q, k, scale);
+        ggml_tensor* out = ggml_reshape(c, to_planes(g), v);
+        ggml_tensor* dp = ggml_mul_mat(c, transposed(v), transposed(out));
+        ggml_tensor* centred = ggml_sub(c, dp, ggml_sum_rows(c, ggml_mul(c, p, dp)));
+        ggml_tensor* ds = ggml_scale(c, ggml_mul(c, p, centred), scale);
+        ggml_tensor* dq = merge_heads(ggml_mul_mat(c, ds, k), qkv.shape);
+        ggml_tensor* dk = merge_heads(ggml_mul_mat(c, transposed(ds), q), qkv.shape);
+        ggml_tensor* dv = merge_heads(ggml_mul_mat(c, transposed(p), out), qkv.shape);
+        return from_planes(ggml_concat(c, ggml_concat(c, dq, dk, 2), dv, 2));
+    }
+
+    Image downsample(Image x) override {
+        return from_planes(
+            ggml_pool_2d(context(), to_planes(x), GGML_OP_POOL_AVG, 2, 2, 2, 2, 0, 0));
+    }
+
+    Image downsample_backward(Image g) override {
+        return upsample(from_planes(ggml_scale(context(), to_planes(g), 0.25F)));
+    }
+
+    Image mean(Image x) override {
+        const Shape& shape = x.shape;
+        return from_planes(
+            ggml_mean(context(), ggml_reshape_4d(context(), to_planes(x), shape.pixels(), 1,
+                                                 shape.channels, shape.batch)));
+    }
+
+    Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) override {
+        ggml_context* c = context();
+        ggml_tensor* share = ggml_scale(c, to_planes(g), 1 / static_cast<float>(x.pixels()));
+        return from_planes(addend
+                               ? ggml_add(c, to_planes(*addend), share)
+                               : ggml_repeat_4d(c, share, x.width, x.height, x.channels, x.batch));
     }
 
     Image upsample(Image x) override {
         return from_planes(ggml_upscale(context(), to_planes(x), 2, GGML_SCALE_MODE_NEAREST));
-    }
-
-    Image downsample(Image x) override {
-        return from_planes(ggml_pool_2d(context(), to_planes(x), GGML_OP_POOL_AVG, 2, 2, 2, 2, 0, 0));
     }
 
     Image concat(Image first, Image second) override {
@@ -79,27 +114,91 @@ public:
     }
 
 private:
-    // [size, size, inputs, outputs] in f32. ggml has no convolution for quantised kernels, and
-    // with f16 ones it would round the activations too.
-    ggml_tensor* float_kernel(const Layer& layer, KernelShape shape) {
+    struct Normalised {
+        ggml_tensor* groups;  // before the gain and bias
+        ggml_tensor* gain;    // with any modulation
+        ggml_tensor* result;  // before SiLU
+    };
+    struct Heads {
+        ggml_tensor* q;  // [pixel, channel, head, N]
+        ggml_tensor* k;
+        ggml_tensor* v;
+        float scale;
+    };
+
+    Image sum(ggml_tensor* planes, std::optional<Image> addend) {
+        return from_planes(addend ? ggml_add(context(), planes, to_planes(*addend)) : planes);
+    }
+
+    // ggml has no convolution for quantised kernels, and with f16 ones it would round the
+    // activations too. It wants them as [size, size, inputs, outputs].
+    ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* kernel, const Conv& options) {
         ggml_context* c = context();
-        ggml_tensor* kernel = weights().kernel(layer.weight(), shape);
         if (kernel->type != GGML_TYPE_F32) kernel = ggml_cast(c, kernel, GGML_TYPE_F32);
-        if (shape.size == 1) return ggml_reshape_4d(c, kernel, 1, 1, shape.inputs, shape.outputs);
-        return ggml_cont(c, ggml_permute(c, kernel, 2, 0, 1, 3));
+        kernel = options.size == 1 ? ggml_reshape_4d(c, kernel, 1, 1, kernel->ne[0], kernel->ne[1])
+                                   : ggml_cont(c, ggml_permute(c, kernel, 2, 0, 1, 3));
+        const auto padding = static_cast<int>(options.padding);
+        const auto stride = static_cast<int>(options.stride);
+        const int far_padding = static_cast<int>(options.size / 2) - padding;
+        if (far_padding > 0) planes = ggml_pad(c, planes, far_padding, far_padding, 0, 0);
+        return ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
+    }
+
+    ggml_tensor* by_group(ggml_tensor* planes) {
+        const Index groups = norm_groups * planes->ne[3];
+        return ggml_reshape_2d(context(), planes, ggml_nelements(planes) / groups, groups);
+    }
+
+    // Not ggml_group_norm, which on Metal leaves all images but the first unwritten.
+    Normalised normalised(Image x, const Layer& layer, const Norm& options) {
+        ggml_context* c = context();
+        const Index channels = x.shape.channels;
+        ggml_tensor* gain = per_channel(layer.weight(), channels);
+        ggml_tensor* bias = per_channel(layer.bias(), channels);
+        if (options.modulation) {
+            ggml_tensor* modulation = to_planes(*options.modulation);
+            ggml_tensor* factor =
+                ggml_scale_bias(c, channel_slice(c, modulation, {0, channels}), 1, 1);
+            gain = ggml_mul(c, factor, gain);
+            bias = ggml_add(c, ggml_mul(c, factor, bias),
+                            channel_slice(c, modulation, {channels, channels}));
+        }
+        ggml_tensor* groups = ggml_norm(c, by_group(to_planes(x)), options.epsilon);
+        return {groups, gain,
+                ggml_add(c, ggml_mul(c, ggml_reshape(c, groups, to_planes(x)), gain), bias)};
+    }
+
+    Heads split_heads(Image qkv, Index heads) {
+        const Shape& shape = qkv.shape;
+        const Index channels = shape.channels / 3;
+        const Index width = channels / heads;
+        require_memory(std::pow(shape.pixels(), 2) * static_cast<double>(heads * shape.batch * 4),
+                       "attention's scores", "use a smaller batch or image");
+        const auto part = [&](Index index) {
+            ggml_tensor* planes =
+                channel_slice(context(), to_planes(qkv), {index * channels, channels});
+            return ggml_reshape_4d(context(), planes, shape.pixels(), width, heads, shape.batch);
+        };
+        return {part(0), part(1), part(2), 1 / std::sqrt(static_cast<float>(width))};
+    }
+
+    ggml_tensor* merge_heads(ggml_tensor* heads, const Shape& qkv) {
+        return ggml_reshape_4d(context(), heads, qkv.width, qkv.height, qkv.channels / 3,
+                               qkv.batch);
+    }
+
+    ggml_tensor* attention_weights(ggml_tensor* q, ggml_tensor* k, float scale) {
+        ggml_tensor* scores = ggml_mul_mat(context(), transposed(k), transposed(q));
+        return ggml_soft_max_ext(context(), scores, nullptr, scale, 0);
     }
 
     ggml_tensor* per_channel(const std::string& name, Index channels) {
         return ggml_reshape_3d(context(), weights().vector(name, channels), 1, 1, channels);
     }
 
-    ggml_tensor* channel_slice(Image x, Index first, Index count) {
-        ggml_tensor* t = to_planes(x);
-        return ggml_cont(context(), ggml_view_4d(context(), t, t->ne[0], t->ne[1], count, t->ne[3],
-                                                 t->nb[1], t->nb[2], t->nb[3], first * t->nb[2]));
+    ggml_tensor* transposed(ggml_tensor* t) {
+        return ggml_cont(context(), ggml_transpose(context(), t));
     }
-
-    ggml_tensor* transposed(ggml_tensor* t) { return ggml_cont(context(), ggml_transpose(context(), t)); }
 
     std::vector<ggml_tensor*> values_;
 };

@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/attention_gradient.h"
 #include "kernels/direct_conv.h"
 #include "kernels/group_norm.h"
+#include "kernels/norm_gradient.h"
 #include "kernels/winograd_conv.h"
 #include "operations/operations.h"
 #include "operations/stage_nodes.h"
@@ -15,6 +17,10 @@ namespace {
 
 const float* floats(const ggml_tensor* tensor) {
     return tensor != nullptr ? static_cast<const float*>(tensor->data) : nullptr;
+}
+
+double product_flops(const Shape& result, Index depth) {
+    return 2 * static_cast<double>(result.size()) * static_cast<double>(depth);
 }
 
 // A Source whose memory is not yet allocated.
@@ -51,9 +57,13 @@ struct Value {
 class Tuned final : public Operations {
 public:
     Tuned(ggml_context* context, ggml_cgraph* graph, Weights& weights, Machine machine)
-        : Operations(context, graph, weights), machine_(machine), nodes_(context, machine.threads) {}
+        : Operations(context, graph, weights),
+          machine_(machine),
+          nodes_(context, machine.threads) {}
 
-    void prepare() override { nodes_.rewind(); }
+    void before_run() override { nodes_.before_run(); }
+    void after_run() override { nodes_.after_run(); }
+    std::vector<Timing> timings() const override { return nodes_.timings(); }
 
     Image from_planes(ggml_tensor* planes) override {
         const Shape shape = shape_of_planes(planes);
@@ -67,23 +77,169 @@ public:
     }
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
+        const KernelShape shape{options.outputs, options.size, x.shape.channels};
+        return convolve(x, weights().packed_kernel(layer.weight(), shape, Direction::forward),
+                        weights().vector(layer.bias(), options.outputs), options);
+    }
+
+    Image conv_backward(Image g, const Shape& x, const Layer& layer, const Conv& options) override {
+        const KernelShape shape{options.outputs, options.size, x.channels};
+        if (options.stride == 2) {
+            ggml_tensor* spread = on_even_positions(written(g), options.outputs, g.shape.width);
+            g = stored({x.batch, x.height, x.width, options.outputs}, schedule(spread));
+        }
+        return convolve(g, weights().packed_kernel(layer.weight(), shape, Direction::backward),
+                        nullptr, {x.channels, options.size});
+    }
+
+    Image norm(Image x, const Layer& layer, const Norm& options) override {
+        ggml_tensor* terms = norm_terms(x, layer, options);
+        Value value = values_[x.id];
+        value.affine = terms;
+        value.silu = options.silu;
+        return remember(value);
+    }
+
+    Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
+                        std::optional<Image> addend) override {
+        const NormGradient kernel(*machine_.simd, x.shape, options.silu);
+        ggml_tensor* in = written(x);
+        ggml_tensor* terms = norm_terms(x, layer, options);
+        nodes_.begin("norm backward", x.shape);
+        const Value gradient = values_[g.id];
+        const Value extra = addend ? values_[addend->id] : Value{};
+        const auto operands = [=] {
+            return NormGradient::Operands{gradient.source(), floats(in), floats(terms)};
+        };
+        ggml_tensor* sums =
+            stage(kernel.plan_pixels(), kernel.sums_floats(), gradient.reads({in, terms}),
+                  [=](Index task, float* scratch, float* out) {
+                      kernel.run_sums(operands(), task, scratch, out);
+                  });
+        ggml_tensor* corrections =
+            stage(plan_norm_terms(x.shape), kernel.corrections_floats(), {terms, sums},
+                  [=](Index task, float* /*scratch*/, float* out) {
+                      kernel.run_corrections(floats(terms), floats(sums), task, out);
+                  });
+        return image_stage(x.shape, kernel.plan_pixels(),
+                           extra.reads(gradient.reads({in, terms, corrections})),
+                           [=](Index task, float* scratch, float* out) {
+                               const Source added = extra.source();
+                               kernel.run(operands(), floats(corrections),
+                                          addend ? &added : nullptr, task, scratch, out);
+                           });
+    }
+
+    Image attention(Image qkv, Index heads) override {
+        Shape shape = qkv.shape;
+        shape.channels /= 3;
+        const Attention kernel(*machine_.simd, shape, heads);
+        ggml_tensor* in = written(qkv);
+        nodes_.begin("attention", shape, 2 * product_flops(shape, shape.pixels()));
+        ggml_tensor* packed = stage(kernel.plan_packing(), kernel.packed_floats(), {in},
+                                    [=](Index task, float* /*scratch*/, float* out) {
+                                        kernel.run_packing(floats(in), task, out);
+                                    });
+        return image_stage(shape, kernel.plan(), {in, packed},
+                           [=](Index task, float* scratch, float* out) {
+                               kernel.run(floats(in), floats(packed), task, scratch, out);
+                           });
+    }
+
+    Image attention_backward(Image g, Image qkv, Index heads) override {
+        const AttentionGradient kernel(*machine_.simd, g.shape, heads);
+        ggml_tensor* in = written(qkv);
+        ggml_tensor* gradient = written(g);
+        nodes_.begin("attention backward", g.shape, 5 * product_flops(g.shape, g.shape.pixels()));
+        ggml_tensor* packed =
+            stage(kernel.plan_packing(), kernel.packed_floats(), {in, gradient},
+                  [=](Index task, float* /*scratch*/, float* out) {
+                      kernel.run_packing({floats(in), floats(gradient)}, task, out);
+                  });
+        const auto operands = [=] {
+            return AttentionGradient::Operands{floats(in), floats(gradient), floats(packed)};
+        };
+        ggml_tensor* by_query =
+            stage(kernel.plan(), kernel.by_query_floats(), {in, gradient, packed},
+                  [=](Index task, float* scratch, float* out) {
+                      kernel.run_queries(operands(), task, scratch, out);
+                  });
+        return image_stage(qkv.shape, kernel.plan(), {in, gradient, packed, by_query},
+                           [=](Index task, float* scratch, float* out) {
+                               kernel.run_keys(operands(), floats(by_query), task, scratch, out);
+                           });
+    }
+
+    Image upsample(Image x) override {
+        if (values_[x.id].enlarged) written(x);
+        Value value = values_[x.id];
+        value.shape.height *= 2;
+        value.shape.width *= 2;
+        value.enlarged = true;
+        return remember(value);
+    }
+
+    Image downsample(Image x) override {
+        const Value in = values_[x.id];
+        const Shape shape{x.shape.batch, x.shape.height / 2, x.shape.width / 2, x.shape.channels};
+        nodes_.begin("pool", x.shape);
+        return image_stage(shape, plan_average_pool(x.shape), in.reads(),
+                           [=, simd = machine_.simd](Index task, float* scratch, float* out) {
+                               run_average_pool(*simd, in.source(), task, scratch, out);
+                           });
+    }
+
+    Image downsample_backward(Image g) override {
+        return upsample(stored(g.shape, schedule(ggml_scale(context(), by_pixel(g), 0.25F))));
+    }
+
+    Image mean(Image x) override {
+        const Shape shape = x.shape;
+        ggml_tensor* in = written(x);
+        nodes_.begin("pool", shape);
+        ggml_tensor* moments = moments_of(shape, {in, shape.channels});
+        return image_stage({shape.batch, 1, 1, shape.channels}, {shape.batch, 0}, {moments},
+                           [=](Index image, float* /*scratch*/, float* out) {
+                               run_channel_means(shape, floats(moments), image, out);
+                           });
+    }
+
+    Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) override {
+        ggml_context* c = context();
+        ggml_tensor* share = ggml_scale(c, by_pixel(g), 1 / static_cast<float>(x.pixels()));
+        return stored(
+            x, schedule(addend ? ggml_add(c, by_pixel(*addend), share)
+                               : ggml_repeat_4d(c, share, x.channels, x.pixels(), x.batch, 1)));
+    }
+
+    Image concat(Image first, Image second) override {
+        Shape shape = first.shape;
+        shape.channels += second.shape.channels;
+        return remember(
+            {shape,
+             {{{written(first), first.shape.channels}, {written(second), second.shape.channels}}}});
+    }
+
+private:
+    Image convolve(Image x, const PackedWeights& kernel, ggml_tensor* bias, const Conv& options) {
         const ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
                                     options.padding};
-        const PackedWeights* kernel =
-            &weights().packed_kernel(layer.weight(), {options.outputs, options.size, x.shape.channels});
-        ggml_tensor* bias = weights().vector(layer.bias(), options.outputs);
         ggml_tensor* addend = options.addend ? written(*options.addend) : nullptr;
         const bool per_image = options.addend && options.addend->shape != geometry.output;
         const Value in = values_[x.id];
-        const auto operands = [=](float* out) {
+        const auto operands = [=, packed = &kernel](float* out) {
             return ConvOperands{.source = in.source(),
-                                .weights = kernel,
+                                .weights = packed,
                                 .bias = floats(bias),
                                 .image_bias = per_image ? floats(addend) : nullptr,
                                 .residual = per_image ? nullptr : floats(addend),
                                 .output = out};
         };
 
+        const char* small_kind = x.shape.pixels() == 1 ? "linear" : "conv 1x1";
+        nodes_.begin(
+            options.size == 1 ? small_kind : "conv 3x3", geometry.output,
+            product_flops(geometry.output, options.size * options.size * x.shape.channels));
         if (!WinogradConv::handles(geometry)) {
             const DirectConv direct(machine_, geometry);
             return image_stage(geometry.output, direct.plan(), in.reads({addend}),
@@ -102,72 +258,37 @@ public:
                            });
     }
 
-    Image norm(Image x, const Layer& layer, const Norm& options) override {
+    ggml_tensor* norm_terms(Image x, const Layer& layer, const Norm& options) {
         if (!values_[x.id].is_as_stored()) written(x);
-        Value value = values_[x.id];
         const Shape shape = x.shape;
-        const auto parts = value.parts;
-        const std::array<ggml_tensor*, 2> moments{moments_of(shape, parts[0]), moments_of(shape, parts[1])};
+        const auto parts = values_[x.id].parts;
+        nodes_.begin("norm", shape);
+        const std::array<ggml_tensor*, 2> moments{moments_of(shape, parts[0]),
+                                                  moments_of(shape, parts[1])};
         ggml_tensor* gain = weights().vector(layer.weight(), shape.channels);
         ggml_tensor* bias = weights().vector(layer.bias(), shape.channels);
         ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
         const float epsilon = options.epsilon;
-        value.silu = options.silu;
-        value.affine = stage(plan_norm_affine(shape), shape.batch * 2 * shape.channels,
-                             {moments[0], moments[1], modulation},
-                             [=](Index task, float* /*scratch*/, float* out) {
-                                 run_norm_affine({.shape = shape,
-                                                  .parts = {{{floats(moments[0]), parts[0].channels},
-                                                             {floats(moments[1]), parts[1].channels}}},
-                                                  .gain = floats(gain),
-                                                  .bias = floats(bias),
-                                                  .modulation = floats(modulation),
-                                                  .epsilon = epsilon},
-                                                 task, out);
-                             });
-        return remember(value);
+        return stage(plan_norm_terms(shape), shape.batch * norm_term_count * shape.channels,
+                     {moments[0], moments[1], modulation},
+                     [=](Index task, float* /*scratch*/, float* out) {
+                         run_norm_terms({.shape = shape,
+                                         .parts = {{{floats(moments[0]), parts[0].channels},
+                                                    {floats(moments[1]), parts[1].channels}}},
+                                         .gain = floats(gain),
+                                         .bias = floats(bias),
+                                         .modulation = floats(modulation),
+                                         .epsilon = epsilon},
+                                        task, out);
+                     });
     }
 
-    Image attention(Image qkv, Index heads) override {
-        Shape shape = qkv.shape;
-        shape.channels /= 3;
-        const Attention kernel(*machine_.simd, shape, heads);
-        ggml_tensor* in = written(qkv);
-        ggml_tensor* packed = stage(kernel.plan_packing(), kernel.packed_floats(), {in},
-                                    [=](Index task, float* /*scratch*/, float* out) {
-                                        kernel.run_packing(floats(in), task, out);
-                                    });
-        return image_stage(shape, kernel.plan(), {in, packed}, [=](Index task, float* scratch, float* out) {
-            kernel.run(floats(in), floats(packed), task, scratch, out);
-        });
+    // For stock operations: [channels, pixels, batch].
+    ggml_tensor* by_pixel(Image x) {
+        return ggml_reshape_3d(context(), written(x), x.shape.channels, x.shape.pixels(),
+                               x.shape.batch);
     }
 
-    Image upsample(Image x) override {
-        if (values_[x.id].enlarged) written(x);
-        Value value = values_[x.id];
-        value.shape.height *= 2;
-        value.shape.width *= 2;
-        value.enlarged = true;
-        return remember(value);
-    }
-
-    Image downsample(Image x) override {
-        const Value in = values_[x.id];
-        const Shape shape{x.shape.batch, x.shape.height / 2, x.shape.width / 2, x.shape.channels};
-        return image_stage(shape, plan_average_pool(x.shape), in.reads(),
-                           [=, simd = machine_.simd](Index task, float* scratch, float* out) {
-                               run_average_pool(*simd, in.source(), task, scratch, out);
-                           });
-    }
-
-    Image concat(Image first, Image second) override {
-        Shape shape = first.shape;
-        shape.channels += second.shape.channels;
-        return remember({shape, {{{written(first), first.shape.channels},
-                                  {written(second), second.shape.channels}}}});
-    }
-
-private:
     Image remember(const Value& value) {
         values_.push_back(value);
         return {value.shape, values_.size() - 1};
@@ -177,7 +298,8 @@ private:
         return remember({shape, {{{tensor, shape.channels}}}});
     }
 
-    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> reads, StageNodes::Task task) {
+    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> reads,
+                       StageNodes::Task task) {
         return schedule(nodes_.add(plan, size, std::move(reads), std::move(task)));
     }
 
@@ -190,10 +312,12 @@ private:
     ggml_tensor* written(Image x) {
         const Value in = values_[x.id];
         if (!in.is_one_tensor()) {
-            const Image copy = image_stage(x.shape, plan_copy(x.shape), in.reads(),
-                                           [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
-                                               run_copy(*simd, in.source(), task, out);
-                                           });
+            nodes_.begin("copy", x.shape);
+            const Image copy =
+                image_stage(x.shape, plan_copy(x.shape), in.reads(),
+                            [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
+                                run_copy(*simd, in.source(), task, out);
+                            });
             values_[x.id] = values_[copy.id];
         }
         return values_[x.id].parts[0].tensor;
@@ -217,7 +341,8 @@ private:
         if (columns == 1 || rows == 1) return schedule(tensor);
         ggml_context* c = context();
         const Index batch = ggml_nelements(tensor) / (columns * rows);
-        return schedule(ggml_cont(c, ggml_transpose(c, ggml_reshape_3d(c, tensor, columns, rows, batch))));
+        return schedule(
+            ggml_cont(c, ggml_transpose(c, ggml_reshape_3d(c, tensor, columns, rows, batch))));
     }
 
     Machine machine_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/quiet_ggml.h"
+#include "operations/backward_kernel.h"
 
 namespace adm {
 namespace {
@@ -29,6 +30,15 @@ std::array<Index, 4> extent_of(KernelShape shape) {
     return {shape.inputs, shape.size, shape.size, shape.outputs};
 }
 
+KernelShape directed(KernelShape shape, Direction direction) {
+    if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
+    return shape;
+}
+
+ggml_type directed(ggml_type type, Direction direction) {
+    return direction == Direction::backward ? backward_type(type) : type;
+}
+
 std::string describe(const std::array<Index, 4>& extent) {
     return join(extent[0], "x", extent[1], "x", extent[2], "x", extent[3]);
 }
@@ -43,26 +53,29 @@ ggml_context_ptr new_context(size_t tensors, bool with_graph) {
 }
 
 Weights::Weights(const GgufFile& file, const Backend& backend)
-    : file_(&file), backend_(&backend), context_(new_context(count() + 1)) {}
+    : file_(&file), backend_(&backend), context_(new_context(2 * count() + 1)) {}
 
-const StoredTensor& Weights::find(const std::string& name, const Extent& extent) const {
+const StoredTensor& Weights::find(const std::string& name, const Extent& extent) {
     const auto found = file_->tensors().find(name);
     if (found == file_->tensors().end()) file_->refuse("the tensor ", name, " is missing");
     const StoredTensor& stored = found->second;
     if (stored.extent != extent) {
-        file_->refuse("the tensor ", name, " is ", describe(stored.extent), ", not ", describe(extent));
+        file_->refuse("the tensor ", name, " is ", describe(stored.extent), ", not ",
+                      describe(extent));
     }
     if (!weight_type(stored.type)) {
-        file_->refuse("the tensor ", name, " has the unsupported type ", ggml_type_name(stored.type));
+        file_->refuse("the tensor ", name, " has the unsupported type ",
+                      ggml_type_name(stored.type));
     }
+    used_.insert(name);
     return stored;
 }
 
-ggml_tensor* Weights::as_stored(const StoredTensor& stored) {
-    ggml_tensor*& tensor = tensors_[stored.name];
+ggml_tensor* Weights::tensor(const Key& key, ggml_type type, const Extent& extent) {
+    ggml_tensor*& tensor = tensors_[key];
     if (tensor == nullptr) {
-        tensor = ggml_new_tensor(context_.get(), stored.type, GGML_MAX_DIMS, stored.extent.data());
-        ggml_set_name(tensor, stored.name.c_str());
+        tensor = ggml_new_tensor(context_.get(), type, GGML_MAX_DIMS, extent.data());
+        ggml_set_name(tensor, key.first.c_str());
     }
     return tensor;
 }
@@ -70,25 +83,27 @@ ggml_tensor* Weights::as_stored(const StoredTensor& stored) {
 ggml_tensor* Weights::vector(const std::string& name, Index length) {
     const StoredTensor& stored = find(name, {length, 1, 1, 1});
     if (stored.type != GGML_TYPE_F32) file_->refuse("the tensor ", name, " is not of type f32");
-    return as_stored(stored);
+    return tensor({name, Direction::forward}, stored.type, stored.extent);
 }
 
-ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape) {
-    return as_stored(find(name, extent_of(shape)));
+ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape, Direction direction) {
+    const ggml_type type = directed(find(name, extent_of(shape)).type, direction);
+    return tensor({name, direction}, type, extent_of(directed(shape, direction)));
 }
 
-const PackedWeights& Weights::packed_kernel(const std::string& name, KernelShape shape) {
-    const WeightType type = weight_type(find(name, extent_of(shape)).type).value_or(WeightType::f32);
-    const Index panel_width = backend_->machine().simd->panel_width;
-    return packed_
-        .try_emplace(name, type, shape.outputs, shape.size * shape.size, shape.inputs, panel_width)
-        .first->second;
+const PackedWeights& Weights::packed_kernel(const std::string& name, KernelShape shape,
+                                            Direction direction) {
+    const ggml_type type = directed(find(name, extent_of(shape)).type, direction);
+    const auto [outputs, size, inputs] = directed(shape, direction);
+    const PackedWeights empty(weight_type(type).value_or(WeightType::f32), outputs, size * size,
+                              inputs, backend_->machine().simd->panel_width);
+    return packed_.try_emplace({name, direction}, empty).first->second;
 }
 
 void Weights::load() {
     double bytes = 0;
     for (const auto& [name, stored] : file_->tensors()) {
-        if (!tensors_.contains(name) && !packed_.contains(name)) {
+        if (!used_.contains(name)) {
             file_->refuse("the network has no use for the tensor ", name);
         }
         bytes += static_cast<double>(stored.bytes);
@@ -108,38 +123,49 @@ void Weights::upload() {
              " device's memory; convert with --type q8_0");
     }
     ggml_backend_buffer_set_usage(buffer_.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    std::vector<std::byte> staging;
-    for (const auto& [name, tensor] : tensors_) {
-        staging.resize(ggml_nbytes(tensor));
-        file_->read(file_->tensors().at(name), 0, staging);
-        ggml_backend_tensor_set(tensor, staging.data(), 0, staging.size());
+    for (const auto& [key, tensor] : tensors_) {
+        const StoredTensor& stored = file_->tensors().at(key.first);
+        const std::vector<std::byte> data = key.second == Direction::backward
+                                                ? read_backward_kernel(*file_, stored)
+                                                : file_->read(stored, 0, stored.bytes);
+        ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
     }
 }
 
 void Weights::pack() {
     constexpr Index alignment = 64;
     Index bytes = 0;
-    for (const auto& [name, packed] : packed_) bytes += round_up(packed.bytes(), alignment);
+    for (const auto& [key, packed] : packed_) bytes += round_up(packed.bytes(), alignment);
     packed_memory_ = Pages(bytes);
 
-    std::vector<std::pair<const StoredTensor*, PackedWeights*>> jobs;
+    std::vector<decltype(packed_)::value_type*> jobs;
     std::byte* next = packed_memory_.data();
-    for (auto& [name, packed] : packed_) {
-        packed.place(next);
-        next += round_up(packed.bytes(), alignment);
-        jobs.emplace_back(&file_->tensors().at(name), &packed);
+    for (auto& job : packed_) {
+        job.second.place(next);
+        next += round_up(job.second.bytes(), alignment);
+        jobs.push_back(&job);
     }
-    parallel_for(std::ssize(jobs), backend_->threads(), [&](Index job) {
-        const auto [stored, packed] = jobs[job];
-        const Index width = backend_->machine().simd->panel_width;
-        const auto row_bytes = static_cast<Index>(stored->bytes) / packed->outputs();
-        std::vector<std::byte> rows;
-        for (Index panel = 0; panel < packed->panels(); ++panel) {
-            rows.resize(std::min(width, packed->outputs() - panel * width) * row_bytes);
-            file_->read(*stored, panel * width * row_bytes, rows);
-            packed->pack(panel, rows.data(), row_bytes);
+    parallel_for(std::ssize(jobs), backend_->threads(),
+                 [&](Index job) { fill(jobs[job]->first, jobs[job]->second); });
+}
+
+void Weights::fill(const Key& key, PackedWeights& packed) const {
+    const StoredTensor& stored = file_->tensors().at(key.first);
+    const Index width = backend_->machine().simd->panel_width;
+    if (key.second == Direction::backward) {
+        const std::vector<std::byte> rows = read_backward_kernel(*file_, stored);
+        const Index row_bytes = std::ssize(rows) / packed.outputs();
+        for (Index panel = 0; panel < packed.panels(); ++panel) {
+            packed.pack(panel, rows.data() + panel * width * row_bytes, row_bytes);
         }
-    });
+        return;
+    }
+    const auto row_bytes = static_cast<Index>(stored.bytes) / packed.outputs();
+    for (Index panel = 0; panel < packed.panels(); ++panel) {
+        const Index rows = std::min(width, packed.outputs() - panel * width);
+        packed.pack(panel, file_->read(stored, panel * width * row_bytes, rows * row_bytes).data(),
+                    row_bytes);
+    }
 }
 
 }  // namespace adm

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "base/system.h"
 #include "file/gguf_file.h"
@@ -18,6 +20,10 @@ struct KernelShape {
     Index inputs;
 };
 
+// A kernel as the file has it, or the one that carries a gradient back through that layer: inputs
+// and outputs swapped, and the taps turned by 180 degrees.
+enum class Direction : uint8_t { forward, backward };
+
 // A file's tensors, handed out by name where a network uses them. Each request states the shape
 // that it expects, so building a network once is what validates the file. load() then fills all
 // that was handed out, and later requests get the same objects.
@@ -28,16 +34,20 @@ public:
     size_t count() const { return file_->tensors().size(); }
 
     ggml_tensor* vector(const std::string& name, Index length);  // always f32
-    ggml_tensor* kernel(const std::string& name, KernelShape shape);
-    const PackedWeights& packed_kernel(const std::string& name, KernelShape shape);
+    ggml_tensor* kernel(const std::string& name, KernelShape shape,
+                        Direction direction = Direction::forward);
+    const PackedWeights& packed_kernel(const std::string& name, KernelShape shape,
+                                       Direction direction);
 
     void load();
 
 private:
     using Extent = std::array<Index, 4>;
+    using Key = std::pair<std::string, Direction>;
 
-    const StoredTensor& find(const std::string& name, const Extent& extent) const;
-    ggml_tensor* as_stored(const StoredTensor& stored);
+    const StoredTensor& find(const std::string& name, const Extent& extent);
+    ggml_tensor* tensor(const Key& key, ggml_type type, const Extent& extent);
+    void fill(const Key& key, PackedWeights& packed) const;
     void upload();
     void pack();
 
@@ -45,8 +55,9 @@ private:
     const Backend* backend_;
     ggml_context_ptr context_;
     ggml_backend_buffer_ptr buffer_;
-    std::map<std::string, ggml_tensor*> tensors_;
-    std::map<std::string, PackedWeights> packed_;
+    std::set<std::string> used_;
+    std::map<Key, ggml_tensor*> tensors_;
+    std::map<Key, PackedWeights> packed_;
     Pages packed_memory_;
 };
 

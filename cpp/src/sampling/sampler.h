@@ -12,7 +12,7 @@
 
 namespace adm {
 
-enum class Sampler : uint8_t { ddpm, ddim };
+enum class Sampler : uint8_t { ddpm, ddim, dpmpp2m };
 
 Sampler sampler_named(std::string_view name);
 const char* name_of(Sampler sampler);
@@ -24,11 +24,19 @@ struct Process {
     double eta;  // DDIM's share of fresh noise
 };
 
-// Fills `out` for the whole batch: for each image its prediction, then any variance channels.
-using Network = std::function<void(std::span<const float> x, float timestep, std::span<float> out)>;
+// Fills `out` for the whole batch.
+using BatchFunction =
+    std::function<void(std::span<const float> x, float timestep, std::span<float> out)>;
+
+struct Networks {
+    BatchFunction predict;  // for each image: the prediction, and then the variance channels
+    bool has_variance_channels;
+    BatchFunction gradient;  // of the classifier's log probability; empty without guidance
+    double guidance_scale;
+};
 
 // Samples one image for each generator into `images`, calling `after_step` as it goes.
-void sample(const Process& process, const Network& network, std::span<Noise> noise,
+void sample(const Process& process, const Networks& networks, std::span<Noise> noise,
             std::span<float> images, const std::function<void()>& after_step);
 
 }  // namespace adm

@@ -25,7 +25,8 @@ Index parse_count(std::string_view text, std::string_view respacing) {
 
 // The running sum and the rounding of halves to even are guided-diffusion's, and decide some steps.
 void append_spread(std::vector<Index>& timesteps, Index first, Index size, Index count) {
-    const double stride = count > 1 ? static_cast<double>(size - 1) / static_cast<double>(count - 1) : 1;
+    const double stride =
+        count > 1 ? static_cast<double>(size - 1) / static_cast<double>(count - 1) : 1;
     double position = 0;
     for (Index i = 0; i < count; ++i) {
         timesteps.push_back(first + std::llrint(position));
@@ -70,7 +71,8 @@ std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
         const Index count = parse_count(rest.substr(0, comma), respacing);
         const Index size = total / sections + (section < total % sections ? 1 : 0);
         if (count > size) {
-            refuse(respacing, "takes ", count, " steps from a section of ", size, "; ask for fewer");
+            refuse(respacing, "takes ", count, " steps from a section of ", size,
+                   "; ask for fewer");
         }
         append_spread(timesteps, first, size, count);
         first += size;
@@ -80,7 +82,8 @@ std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
     return timesteps;
 }
 
-std::vector<Step> make_schedule(const DiffusionConfig& config, const std::vector<Index>& timesteps) {
+std::vector<Step> make_schedule(const DiffusionConfig& config,
+                                const std::vector<Index>& timesteps) {
     std::vector<Step> steps;
     double alpha_bar = 1;
     Index multiplied = 0;

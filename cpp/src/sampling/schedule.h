@@ -1,6 +1,7 @@
 // Which of the training timesteps a run visits, and the noise level at each.
 #pragma once
 
+#include <cmath>
 #include <string_view>
 #include <vector>
 
@@ -9,10 +10,13 @@
 namespace adm {
 
 struct Step {
-    float timestep;    // as the network sees it
-    double alpha_bar;  // the share of the signal's variance that is left
+    float timestep;         // as the network sees it
+    double alpha_bar;       // the share of the signal's variance that is left
     double next_alpha_bar;  // where the step leads; 1 after the last
 
+    double signal() const { return std::sqrt(alpha_bar); }
+    double sigma() const { return std::sqrt(1 - alpha_bar); }
+    bool is_last() const { return next_alpha_bar == 1; }
     double beta() const { return 1 - alpha_bar / next_alpha_bar; }
     double posterior_variance() const { return beta() * (1 - next_alpha_bar) / (1 - alpha_bar); }
 };

@@ -99,7 +99,8 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
     }
     for (; left > 0; --left) step();
     ADM_UNROLL for (int i = 0; i < Height; ++i) {
-        ADM_UNROLL for (int j = 0; j < Vectors; ++j) store(c + i * c_stride + j * lanes, sums[i][j]);
+        ADM_UNROLL for (int j = 0; j < Vectors; ++j)
+            store(c + i * c_stride + j * lanes, sums[i][j]);
     }
 }
 

@@ -10,7 +10,8 @@ inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activ
         const float* from = in.data + pixel * in.stride;
         float* to = out.data + pixel * out.stride;
         _Pragma("GCC unroll 2") for (Index c = 0; c < channels; c += lanes) {
-            const Floats x = load(from + c) * load(activation.scale + c) + load(activation.shift + c);
+            const Floats x =
+                load(from + c) * load(activation.scale + c) + load(activation.shift + c);
             store(to + c, activation.silu ? silu(x) : x);
         }
     }
@@ -23,8 +24,8 @@ public:
     ADM_INLINE SinkColumn(const Sink& sink, Index channel)
         : data_(sink.data + channel),
           residual_(sink.residual != nullptr ? sink.residual + channel : nullptr),
-          bytes_((sink.channels - channel) * sizeof(float)),
-          bias_(read(sink.bias + channel)) {
+          bytes_((sink.channels - channel) * sizeof(float)) {
+        if (sink.bias != nullptr) bias_ = read(sink.bias + channel);
         if (sink.image_bias != nullptr) bias_ += read(sink.image_bias + channel);
     }
 
@@ -46,7 +47,7 @@ private:
     float* data_;
     const float* residual_;
     size_t bytes_;
-    Floats bias_;
+    Floats bias_{};
 };
 
 // Calls action(first channel, SinkColumn) for each vector of the sink's channels.
@@ -113,6 +114,44 @@ inline float softmax(float* scores, Index count, float scale, RunningSoftmax& st
     for (Index lane = 0; lane < lanes; ++lane) total += totals[lane];
     state = {peak, total};
     return shrink;
+}
+
+inline void exponentiate(float* scores, const float* offsets, Index count, float scale) {
+    for (Index i = 0; i < count; i += lanes) {
+        store(scores + i, exponential(load(scores + i) * scale - load(offsets + i)));
+    }
+}
+
+// Calls action(channel, index, u, x - mean) for each vector of each pixel.
+ADM_INLINE void for_each_norm_gradient(const NormPixels& in, auto action) {
+    for (Index pixel = 0; pixel < in.pixels; ++pixel) {
+        _Pragma("GCC unroll 2") for (Index c = 0; c < in.channels; c += lanes) {
+            const Index at = pixel * in.channels + c;
+            const Floats x = load(in.x + at);
+            Floats u = load(in.g + at);
+            if (in.activation.silu) {
+                u *= silu_slope(x * load(in.activation.scale + c) + load(in.activation.shift + c));
+            }
+            action(c, at, u, x - load(in.mean + c));
+        }
+    }
+}
+
+inline void norm_gradient_sums(const NormPixels& pixels, float* sums) {
+    const NormPixels in = pixels;  // a copy, which the stores cannot alias
+    for_each_norm_gradient(in, [&](Index c, Index /*at*/, Floats u, Floats centred) {
+        store(sums + c, load(sums + c) + u);
+        store(sums + in.channels + c, load(sums + in.channels + c) + u * centred);
+    });
+}
+
+inline void norm_gradient(const NormPixels& pixels, const float* corrections, float* out) {
+    const NormPixels in = pixels;
+    for_each_norm_gradient(in, [&](Index c, Index at, Floats u, Floats centred) {
+        const Floats correction =
+            load(corrections + c) + load(corrections + in.channels + c) * centred;
+        store(out + at, load(out + at) + (load(in.activation.scale + c) * u + correction));
+    });
 }
 
 }  // namespace adm::ADM_ISA

@@ -32,7 +32,9 @@ ADM_INLINE Value load_as(const void* from) {
 
 ADM_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
 ADM_INLINE Floats splat(float value) { return value - Floats{}; }
-ADM_INLINE Floats load(const float* from) { return *reinterpret_cast<const UnalignedFloats*>(from); }
+ADM_INLINE Floats load(const float* from) {
+    return *reinterpret_cast<const UnalignedFloats*>(from);
+}
 ADM_INLINE void store(float* to, Floats value) { *reinterpret_cast<UnalignedFloats*>(to) = value; }
 
 #if ADM_LANES == 16 && defined(__AVX512F__)
@@ -108,5 +110,10 @@ ADM_INLINE Floats exponential(Floats x) {
 }
 
 ADM_INLINE Floats silu(Floats x) { return x / (1.0F + exponential(-x)); }
+
+ADM_INLINE Floats silu_slope(Floats x) {
+    const Floats sigmoid = 1.0F / (1.0F + exponential(-x));
+    return sigmoid * (1.0F + x * (1.0F - sigmoid));
+}
 
 }  // namespace adm::ADM_ISA

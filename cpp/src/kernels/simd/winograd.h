@@ -84,7 +84,9 @@ ADM_INLINE auto to_points(float* first, Index stride) {
         for (Index k = 0; k < block_depth; ++k) {
             for (Index column = 0; column < panel_width; column += lanes) {
                 transform_square<3, winograd_patch, transform_weights>(
-                    [&](int y, int x) { return Column(blocks + (y * 3 + x) * block_bytes, column)[k]; },
+                    [&](int y, int x) {
+                        return Column(blocks + (y * 3 + x) * block_bytes, column)[k];
+                    },
                     to_points(out.data + k * panel_width + column, out.stride));
             }
         }

@@ -1,0 +1,149 @@
+#include "picture.h"
+
+#include <png.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+
+namespace adm_run {
+namespace {
+
+constexpr const char* software = "adm-gguf";
+constexpr size_t max_input_pixels = size_t{2048} * 2048;
+
+// libpng reports failure by longjmp. It may skip no destructor, so `steps` must hold none.
+template <typename Steps>
+bool attempt(png_structp png, Steps steps) {
+    if (setjmp(png_jmpbuf(png)) != 0)
+        return false;  // NOLINT(cert-err52-cpp, modernize-avoid-setjmp-longjmp)
+    steps();
+    return true;
+}
+
+void stop(png_structp png, png_const_charp /*message*/) { png_longjmp(png, 1); }
+void ignore(png_structp /*png*/, png_const_charp /*message*/) {}
+
+struct Reader {
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, stop, ignore);
+    png_infop info = png_create_info_struct(png);
+
+    Reader() = default;
+    Reader(const Reader&) = delete;
+    Reader& operator=(const Reader&) = delete;
+    ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+
+    Record record() const {
+        png_textp texts = nullptr;
+        const int count = png_get_text(png, info, &texts, nullptr);
+        Record found;
+        for (const png_text& text : std::span(texts, count)) found[text.key] = text.text;
+        return found["Software"] == software ? found : Record{};
+    }
+};
+
+std::vector<png_bytep> rows_of(const Picture& picture) {
+    std::vector<png_bytep> rows(picture.height);
+    auto* first = const_cast<png_bytep>(picture.pixels.data());  // libpng's rows are never const
+    for (size_t y = 0; y < rows.size(); ++y) rows[y] = first + y * picture.width * picture.channels;
+    return rows;
+}
+
+std::vector<float> planes_on_white(const Picture& rgba, size_t channels, const std::string& path) {
+    const size_t count = rgba.height * rgba.width;
+    std::vector<float> planes(channels * count);
+    for (size_t i = 0; i < count; ++i) {
+        const uint8_t* pixel = &rgba.pixels[4 * i];
+        if (channels != 3 && (channels != 1 || pixel[0] != pixel[1] || pixel[0] != pixel[2])) {
+            throw std::runtime_error(path + ": its colours do not fit the model's " +
+                                     std::to_string(channels) +
+                                     " channels; give a grey model a grey picture");
+        }
+        for (size_t c = 0; c < channels; ++c) {
+            const float value = static_cast<float>(pixel[c]) / 127.5F - 1;
+            planes[c * count + i] = value + (1 - value) * (1 - static_cast<float>(pixel[3]) / 255);
+        }
+    }
+    return planes;
+}
+
+}  // namespace
+
+void Picture::draw(std::span<const float> planes, size_t planes_width, size_t x, size_t y) {
+    const size_t count = planes.size() / channels;
+    for (size_t i = 0; i < planes.size(); ++i) {
+        const size_t pixel = (y + i % count / planes_width) * width + x + i % planes_width;
+        // Truncated as guided-diffusion does.
+        pixels[pixel * channels + i / count] =
+            static_cast<uint8_t>(std::clamp((planes[i] + 1) * 127.5F, 0.0F, 255.0F));
+    }
+}
+
+void write_png(FILE* file, const Picture& picture, const Record& record) {
+    Record all = record;
+    all["Software"] = software;
+    std::vector<png_text> texts;
+    for (auto& [key, text] : all) {
+        texts.push_back({.compression = PNG_ITXT_COMPRESSION_NONE,
+                         .key = const_cast<char*>(key.c_str()),
+                         .text = text.data()});
+    }
+    std::vector<png_bytep> rows = rows_of(picture);
+    const int colour = (picture.channels > 2 ? PNG_COLOR_MASK_COLOR : 0) |
+                       (picture.channels % 2 == 0 ? PNG_COLOR_MASK_ALPHA : 0);
+    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, stop, ignore);
+    png_infop info = png_create_info_struct(png);
+    const bool written =
+        info != nullptr && attempt(png, [&] {
+            png_init_io(png, file);
+            png_set_IHDR(png, info, picture.width, picture.height, 8, colour, PNG_INTERLACE_NONE,
+                         PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+            png_set_text(png, info, texts.data(), static_cast<int>(texts.size()));
+            png_set_rows(png, info, rows.data());
+            png_write_png(png, info, PNG_TRANSFORM_IDENTITY, nullptr);
+        });
+    const int cause = errno;
+    png_destroy_write_struct(&png, &info);
+    if (!written) throw std::system_error(cause, std::generic_category());
+}
+
+Input read_png(const std::string& path, int32_t channels) {
+    const auto close = [](FILE* file) { std::fclose(file); };
+    const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
+    if (!file) {
+        throw std::runtime_error(path + ": cannot be read (" +
+                                 std::generic_category().message(errno) + "); check the path");
+    }
+    const Reader reader;
+    const auto read = [&](auto steps) {
+        if (reader.info != nullptr && attempt(reader.png, steps)) return;
+        throw std::runtime_error(path +
+                                 ": it is not a whole PNG file; save it as one, or use `python -m "
+                                 "runtime_bridge sample`");
+    };
+    read([&] {
+        png_init_io(reader.png, file.get());
+        png_read_info(reader.png, reader.info);
+        png_set_expand(reader.png);
+        png_set_strip_16(reader.png);
+        png_set_gray_to_rgb(reader.png);
+        png_set_add_alpha(reader.png, 255, PNG_FILLER_AFTER);
+        png_set_interlace_handling(reader.png);
+        png_read_update_info(reader.png, reader.info);
+    });
+    const size_t height = png_get_image_height(reader.png, reader.info);
+    const size_t width = png_get_image_width(reader.png, reader.info);
+    if (height * width > max_input_pixels) {
+        throw std::runtime_error(path + ": it is past the limit of " +
+                                 std::to_string(max_input_pixels) + " pixels; crop or shrink it");
+    }
+    Picture rgba(height, width, 4);  // NOLINT(misc-const-correctness): written through `rows`
+    std::vector<png_bytep> rows = rows_of(rgba);
+    read([&] { png_read_image(reader.png, rows.data()); });
+    return {static_cast<int32_t>(height), static_cast<int32_t>(width),
+            planes_on_white(rgba, channels, path), reader.record()};
+}
+
+}  // namespace adm_run

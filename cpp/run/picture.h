@@ -1,0 +1,39 @@
+// Pixels and PNG files. They match those of the Python command line.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace adm_run {
+
+using Record = std::map<std::string, std::string>;
+
+struct Picture {
+    size_t height;
+    size_t width;
+    size_t channels;
+    std::vector<uint8_t> pixels;  // [height][width][channels]
+
+    Picture(size_t rows, size_t columns, size_t depth)
+        : height(rows), width(columns), channels(depth), pixels(rows * columns * depth) {}
+
+    // Draws planes of the given size, with their top left corner at (x, y).
+    void draw(std::span<const float> planes, size_t planes_width, size_t x, size_t y);
+};
+
+void write_png(FILE* file, const Picture& picture, const Record& record);
+
+struct Input {
+    int32_t height = 0;
+    int32_t width = 0;
+    std::vector<float> planes;  // transparent pixels are laid on white
+    Record record;              // the settings, if we made this picture
+};
+
+Input read_png(const std::string& path, int32_t channels);
+
+}  // namespace adm_run

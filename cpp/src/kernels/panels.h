@@ -1,0 +1,28 @@
+// Activations as the right-hand side of a product, which is how attention uses its tokens.
+#pragma once
+
+#include "kernels/stage.h"
+
+namespace adm {
+
+// `tokens` rows of `channels` values, in the two packings that attention's products need.
+struct TokenPanels {
+    const Primitives* simd;
+    Index tokens;
+    Index channels;
+
+    // Room for either packing.
+    Index floats() const {
+        return round_up(tokens, simd->panel_width) * round_up(channels, simd->panel_width);
+    }
+
+    // out[row][token] = the dot product of a[row] with that token.
+    void pack_for_scores(ConstRows in, float* packed) const;
+    void scores(ConstRows a, Index rows, const float* packed, Rows out) const;
+
+    // out[row] = or += the tokens, weighted by a[row][token].
+    void pack_for_mixing(ConstRows in, float* packed) const;
+    void mix(ConstRows a, Index rows, const float* packed, Rows out, bool accumulate) const;
+};
+
+}  // namespace adm

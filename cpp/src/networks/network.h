@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "file/config.h"
+#include "networks/low_res.h"
+#include "operations/graph.h"
+
+namespace adm {
+
+constexpr Index max_batch_pixels = Index{1} << 26;
+
+struct Inputs {
+    Planes x;
+    std::span<const float> timesteps;
+    std::span<const int32_t> labels;  // empty where the network takes none
+    Planes low_res;                   // only for an upsampler
+};
+
+// A UNet, an upsampler or a classifier with its weights loaded, ready to run at any batch and size.
+class Network {
+public:
+    Network(const GgufFile& file, const ModelConfig& config, const Backend& backend);
+
+    // Each refuses what the network cannot take, before ggml can assert on it.
+    void check_shape(const Shape& shape) const;
+    void check_low_res(const Planes& low_res) const;
+
+    // Gives planes, or a classifier's logits.
+    void forward(const Inputs& inputs, float* out, const KeepGoing& keep_going);
+    // Gives a classifier's d log p(label | x) / dx.
+    void gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going);
+
+    std::vector<Timing> timings() const {
+        return pass_ ? pass_->graph.operations().timings() : std::vector<Timing>{};
+    }
+
+private:
+    struct Pass {
+        Shape shape;
+        bool for_gradient;
+        Graph graph;
+        ggml_tensor* x = nullptr;
+        ggml_tensor* sinusoid = nullptr;
+        ggml_tensor* labels = nullptr;  // for a gradient, one-hot floats
+        ggml_tensor* out = nullptr;
+    };
+
+    std::unique_ptr<Pass> build(const Shape& shape, bool for_gradient);
+    void run(const Inputs& inputs, bool for_gradient, const void* labels, float* out,
+             const KeepGoing& keep_going);
+
+    const ModelConfig* config_;
+    const Backend* backend_;
+    Weights weights_;
+    std::unique_ptr<Pass> pass_;  // for the latest shape; a second would double the memory
+};
+
+// `labels` must be empty exactly if there are no classes.
+void check_labels(std::span<const int32_t> labels, Index classes);
+
+}  // namespace adm

@@ -1,0 +1,98 @@
+#include "sampling/steps.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace adm {
+namespace {
+
+// The log variance of a DDPM step is offset + slope * the network's variance channel.
+struct LogVariance {
+    double offset;
+    double slope;
+};
+
+LogVariance log_variance(Variance kind, const Step& step, const Step* before) {
+    // The last step's posterior variance is 0, so guided-diffusion takes that of the step before.
+    // That step adds no noise, but guidance is still weighted by its variance.
+    const Step& clipped = step.is_last() && before != nullptr ? *before : step;
+    const double small = std::log(clipped.is_last() ? step.beta() : clipped.posterior_variance());
+    const double large = std::log(step.beta());
+    switch (kind) {
+        case Variance::fixed_small:
+            return {std::log(step.posterior_variance()), 0};
+        case Variance::fixed_large:
+            return {step.is_last() ? small : large, 0};
+        case Variance::learned:
+            return {0, 1};
+        default:  // -1 means small, and 1 means large
+            return {(large + small) / 2, (large - small) / 2};
+    }
+}
+
+double half_log_snr(double alpha_bar) { return std::log(alpha_bar / (1 - alpha_bar)) / 2; }
+
+}  // namespace
+
+void estimate_x0(const DiffusionConfig& config, const Step& step, std::span<const float> x,
+                 std::span<const float> prediction, std::span<float> x0) {
+    const bool direct = config.prediction == Prediction::xstart;
+    const double of_x = direct ? 0 : 1 / step.signal();
+    const double of_prediction = direct ? 1 : -step.sigma() / step.signal();
+    for (size_t i = 0; i < x.size(); ++i) {
+        const double value = of_x * x[i] + of_prediction * prediction[i];
+        x0[i] = static_cast<float>(config.clip_denoised ? std::clamp(value, -1.0, 1.0) : value);
+    }
+}
+
+void guide_x0(const Step& step, std::span<const float> gradient, std::span<float> x0) {
+    const double weight = (1 - step.alpha_bar) / step.signal();
+    for (size_t i = 0; i < gradient.size(); ++i)
+        x0[i] = static_cast<float>(x0[i] + weight * gradient[i]);
+}
+
+void ddpm_step(const Step& step, const Step* before, Variance variance, const Frame& frame) {
+    const auto [offset, slope] = log_variance(variance, step, before);
+    const double fixed_deviation = std::exp(offset / 2);
+    const double of_x0 = step.beta() * std::sqrt(step.next_alpha_bar) / (1 - step.alpha_bar);
+    const double of_x =
+        (1 - step.next_alpha_bar) * std::sqrt(1 - step.beta()) / (1 - step.alpha_bar);
+    for (size_t i = 0; i < frame.x.size(); ++i) {
+        const double deviation =
+            slope == 0 ? fixed_deviation : std::exp((offset + slope * frame.variance[i]) / 2);
+        double mean = of_x0 * frame.x0[i] + of_x * frame.x[i];
+        if (!frame.gradient.empty()) mean += deviation * deviation * frame.gradient[i];
+        frame.x[i] = static_cast<float>(mean + deviation * frame.noise[i]);
+    }
+}
+
+void ddim_step(const Step& step, double eta, const Frame& frame) {
+    const double of_noise = eta * std::sqrt(step.posterior_variance());
+    const double of_eps = std::sqrt(std::max(1 - step.next_alpha_bar - of_noise * of_noise, 0.0));
+    const double of_x = of_eps / step.sigma();
+    const double of_x0 = std::sqrt(step.next_alpha_bar) - of_x * step.signal();
+    for (size_t i = 0; i < frame.x.size(); ++i) {
+        frame.x[i] =
+            static_cast<float>(of_x0 * frame.x0[i] + of_x * frame.x[i] + of_noise * frame.noise[i]);
+    }
+}
+
+void dpmpp2m_step(const Step& step, const Step* before, std::span<const float> x0_before,
+                  const Frame& frame) {
+    // DDIM's step, toward an estimate that is extrapolated to the middle of the step. The last
+    // step is infinitely long in log SNR, so it stays of first order, as the first must.
+    double reach = 0;
+    if (before != nullptr && !step.is_last()) {
+        const double here = half_log_snr(step.alpha_bar);
+        reach = (half_log_snr(step.next_alpha_bar) - here) /
+                (here - half_log_snr(before->alpha_bar)) / 2;
+    }
+    const double of_x = std::sqrt(1 - step.next_alpha_bar) / step.sigma();
+    const double of_x0 = std::sqrt(step.next_alpha_bar) - of_x * step.signal();
+    for (size_t i = 0; i < frame.x.size(); ++i) {
+        const double x0 = (1 + reach) * frame.x0[i] - reach * x0_before[i];
+        frame.x[i] = static_cast<float>(of_x0 * x0 + of_x * frame.x[i]);
+    }
+}
+
+}  // namespace adm

@@ -1,0 +1,135 @@
+"""The networks that are timed. The published ones get seeded random weights."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ADM = {
+    "learn_sigma": True,
+    "resblock_updown": True,
+    "num_head_channels": 64,
+    "attention_resolutions": "32,16,8",
+}
+_CIFAR = "google/ddpm-cifar10-32"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    size: int
+    batch: int = 1
+    flags: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.name.endswith("classifier")
+
+    def inputs(self) -> list[NDArray[Any]]:
+        """x, t and, where the network takes them, labels."""
+        x = np.random.default_rng(0).standard_normal(
+            (self.batch, 3, self.size, self.size), np.float32
+        )
+        labelled = self.is_classifier or self.flags.get("class_cond")
+        return [
+            x,
+            np.full(self.batch, 500, np.float32),
+            *([np.full(self.batch, 207)] if labelled else []),
+        ]
+
+    def untrained_network(self) -> Any:
+        from guided_diffusion import script_util
+
+        if self.is_classifier:
+            return script_util.create_classifier(
+                **script_util.classifier_defaults() | {"image_size": self.size}
+            )
+        flags = script_util.model_and_diffusion_defaults() | self.flags | {"image_size": self.size}
+        return script_util.create_model_and_diffusion(**flags)[0]
+
+    def network(self, folder: Path) -> Any:
+        """A module that takes inputs() as tensors, and gives one tensor."""
+        import torch
+
+        if self.name == _CIFAR:
+            from diffusers import UNet2DModel
+
+            class Plain(UNet2DModel):  # type: ignore[misc]
+                def forward(self, x: Any, t: Any) -> Any:
+                    return super().forward(x, t).sample
+
+            return (
+                Plain.from_pretrained(self.checkpoint(folder), low_cpu_mem_usage=False)
+                .eval()
+                .requires_grad_(False)
+            )
+        with torch.device("meta"):
+            network = self.untrained_network()
+        network.load_state_dict(torch.load(self.checkpoint(folder)), assign=True)
+        if not self.is_classifier:
+            # Attention always recomputes itself for training, which exporters cannot follow.
+            for module in network.modules():
+                if hasattr(module, "_forward"):
+                    module.forward = module._forward
+        return network.eval().requires_grad_(self.is_classifier)
+
+    def checkpoint(self, folder: Path) -> Path:
+        if self.name == _CIFAR:
+            from huggingface_hub import snapshot_download
+
+            return Path(snapshot_download(_CIFAR, allow_patterns=["*.json", "*.safetensors"]))
+        path = self.file(folder, ".pt")
+        if not path.exists():
+            import torch
+
+            torch.manual_seed(0)
+            weights = self.untrained_network().state_dict()
+            for tensor in weights.values():  # a fresh network's last convolutions are zero
+                if tensor.ndim > 1:
+                    tensor.normal_(std=tensor[0].numel() ** -0.5)
+            torch.save(weights, path)
+        return path
+
+    def gguf(self, folder: Path, weight_type: str) -> Path:
+        path = self.file(folder, f".{weight_type}.gguf")
+        if not path.exists():
+            command = [
+                "-m",
+                "convert",
+                self.checkpoint(folder),
+                path,
+                "--type",
+                weight_type,
+                "--quiet",
+            ]
+            subprocess.run([sys.executable, *map(str, command)], check=True)
+        return path
+
+    def file(self, folder: Path, suffix: str) -> Path:
+        return folder / (self.name.rpartition("/")[2] + suffix)
+
+
+CASES = {
+    case.name: case
+    for case in (
+        Case(
+            "64x64_diffusion",
+            64,
+            flags=_ADM
+            | {
+                "num_channels": 192,
+                "num_res_blocks": 3,
+                "class_cond": True,
+                "use_new_attention_order": True,
+            },
+        ),
+        Case("ffhq_10m", 256, flags=_ADM | {"num_res_blocks": 1, "attention_resolutions": "16"}),
+        Case("256x256_diffusion_uncond", 256, flags=_ADM | {"num_channels": 256}),
+        Case(_CIFAR, 32, batch=16),
+        Case("256x256_classifier", 256),
+    )
+}

@@ -1,0 +1,120 @@
+"""Each engine, made ready to run one pass. For a classifier, the pass is the input's gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from bench.cases import Case
+
+Pass = Callable[[], NDArray[Any]]
+
+FLOAT32_PEERS = ("eager", "channels-last", "onnxruntime", "openvino")
+EXTRA_PEERS = ("compile", "eager-bf16", "openvino-bf16")
+
+
+@dataclass(frozen=True)
+class Setup:
+    case: Case
+    folder: Path
+    threads: int
+    weight_type: str = "f16"
+    device: str = "cpu"
+
+
+def load_ours(setup: Setup) -> tuple[Any, Pass]:
+    from runtime_bridge import Classifier, Model
+
+    path, inputs = setup.case.gguf(setup.folder, setup.weight_type), setup.case.inputs()
+    if setup.case.is_classifier:
+        classifier = Classifier(path, setup.device, setup.threads)
+        return classifier, lambda: classifier.gradient(*inputs)
+    model = Model(path, setup.device, setup.threads)
+    return model, lambda: model.forward(*inputs)
+
+
+def _pytorch(setup: Setup, engine: str) -> Pass:
+    import torch
+
+    torch.set_num_threads(setup.threads)
+    network = setup.case.network(setup.folder).to(setup.device)
+    x, t, *labels = (torch.from_numpy(array).to(setup.device) for array in setup.case.inputs())
+    if engine in ("channels-last", "compile", "eager-bf16"):
+        network, x = (item.to(memory_format=torch.channels_last) for item in (network, x))
+    if engine == "compile":
+        torch._inductor.config.freezing = True
+        network = torch.compile(network)
+    if engine == "eager-fp16" and hasattr(network, "convert_to_fp16"):
+        network.convert_to_fp16()
+        network.dtype = torch.float16
+    elif engine == "eager-fp16":
+        network, x = network.half(), x.half()
+
+    def forward() -> Any:
+        with torch.no_grad(), torch.autocast("cpu", enabled=engine == "eager-bf16"):
+            return network(x, t, *labels).float().cpu().numpy()
+
+    def gradient() -> Any:
+        leaf = x.detach().requires_grad_()
+        chosen = network(leaf, t).log_softmax(-1)[range(len(x)), labels[0]]
+        return torch.autograd.grad(chosen.sum(), leaf)[0].cpu().numpy()
+
+    return gradient if setup.case.is_classifier else forward
+
+
+def export_onnx(setup: Setup) -> Path:
+    path = setup.case.file(setup.folder, f".batch{setup.case.batch}.onnx") / "model.onnx"
+    if not path.exists():
+        import torch
+
+        path.parent.mkdir(exist_ok=True)
+        inputs = tuple(map(torch.from_numpy, setup.case.inputs()))
+        torch.onnx.export(
+            setup.case.network(setup.folder), inputs, path, external_data=True, verbose=False
+        )
+    return path
+
+
+def _onnxruntime(setup: Setup) -> Pass:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = setup.threads
+    session = onnxruntime.InferenceSession(export_onnx(setup), options, ["CPUExecutionProvider"])
+    feed = {
+        slot.name: array
+        for slot, array in zip(session.get_inputs(), setup.case.inputs(), strict=True)
+    }
+    return lambda: session.run(None, feed)[0]
+
+
+def _openvino(setup: Setup, precision: str) -> Pass:
+    import openvino
+
+    options = {
+        "INFERENCE_NUM_THREADS": setup.threads,
+        "INFERENCE_PRECISION_HINT": precision,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    compiled = openvino.Core().compile_model(export_onnx(setup), "CPU", options)
+    inputs = setup.case.inputs()
+    return lambda: compiled(inputs)[0]
+
+
+def load(engine: str, setup: Setup) -> Pass:
+    if engine == "ours":
+        return load_ours(setup)[1]
+    if engine == "onnxruntime":
+        return _onnxruntime(setup)
+    if engine.startswith("openvino"):
+        return _openvino(setup, "bf16" if engine.endswith("bf16") else "f32")
+    return _pytorch(setup, engine)
+
+
+def applies(engine: str, case: Case) -> bool:
+    if case.is_classifier:
+        return engine in ("eager", "channels-last")
+    cpuinfo = Path("/proc/cpuinfo")
+    return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())

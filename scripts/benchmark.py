@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Time adm-gguf beside its peers, in one run and on equal threads. Use an idle Linux machine.
+
+docs/speed.md tells what to install.
+"""
+
+import argparse
+import os
+import tempfile
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from bench import engines, passes
+from bench.cases import CASES
+from bench.conversion import compare_conversion
+
+
+def _installed(peers: tuple[str, ...]) -> list[str]:
+    """PyTorch is required; the exported peers run where they are installed."""
+    absent = [
+        name
+        for name in ("onnxruntime", "openvino")
+        if not (find_spec(name) and find_spec("onnxscript"))
+    ]
+    if absent:
+        print(f"skipping {' and '.join(absent)}: install them, with onnxscript")
+    return [peer for peer in peers if not peer.startswith(tuple(absent))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(CASES)}")
+    peers = engines.FLOAT32_PEERS + engines.EXTRA_PEERS
+    add(
+        "--peers",
+        nargs="+",
+        metavar="PEER",
+        choices=[*peers, "eager-fp16", "ours-1-thread", "ours-q8_0", "ours-q4_0"],
+        help="%(choices)s",
+    )
+    add("--type", default="f16", help="of our file (default: f16)")
+    add("--device", default="cpu", choices=("cpu", "cuda"))
+    add("--batch", type=int, help="default: the case's own")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=int, default=5)
+    add("--profile", action="store_true", help="split our time by operation and resolution")
+    add("--convert", action="store_true", help="time the conversion of 256x256_diffusion_uncond")
+    add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"unknown cases: {', '.join(unknown)}")
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.folder or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        if args.convert:
+            compare_conversion(CASES["256x256_diffusion_uncond"], folder, args.rounds)
+            return
+        for name in args.cases or CASES:
+            case = replace(CASES[name], batch=args.batch or CASES[name].batch)
+            setup = engines.Setup(case, folder, args.threads, args.type, args.device)
+            if args.profile:
+                passes.profile(setup, args.rounds)
+            else:
+                usual = _installed(peers) if args.device == "cpu" else ["eager-fp16"]
+                passes.compare(setup, args.peers or usual, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
