@@ -37,6 +37,13 @@ def _flag_help() -> str:
     )
 
 
+def _pattern_and_type(text: str) -> tuple[str, str]:
+    pattern, _, weight_type = text.rpartition("=")
+    if not pattern:
+        raise argparse.ArgumentTypeError(f"'{text}' is not PATTERN=TYPE")
+    return pattern, weight_type
+
+
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=program,
@@ -50,6 +57,14 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add("source", metavar="SOURCE", help="a checkpoint, an index of shards, or a folder")
     add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
     add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
+    add(
+        "--tensor-type",
+        metavar="PATTERN=TYPE",
+        action="append",
+        default=[],
+        type=_pattern_and_type,
+        help="another type for tensors such as 'up.0.*'; repeatable",
+    )
     add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
     add(
         "--config",
@@ -95,6 +110,7 @@ def _convert(args: argparse.Namespace, command: str) -> int:
                 args.type,
                 flags=args.flags,
                 config=args.config,
+                tensor_types=dict(args.tensor_type),
                 key=args.key,
                 raw=args.raw,
                 allow_non_finite=args.allow_non_finite,

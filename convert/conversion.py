@@ -20,7 +20,7 @@ from convert.errors import ConvertError, UsageError, blaming, some_of
 from convert.output.atomic import StrPath, check_target, replacing
 from convert.output.pieces import Output
 from convert.output.raw import plan_raw
-from convert.output.recipes import FILE_TYPES, model_type
+from convert.output.recipes import Recipe
 from convert.output.writer import Progress, data_bytes, write_gguf
 
 
@@ -88,7 +88,7 @@ def _recognise(
 def _plan_model(
     tensors: Tensors,
     path: Path,
-    file_type: str,
+    recipe: Recipe,
     key: str | None,
     flags: Flags,
     configs: Sequence[Path],
@@ -100,7 +100,14 @@ def _plan_model(
         architecture="adm",
         title=describe(model.structure, network.family, model.kind),
         metadata=model.metadata(),
-        outputs=[Output(tensor, model_type(tensor, file_type)) for tensor in recognised.tensors],
+        outputs=[
+            Output(
+                tensor,
+                recipe.of_model(tensor, len(model.structure.levels)),
+                is_kernel=len(tensor.shape) == 4,
+            )
+            for tensor in recognised.tensors
+        ],
         notes=[*network.notes, *model.notes],
         settings=model.settings,
         config_paths=config_paths,
@@ -114,6 +121,7 @@ def to_gguf(
     *,
     flags: str | Sequence[str] | Mapping[str, object] = (),
     config: StrPath | Sequence[StrPath] = (),
+    tensor_types: Mapping[str, str] | None = None,
     key: str | None = None,
     raw: bool = False,
     allow_non_finite: bool = False,
@@ -121,15 +129,15 @@ def to_gguf(
 ) -> Summary:
     """Convert a checkpoint, or a folder that holds one. The options are the command line's.
 
-    `flags` are guided-diffusion's, as text, words or a mapping. `progress` is called with the bytes
+    `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
+    to types. `progress` is called with the bytes
     written and the bytes in all. On any failure, `target` is left as it was.
     """
     given = parse_flags(flags)
     configs = [
         Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config)
     ]
-    if type not in FILE_TYPES:
-        raise UsageError(f"'{type}' is not a weight type; use {', '.join(FILE_TYPES)}")
+    recipe = Recipe(type, tensor_types or {})
     if raw and (given or configs):
         raise UsageError(
             "--raw builds no model, so it takes no model flags or --config; leave them out"
@@ -141,14 +149,15 @@ def to_gguf(
 
     path = locate_checkpoint(source)
     tensors = read_checkpoint(path)
-    data_files = {t.storage.path for t in tensors.values() if t.storage and t.storage.path} | {path}
+    data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
     check_target(target, [*data_files, *filter(Path.exists, configs)])
     with blaming(path):
         if raw:
-            planned = plan_raw(under_key(tensors, key or None), type, allow_non_finite)
+            planned = plan_raw(under_key(tensors, key or None), recipe, allow_non_finite)
             plan = _Plan("raw", "raw tensors", planned.metadata, planned.outputs, planned.notes)
         else:
-            plan = _plan_model(tensors, path, type, key, given, configs)
+            plan = _plan_model(tensors, path, recipe, key, given, configs)
+        recipe.check_all_used()
         check_target(target, plan.config_paths)
         source_bytes = sum(file.stat().st_size for file in data_files)
         with replacing(target) as partial:

@@ -12,6 +12,7 @@ endfunction()
 
 add_library(adm_core STATIC
     src/base/system.cpp
+    src/base/workers.cpp
     src/file/config.cpp
     src/file/gguf_file.cpp
     src/kernels/attention.cpp

@@ -25,6 +25,13 @@ def whole(name: str, value: Any, least: int = 1, most: int = MAX_INT) -> int:
     return number
 
 
+def real(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"{name} is {value!r}; use a number") from error
+
+
 def optional_whole(name: str, value: Any) -> int:
     """In the C API, 0 asks for the default."""
     return 0 if value is None else whole(name, value)

@@ -278,10 +278,10 @@ class _Request:
             ),  # as in PyTorch, a negative one wraps
             sampler=arguments.text("sampler", self.sampler),
             respacing=arguments.text("respacing", self.respacing),
-            eta=self.eta,
+            eta=arguments.real("eta", self.eta),
             labels=address(self._labels),
             classifier=self._guide and self._guide.pointer,
-            classifier_scale=self.classifier_scale,
+            classifier_scale=arguments.real("classifier_scale", self.classifier_scale),
             low_res=arguments.images(self._low_res),
             **{
                 name: optional_whole(name, getattr(self, name))

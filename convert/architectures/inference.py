@@ -174,6 +174,9 @@ def _read(
 
 def readings(network: Network) -> list[Reading]:
     """Every structure that the tensors fit exactly. Only a classifier can have several."""
+    for name in network.tensors:  # first, since a missing weight could pass for another structure
+        if name.endswith(".bias"):
+            network.tensor(name.removesuffix("bias") + "weight")
     found = []
     failures: list[tuple[int, ConvertError]] = []
     for naming in namings(network):

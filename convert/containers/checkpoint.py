@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from convert.containers import foreign, limits, safetensors, shards, torch_legacy, torch_zip
@@ -37,7 +38,7 @@ def _read(path: Path, may_be_index: bool) -> Tensors:
             raise ConvertError(foreign.explain(head))
         readable = (tensor for tensor in tensors.values() if tensor.unreadable is None)
         limits.require_modest_expansion(sum(tensor.nbytes for tensor in readable), file.size)
-        return tensors
+        return {name: replace(tensor, path=path) for name, tensor in tensors.items()}
 
 
 def _read_shards(index: Path) -> Tensors:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, SupportsIndex
 
@@ -55,6 +56,7 @@ class TensorDescriptor:
     strides: tuple[int, ...]
     offset: int = 0
     storage_key: str | None = None
+    path: Path | None = None  # the file that holds it
     storage: Storage | None = field(default=None, repr=False)
     stored_dtype: str | None = field(default=None, repr=False)  # where it is not `dtype`
     big_endian: bool = field(default=False, repr=False)
@@ -150,7 +152,7 @@ class TensorDescriptor:
             raise ConvertError(
                 f"the tensor '{self.name}' is {self.unreadable}, and only dense real tensors can "
                 "be read; make it one in PyTorch and save again",
-                self.storage.path if self.storage else None,
+                self.path,
             )
         if self.storage is None:
             raise ConvertError(f"the tensor '{self.name}' came without data; use read_checkpoint")

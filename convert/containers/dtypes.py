@@ -31,7 +31,7 @@ OPAQUE: dict[str, tuple[int, str]] = {
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype not in _NOT_IN_NUMPY:
         return np.dtype(dtype)
-    import ml_dtypes  # noqa: PLC0415 (it takes a second to import, and most files never need it)
+    import ml_dtypes  # it takes a second to import, and most files never need it
 
     extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype))
     return extended

@@ -1,4 +1,4 @@
-"""Floats to ggml's storage types, bit for bit as ggml itself would round them.
+"""Floats to ggml's storage types. Down to 8 bits, they are rounded exactly as ggml would.
 
 NumPy converts to float16 one value at a time, and reduces short axes slowly. Integer operations on
 the floats' bits are vectorised, and several times as fast on pieces that fit in the cache.
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from convert.output.rounding import BLOCK, Floats, round_blocks, round_kernel
+
 Words = NDArray[np.uint32]
 
-BLOCK = 32  # values that share a scale, in the quantised types
 _MAGNITUDE = np.uint32(0x7FFFFFFF)
 _SIGN = np.uint32(0x80000000)
 _F16_OVERFLOW = 65520.0  # the least magnitude that rounds to infinity
@@ -80,11 +80,34 @@ def _q8_0(values: Floats, magnitude: Words) -> NDArray[Any]:
     return blocks
 
 
+def _few_bits(bits: int, values: Floats, is_kernel: bool) -> NDArray[Any]:
+    scales, levels = (round_kernel if is_kernel else round_blocks)(values, bits)
+    codes = (levels + (1 << bits - 1)).view(np.uint8)
+    half = BLOCK // 2
+    blocks = _blocks(scales, BLOCK * bits // 8)
+    blocks[:, -half:] = codes[:, :half] & 15 | codes[:, half:] << 4
+    if bits == 5:
+        blocks[:, 2:-half] = np.packbits(codes >> 4, axis=1, bitorder="little")
+    return blocks
+
+
 @dataclass(frozen=True)
 class Encoder:
-    encode: Callable[[Floats, Words], NDArray[Any]]  # may overwrite the magnitudes
+    """`encode` takes values and their magnitudes, which it may overwrite."""
+
+    encode: Callable[[Floats, Words], NDArray[Any]]
     overflow: float  # the least magnitude that the type cannot hold
     blockwise: bool = False  # it needs its values in C order
+    encode_kernel: Callable[[Floats], NDArray[Any]] | None = None  # of [outputs, 3, 3, inputs]
+
+
+def _few_bit_encoder(bits: int) -> Encoder:
+    return Encoder(
+        lambda values, _: _few_bits(bits, values, is_kernel=False),
+        overflow=65504.0,  # with room for the scale that the search picks
+        blockwise=True,
+        encode_kernel=lambda values: _few_bits(bits, values, is_kernel=True),
+    )
 
 
 ENCODERS = {
@@ -92,4 +115,6 @@ ENCODERS = {
     "f16": Encoder(_f16, _F16_OVERFLOW),
     "bf16": Encoder(_bf16, 2.0**128 - 2.0**119),
     "q8_0": Encoder(_q8_0, 127 * 65504.0, blockwise=True),
+    "q5_0": _few_bit_encoder(5),
+    "q4_0": _few_bit_encoder(4),
 }

@@ -11,7 +11,8 @@ from convert.architectures.mapping import MappedTensor
 from convert.containers import dtypes
 from convert.containers.descriptor import TensorDescriptor
 from convert.errors import ConvertError
-from convert.output.encoders import ENCODERS, Floats, magnitudes
+from convert.output.encoders import ENCODERS, magnitudes
+from convert.output.rounding import Floats
 
 _PIECE_ELEMENTS = 1 << 18
 # A piece of a transposed tensor is scattered over its whole storage, so fewer pieces read less.
@@ -32,6 +33,7 @@ class Output:
     tensor: MappedTensor
     type: str
     may_be_non_finite: bool = False
+    is_kernel: bool = False  # of a 3x3 convolution, in our layout
 
     def pieces(self) -> Iterator[TensorDescriptor]:
         for part in self.tensor.parts:
@@ -66,9 +68,11 @@ class Output:
                 np.float32, "C" if encoder.blockwise else "K", copy=False
             )
         magnitude = magnitudes(floats)
-        if float(magnitude.max(initial=0).view(np.float32)) < encoder.overflow:
-            return encoder.encode(floats, magnitude)
-        return self._with_extremes(values, floats, piece)
+        if not float(magnitude.max(initial=0).view(np.float32)) < encoder.overflow:
+            return self._with_extremes(values, floats, piece)
+        if encoder.encode_kernel and self.is_kernel and floats.ndim == 4:
+            return encoder.encode_kernel(floats)
+        return encoder.encode(floats, magnitude)
 
     def _with_extremes(
         self, values: NDArray[Any], floats: Floats, piece: TensorDescriptor
@@ -88,4 +92,4 @@ class Output:
 
 def _refusal(piece: TensorDescriptor, cause: str) -> ConvertError:
     piece.verify()  # damage is the likelier cause, and has another remedy
-    return ConvertError(f"the tensor '{piece.name}' {cause}", piece.readable_storage().path)
+    return ConvertError(f"the tensor '{piece.name}' {cause}", piece.path)

@@ -11,7 +11,7 @@ from convert.architectures.model import Value
 from convert.containers.descriptor import TensorDescriptor
 from convert.errors import ConvertError, some_of
 from convert.output.pieces import Output
-from convert.output.recipes import plain_type
+from convert.output.recipes import Recipe
 
 _MAX_NAME_BYTES = 63
 _MAX_RANK = 4
@@ -49,7 +49,7 @@ def _storable_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def plan_raw(
-    tensors: Mapping[str, TensorDescriptor], file_type: str, allow_non_finite: bool
+    tensors: Mapping[str, TensorDescriptor], recipe: Recipe, allow_non_finite: bool
 ) -> RawPlan:
     if not tensors:
         raise ConvertError("it holds no tensors; convert the file with the model's weights")
@@ -57,7 +57,7 @@ def plan_raw(
     changes: dict[str, list[str]] = {"renamed": [], "merged the leading axes of": [], "widened": []}
     for name, tensor in tensors.items():
         stored = MappedTensor(_storable_name(name), _storable_shape(tensor.shape), (tensor,))
-        stored_type = _EXACT_TYPES.get(tensor.dtype) or plain_type(stored.shape, file_type)
+        stored_type = _EXACT_TYPES.get(tensor.dtype) or recipe.of_raw(stored)
         plan.outputs.append(Output(stored, stored_type, allow_non_finite))
         if stored.name != name:
             if stored.name in tensors:

@@ -1,20 +1,53 @@
-"""Which type each of a model's tensors is stored in."""
+"""Which type each tensor is stored in."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 from convert.architectures.mapping import MappedTensor
-from convert.output.encoders import BLOCK, ENCODERS
+from convert.errors import ConvertError, UsageError, some_of
+from convert.output.encoders import ENCODERS
+from convert.output.rounding import BLOCK
 
 FILE_TYPES = tuple(ENCODERS)
 
 
-def plain_type(shape: tuple[int, ...], file_type: str) -> str:
-    """Vectors are small, and blocks must fill whole rows."""
-    if len(shape) < 2 or (ENCODERS[file_type].blockwise and shape[-1] % BLOCK):
+def _by_role(name: str, file_type: str, levels: int) -> str:
+    if not ENCODERS[file_type].blockwise:
+        return file_type
+    if name.startswith("output."):
         return "f32"
     return file_type
 
 
-def model_type(tensor: MappedTensor, file_type: str) -> str:
-    # No later layer averages out the errors of the output layers.
-    if ENCODERS[file_type].blockwise and tensor.name.startswith("output."):
-        return "f32"
-    return plain_type(tensor.shape, file_type)
+class Recipe:
+    """The file's type, and patterns of tensor names that overrule it; the last that matches wins."""
+
+    def __init__(self, file_type: str, overrides: Mapping[str, str]) -> None:
+        for name in (file_type, *overrides.values()):
+            if name not in FILE_TYPES:
+                raise UsageError(f"'{name}' is not a weight type; use {', '.join(FILE_TYPES)}")
+        self._file_type = file_type
+        self._overrides = overrides
+        self._unused = dict.fromkeys(overrides)
+
+    def of_model(self, tensor: MappedTensor, levels: int) -> str:
+        return self._settle(tensor, _by_role(tensor.name, self._file_type, levels))
+
+    def of_raw(self, tensor: MappedTensor) -> str:
+        return self._settle(tensor, self._file_type)
+
+    def check_all_used(self) -> None:
+        if self._unused:
+            raise ConvertError(
+                f"no matrix or kernel matches {some_of(map(repr, self._unused))}; patterns go by the "
+                "names in the GGUF file, such as 'down.0.*' or '*.attn.qkv.weight'"
+            )
+
+    def _settle(self, tensor: MappedTensor, chosen: str) -> str:
+        if len(tensor.shape) < 2:  # vectors are small
+            return "f32"
+        for pattern, override in self._overrides.items():
+            if fnmatchcase(tensor.name, pattern):
+                chosen = override
+                self._unused.pop(pattern, None)
+        return "f32" if ENCODERS[chosen].blockwise and tensor.shape[-1] % BLOCK else chosen

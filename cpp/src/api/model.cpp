@@ -70,7 +70,6 @@ void adm_model::forward(const adm_batch& batch, std::span<float> out) {
     const adm::Index pixels = config.kind == adm::Kind::classifier ? 1 : shape.pixels();
     adm::require_capacity(out, shape.batch * pixels * config.unet.out_channels);
     const std::scoped_lock lock(running);
-    const adm::ThreadPool pool(backend);
     network.forward(inputs, out.data(), {});
 }
 
@@ -81,6 +80,5 @@ void adm_model::gradient(const adm_batch& batch, std::span<float> out) {
     const adm::Inputs inputs = adm::inputs_of(network, batch);
     adm::require_capacity(out, inputs.x.shape.size());
     const std::scoped_lock lock(running);
-    const adm::ThreadPool pool(backend);
     network.gradient(inputs, out.data(), {});
 }

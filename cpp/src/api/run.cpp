@@ -183,7 +183,6 @@ void sample_run(adm_model& model, const adm_sample_options& options, std::span<f
     adm_model* guide = options.classifier;
     std::mutex no_guide;
     const std::scoped_lock lock(model.running, guide != nullptr ? guide->running : no_guide);
-    const ThreadPool pool(model.backend, guide != nullptr ? &guide->backend : nullptr);
     const Index count = plan.images.batch;
     Progress progress(options, count * std::ssize(plan.process.steps));
     for (Index first = 0; first < count; first += plan.batch_size) {

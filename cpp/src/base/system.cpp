@@ -5,16 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <filesystem>
 #include <fstream>
-#include <future>
 #include <iomanip>
+#include <memory>
 #include <new>
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 
@@ -95,19 +93,6 @@ Pages& Pages::operator=(Pages&& other) noexcept {
 
 Pages::~Pages() {
     if (data_ != nullptr) munmap(data_, size_);
-}
-
-void parallel_for(Index count, int threads, const std::function<void(Index)>& task) {
-    std::atomic<Index> next = 0;
-    const auto work = [&] {
-        for (Index index = next++; index < count; index = next++) task(index);
-    };
-    std::vector<std::future<void>> helpers;
-    for (Index i = 1; i < std::min<Index>(threads, count); ++i) {
-        helpers.push_back(std::async(std::launch::async, work));
-    }
-    work();
-    for (auto& helper : helpers) helper.get();
 }
 
 }  // namespace adm

@@ -1,8 +1,7 @@
-// What the library needs from the operating system: cores, memory and threads.
+// What the library needs from the operating system: cores and memory.
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <string_view>
 
 #include "base/shape.h"
@@ -34,8 +33,5 @@ private:
     std::byte* data_ = nullptr;
     size_t size_ = 0;
 };
-
-// Runs task(0) to task(count - 1) on short-lived threads, and rethrows a task's exception.
-void parallel_for(Index count, int threads, const std::function<void(Index)>& task);
 
 }  // namespace adm

@@ -6,18 +6,40 @@
 namespace adm {
 namespace {
 
-constexpr Index scale_bytes = 2;
+// ggml stores 32 weights as an f16 scale, a word of fifth bits and the values, or a part of those.
+struct RunLayout {
+    Index scale_bytes;
+    Index high_bit_bytes;
+    Index values;  // a byte of 4-bit ones holds two
+    Index value_bytes;
 
-Index bytes_of_run(WeightType type) {
-    if (type == WeightType::q8_0) return scale_bytes + block_depth;
-    return block_depth * (type == WeightType::f32 ? 4 : 2);
+    Index bytes() const { return scale_bytes + high_bit_bytes + values * value_bytes; }
+};
+
+RunLayout layout_of(WeightType type) {
+    switch (type) {
+        case WeightType::f32:
+            return {0, 0, block_depth, 4};
+        case WeightType::q8_0:
+            return {2, 0, block_depth, 1};
+        case WeightType::q5_0:
+            return {2, 4, block_depth / 2, 1};
+        case WeightType::q4_0:
+            return {2, 0, block_depth / 2, 1};
+        default:
+            return {0, 0, block_depth, 2};
+    }
 }
 
-// Spreads `count` consecutive values down one column of a block.
+// From [columns][count] values, in rows of the file, to [count][width].
 template <Index Bytes>
-void scatter(const std::byte* run, Index count, std::byte* block, Index column, Index width) {
-    for (Index k = 0; k < count; ++k) {
-        std::memcpy(block + (k * width + column) * Bytes, run + k * Bytes, Bytes);
+void transpose(const std::byte* runs, Index row_bytes, Index columns, Index count, std::byte* block,
+               Index width) {
+    for (Index column = 0; column < columns; ++column) {
+        for (Index k = 0; k < count; ++k) {
+            std::memcpy(block + (k * width + column) * Bytes, runs + column * row_bytes + k * Bytes,
+                        Bytes);
+        }
     }
 }
 
@@ -31,7 +53,7 @@ PackedWeights::PackedWeights(WeightType type, Index outputs, Index taps, Index i
       taps_(inputs % block_depth == 0 ? taps : 1),
       input_blocks_(divide_up(depth_ / taps_, block_depth)),
       panel_width_(panel_width),
-      run_bytes_(bytes_of_run(type)) {}
+      run_bytes_(layout_of(type).bytes()) {}
 
 Index PackedWeights::offset(Index panel, Index index) const {
     const Index tap = index / input_blocks_;
@@ -42,20 +64,20 @@ Index PackedWeights::offset(Index panel, Index index) const {
 void PackedWeights::pack(Index panel, const std::byte* rows, Index row_bytes) {
     const Index width = panel_width_;
     const Index columns = std::min(width, outputs_ - panel * width);
+    const RunLayout layout = layout_of(type_);
+    const Index header = layout.scale_bytes + layout.high_bit_bytes;
+    const auto values = layout.value_bytes == 4
+                            ? transpose<4>
+                            : (layout.value_bytes == 2 ? transpose<2> : transpose<1>);
     for (Index index = 0; index < blocks_per_panel(); ++index) {
         std::byte* block = data_ + offset(panel, index);
-        const Index count = std::min(block_depth, depth_ - index * block_depth);
-        for (Index column = 0; column < columns; ++column) {
-            const std::byte* run = rows + column * row_bytes + index * run_bytes_;
-            if (type_ == WeightType::f32) {
-                scatter<4>(run, count, block, column, width);
-            } else if (type_ == WeightType::q8_0) {
-                scatter<scale_bytes>(run, 1, block, column, width);
-                scatter<1>(run + scale_bytes, count, block + width * scale_bytes, column, width);
-            } else {
-                scatter<2>(run, count, block, column, width);
-            }
-        }
+        const std::byte* runs = rows + index * run_bytes_;
+        if (layout.scale_bytes > 0) transpose<2>(runs, row_bytes, columns, 1, block, width);
+        if (layout.high_bit_bytes > 0)
+            transpose<4>(runs + 2, row_bytes, columns, 1, block + 2 * width, width);
+        values(runs + header, row_bytes, columns,
+               std::min(layout.values, depth_ - index * block_depth), block + header * width,
+               width);
     }
 }
 

@@ -19,7 +19,7 @@ constexpr Index winograd_tile = 4;
 constexpr Index winograd_patch = 6;
 constexpr Index winograd_points = winograd_patch * winograd_patch;
 
-enum class WeightType : uint8_t { f32, f16, bf16, q8_0 };
+enum class WeightType : uint8_t { f32, f16, bf16, q8_0, q5_0, q4_0 };
 
 // Rows of floats; each row is contiguous.
 struct Rows {

@@ -67,8 +67,8 @@ Backend::Backend(const BackendChoice& choice)
     if (threads_ < 1 || threads_ > max_threads) {
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
-    simd_ = choose_primitives(choice.kernels, is_cpu());
-    if (is_cpu()) ggml_backend_cpu_set_n_threads(get(), threads_);
+    simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
+    if (is_cpu()) ggml_backend_cpu_set_n_threads(get(), is_tuned() ? 1 : threads_);
 }
 
 bool Backend::is_cpu() const { return ggml_backend_is_cpu(get()); }
@@ -86,24 +86,6 @@ void Backend::compute(ggml_cgraph* graph, KeepGoing keep_going) const {
         fail(Fault::compute, "the ", device_, " device failed (", ggml_status_to_string(status),
              ")");
     }
-}
-
-ThreadPool::ThreadPool(const Backend& backend, const Backend* other) {
-    int threads = 0;
-    for (const Backend* user : {&backend, other}) {
-        if (user == nullptr || !user->is_cpu()) continue;
-        users_.push_back(user->get());
-        threads = std::max(threads, user->threads());
-    }
-    if (users_.empty()) return;
-    ggml_threadpool_params options = ggml_threadpool_params_default(threads);
-    pool_ = ggml_threadpool_new(&options);
-    for (ggml_backend_t user : users_) ggml_backend_cpu_set_threadpool(user, pool_);
-}
-
-ThreadPool::~ThreadPool() {
-    for (ggml_backend_t user : users_) ggml_backend_cpu_set_threadpool(user, nullptr);
-    if (pool_ != nullptr) ggml_threadpool_free(pool_);
 }
 
 }  // namespace adm

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "kernels/stage.h"
 
@@ -13,9 +12,10 @@ namespace adm {
 constexpr int max_threads = 512;
 
 struct BackendChoice {
-    std::string device = "auto";   // or cpu, cuda, vulkan, metal
-    std::string kernels = "auto";  // or portable, or the name of an instruction set
-    int threads = 0;               // 0: every core that the process may use
+    std::string device = "auto";       // or cpu, cuda, vulkan, metal
+    std::string kernels = "auto";      // or portable, or the name of an instruction set
+    int threads = 0;                   // 0: every core that the process may use
+    const Primitives* simd = nullptr;  // overrules `kernels`, for builds that only the tests have
 };
 
 // Asked between the nodes of a graph. Returning false cancels the computation.
@@ -41,21 +41,6 @@ private:
     std::string device_;
     const Primitives* simd_ = nullptr;
     int threads_;
-};
-
-// Keeps the CPU's threads from one graph to the next while it lives. None outlives a call into
-// the library, so an idle model burns no time and survives a fork.
-class ThreadPool {
-public:
-    // Back ends that take turns share the threads, which would otherwise spin against each other.
-    explicit ThreadPool(const Backend& backend, const Backend* other = nullptr);
-    ThreadPool(const ThreadPool&) = delete;
-    ThreadPool& operator=(const ThreadPool&) = delete;
-    ~ThreadPool();
-
-private:
-    std::vector<ggml_backend_t> users_;
-    ggml_threadpool* pool_ = nullptr;
 };
 
 }  // namespace adm

@@ -66,9 +66,7 @@ void Graph::write(ggml_tensor* input, const void* data) {
 }
 
 void Graph::run(const KeepGoing& keep_going) {
-    operations_->before_run();
-    backend_->compute(graph_, keep_going);
-    operations_->after_run();
+    operations_->run([&] { backend_->compute(graph_, keep_going); });
 }
 
 void Graph::read(const ggml_tensor* output, float* data) {

@@ -78,9 +78,8 @@ public:
     virtual Image upsample(Image x) = 0;  // twice the size, by repeating pixels
     virtual Image concat(Image first, Image second) = 0;
 
-    // Called around every run of the graph.
-    virtual void before_run() {}
-    virtual void after_run() {}
+    // Calls `compute`, which runs the graph, with whatever the nodes need in place.
+    virtual void run(const std::function<void()>& compute) { compute(); }
     // Where the latest run's time went. Only the tuned operations keep count.
     virtual std::vector<Timing> timings() const { return {}; }
 

@@ -1,6 +1,7 @@
 #include "operations/stage_nodes.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace adm {
@@ -9,39 +10,32 @@ ggml_tensor* StageNodes::add(Stage stage, Index floats, std::vector<ggml_tensor*
                              Task task) {
     std::erase(reads, nullptr);
     scratch_floats_ = std::max(scratch_floats_, spread_stride(stage.scratch));
-    Node& node = nodes_.emplace_back();
-    node.owner = this;
-    node.timing = timings_.size() - 1;
-    node.tasks = stage.tasks;
-    node.task = std::move(task);
+    nodes_.push_back({this, timings_.size() - 1, stage.tasks, std::move(task)});
     return ggml_custom_4d(context_, GGML_TYPE_F32, floats, 1, 1, 1, reads.data(),
-                          static_cast<int>(reads.size()), run, GGML_N_TASKS_MAX, &node);
+                          static_cast<int>(reads.size()), run, 1, &nodes_.back());
 }
 
-void StageNodes::before_run() {
+void StageNodes::with_threads(const std::function<void()>& compute) {
     const size_t bytes = threads_ * scratch_floats_ * sizeof(float);
     if (scratch_.size() < bytes) scratch_ = Pages(bytes);
-    for (Node& node : nodes_) node.next_task = 0;
     for (Timing& timing : timings_) timing.seconds = 0;
-    running_ = nullptr;
+    Workers workers(static_cast<int>(threads_));
+    workers_ = &workers;
+    compute();
+    workers_ = nullptr;
 }
 
-void StageNodes::switch_clock(Timing* next) {
-    const auto now = std::chrono::steady_clock::now();
-    if (running_ != nullptr)
-        running_->seconds += std::chrono::duration<double>(now - since_).count();
-    running_ = next;
-    since_ = now;
-}
-
-void StageNodes::run(ggml_tensor* result, int thread, int /*threads*/, void* node) {
-    auto& [owner, timing, tasks, task, next_task] = *static_cast<Node*>(node);
-    if (thread == 0) owner->switch_clock(&owner->timings_[timing]);
-    float* scratch =
-        reinterpret_cast<float*>(owner->scratch_.data()) + thread * owner->scratch_floats_;
-    for (Index index = next_task++; index < tasks; index = next_task++) {
-        task(index, scratch, static_cast<float*>(result->data));
-    }
+void StageNodes::run(ggml_tensor* result, int /*thread*/, int /*threads*/, void* node) {
+    const Node& stage = *static_cast<Node*>(node);
+    StageNodes& owner = *stage.owner;
+    const auto started = std::chrono::steady_clock::now();
+    owner.workers_->run(stage.tasks, [&](Index task, int thread) {
+        float* scratch =
+            reinterpret_cast<float*>(owner.scratch_.data()) + thread * owner.scratch_floats_;
+        stage.task(task, scratch, static_cast<float*>(result->data));
+    });
+    owner.timings_[stage.timing].seconds +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
 }  // namespace adm

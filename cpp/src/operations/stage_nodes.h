@@ -2,20 +2,20 @@
 
 #include <ggml.h>
 
-#include <atomic>
-#include <chrono>
 #include <deque>
 #include <functional>
 #include <vector>
 
 #include "base/system.h"
+#include "base/workers.h"
 #include "kernels/stage.h"
 #include "operations/timing.h"
 
 namespace adm {
 
-// Turns the stages of our kernels into ggml custom operations. ggml gives those neither a barrier
-// nor work memory, so each stage is a node of its own and the threads' scratch is kept here.
+// Turns the stages of our kernels into ggml custom operations. ggml runs the graph on one thread,
+// and each node shares its tasks out from there. ggml's own threads would meet at a spinning
+// barrier after every node, which on a busy machine costs a time slice each.
 class StageNodes {
 public:
     using Task = std::function<void(Index task, float* scratch, float* out)>;
@@ -32,8 +32,9 @@ public:
     // allocator keeps them; null entries are skipped.
     ggml_tensor* add(Stage stage, Index floats, std::vector<ggml_tensor*> reads, Task task);
 
-    void before_run();
-    void after_run() { switch_clock(nullptr); }
+    // The threads live only while `compute` runs, so an idle model costs nothing and survives a
+    // fork.
+    void with_threads(const std::function<void()>& compute);
 
 private:
     struct Node {
@@ -41,20 +42,17 @@ private:
         size_t timing;
         Index tasks;
         Task task;
-        alignas(64) std::atomic<Index> next_task = 0;
     };
 
     static void run(ggml_tensor* result, int thread, int threads, void* node);
-    void switch_clock(Timing* next);
 
     ggml_context* context_;
     Index threads_;
     std::deque<Node> nodes_;
     Index scratch_floats_ = 0;  // for each thread
     Pages scratch_;
+    Workers* workers_ = nullptr;
     std::vector<Timing> timings_;
-    Timing* running_ = nullptr;
-    std::chrono::steady_clock::time_point since_;
 };
 
 }  // namespace adm

@@ -4,7 +4,7 @@
 
 namespace adm {
 
-// One operation's share of a pass. Stock ggml nodes count toward the operation before them.
+// One operation's share of a pass. The few stock ggml nodes are not counted.
 struct Timing {
     const char* kind;
     Shape shape;

@@ -61,8 +61,7 @@ public:
           machine_(machine),
           nodes_(context, machine.threads) {}
 
-    void before_run() override { nodes_.before_run(); }
-    void after_run() override { nodes_.after_run(); }
+    void run(const std::function<void()>& compute) override { nodes_.with_threads(compute); }
     std::vector<Timing> timings() const override { return nodes_.timings(); }
 
     Image from_planes(ggml_tensor* planes) override {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/quiet_ggml.h"
+#include "base/workers.h"
 #include "operations/backward_kernel.h"
 
 namespace adm {
@@ -20,6 +21,10 @@ std::optional<WeightType> weight_type(ggml_type type) {
             return WeightType::bf16;
         case GGML_TYPE_Q8_0:
             return WeightType::q8_0;
+        case GGML_TYPE_Q5_0:
+            return WeightType::q5_0;
+        case GGML_TYPE_Q4_0:
+            return WeightType::q4_0;
         default:
             return std::nullopt;
     }
@@ -145,8 +150,9 @@ void Weights::pack() {
         next += round_up(job.second.bytes(), alignment);
         jobs.push_back(&job);
     }
-    parallel_for(std::ssize(jobs), backend_->threads(),
-                 [&](Index job) { fill(jobs[job]->first, jobs[job]->second); });
+    Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
+        fill(jobs[job]->first, jobs[job]->second);
+    });
 }
 
 void Weights::fill(const Key& key, PackedWeights& packed) const {

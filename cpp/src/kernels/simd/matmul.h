@@ -5,16 +5,21 @@
 
 namespace adm::ADM_ISA {
 
-// Reads one vector of columns from a packed block: [block_depth][panel_width] values, after
-// [panel_width] f16 scales if the type has them.
+// Reads one vector of columns from a packed block. A quantised one starts with [panel_width] f16
+// scales, and q5_0 goes on with [panel_width] words of fifth bits. The values follow, as
+// [block_depth][panel_width]; 4-bit ones k and k + 16 share a byte.
 template <WeightType Type>
 class BlockColumn {
 public:
     BlockColumn() = default;
     ADM_INLINE BlockColumn(const std::byte* block, Index column) {
-        if constexpr (Type == WeightType::q8_0) {
+        if constexpr (value_bytes == 1) {
             scale_ = load_f16(block + column * 2);
             block += panel_width * 2;
+        }
+        if constexpr (Type == WeightType::q5_0) {
+            high_bits_ = load_as<Ints>(block + column * 4);
+            block += panel_width * 4;
         }
         values_ = block + column * value_bytes;
     }
@@ -24,15 +29,25 @@ public:
         if constexpr (Type == WeightType::f32) return load_as<Floats>(at);
         if constexpr (Type == WeightType::f16) return load_f16(at);
         if constexpr (Type == WeightType::bf16) return Floats(load_u16(at) << 16);
-        return __builtin_convertvector(load_i8(at), Floats) * scale_;
+        return __builtin_convertvector(
+                   Type == WeightType::q8_0 ? load_i8(at) : small_integers(depth), Floats) *
+               scale_;
     }
 
 private:
-    static constexpr Index value_bytes = Type == WeightType::f32    ? 4
-                                         : Type == WeightType::q8_0 ? 1
-                                                                    : 2;
+    static constexpr Index value_bytes =
+        Type == WeightType::f32 ? 4 : (Type < WeightType::q8_0 ? 2 : 1);
+
+    ADM_INLINE Ints small_integers(Index depth) const {
+        const auto k = static_cast<int>(depth);
+        const Ints nibbles = load_i8(values_ + (depth & 15) * panel_width) >> (k >> 4 << 2) & 15;
+        if constexpr (Type == WeightType::q4_0) return nibbles - 8;
+        return nibbles - ((~high_bits_ >> k & 1) << 4);
+    }
+
     const std::byte* values_ = nullptr;
     Floats scale_{};
+    Ints high_bits_{};
 };
 
 // Calls `action` with a BlockColumn of the given type, which serves only to name that type.
@@ -47,6 +62,10 @@ ADM_INLINE void with_block_column(WeightType type, Action action) {
             return action(BlockColumn<WeightType::bf16>());
         case WeightType::q8_0:
             return action(BlockColumn<WeightType::q8_0>());
+        case WeightType::q5_0:
+            return action(BlockColumn<WeightType::q5_0>());
+        case WeightType::q4_0:
+            return action(BlockColumn<WeightType::q4_0>());
     }
 }
 

@@ -1,0 +1,44 @@
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import convert
+from tests.support import cases, torch_files
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The checkpoint of a reference case, by the case's name."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+
+    @functools.cache
+    def path_of(name):
+        if "checkpoint" in cases.case(name):
+            return cases.ROOT / "models" / cases.case(name)["checkpoint"]
+        return torch_files.save(torch_files.tensors(cases.weights(name)), folder / f"{name}.pt")
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def converted(tmp_path_factory, checkpoint):
+    """The GGUF file of a reference case."""
+    folder = tmp_path_factory.mktemp("converted")
+
+    @functools.cache
+    def path_of(name, weight_type="f32"):
+        target = folder / f"{name}.{weight_type}.gguf"
+        convert.to_gguf(checkpoint(name), target, weight_type, flags=cases.case(name)["flags"])
+        return target
+
+    return path_of

@@ -1,0 +1,206 @@
+import math
+
+import pytest
+
+import convert
+from convert.architectures.flags import parse_flags
+from convert.architectures.recognition import recognise
+from convert.errors import MissingFlagsError, UsageError
+from tests.support import cases
+from tests.support.networks import CASE, FLAGS, guided_shapes, network_of
+
+M32, M64, M128 = (1, 2, 2, 2), (1, 2, 3, 4), (1, 1, 2, 3, 4)
+M256, M512 = (1, 1, 2, 2, 4, 4), (0.5, 1, 1, 2, 2, 4, 4)
+CLASSES, CONV = {"classes": 1000}, {"updown": False}
+SMALL = cases.case(CASE)["tensors"]
+FFHQ = guided_shapes(128, 1, M256, {16})
+ADM64 = guided_shapes(192, 3, M64, {2, 4, 8}, **CLASSES)
+
+
+def model_of(shapes, flags=""):
+    return recognise(network_of(shapes), parse_flags(flags)).model
+
+
+# As the models' own repositories give them: the shapes, and the parameters to check those by;
+# then the size, middle heads, new attention order, schedule, steps and timestep scale.
+PUBLISHED = [
+    (ADM64, 295_904_454, (64, 12, True, "cosine", 1000, 1)),
+    (guided_shapes(256, 2, M128, {4, 8, 16}, **CLASSES), None, (128, 4, False, "linear", 1000, 1)),
+    (
+        guided_shapes(256, 2, M256, {8, 16, 32}, **CLASSES),
+        None,
+        (256, 16, False, "linear", 1000, 1),
+    ),
+    (guided_shapes(256, 2, M256, {8, 16, 32}), 552_814_086, (256, 16, False, "linear", 1000, 1)),
+    (
+        guided_shapes(256, 2, M512, {16, 32, 64}, **CLASSES),
+        None,
+        (512, 16, False, "linear", 1000, 1),
+    ),
+    (
+        guided_shapes(192, 2, M256, {8, 16, 32}, inputs=6, **CLASSES),
+        None,
+        (256, 4, False, "linear", 1000, 1),
+    ),
+    (
+        guided_shapes(192, 2, M256, {16, 32}, inputs=6, **CLASSES),
+        None,
+        (512, 12, False, "linear", 1000, 1),
+    ),
+    (guided_shapes(128, 3, M64, {4, 8}, **CONV), 121_063_942, (64, 4, False, "cosine", 4000, 0.25)),
+    (guided_shapes(128, 3, M32, {2, 4}, **CONV), 52_546_438, (32, 4, False, "cosine", 4000, 0.25)),
+    (
+        guided_shapes(192, 3, M64, {4, 8}, **CONV, **CLASSES),
+        273_049_350,
+        (64, 4, False, "cosine", 4000, 1),
+    ),
+    (
+        guided_shapes(192, 2, M256, {16, 32}, inputs=6, **CONV, **CLASSES),
+        279_792_390,
+        (256, 4, False, "linear", 4000, 1),
+    ),
+    (
+        guided_shapes(128, 2, M256, {16}, scale_shift=False, **CONV),
+        113_676_678,
+        (256, 1, False, "linear", 1000, 1),
+    ),
+    (guided_shapes(256, 2, M512, {16, 32, 64}), 557_973_638, (512, 16, False, "linear", 1000, 1)),
+    (guided_shapes(128, 2, M512, {16, 32, 64}), 139_579_462, (512, 4, False, "linear", 1000, 1)),
+    (guided_shapes(128, 2, M256, {8, 16, 32}), 138_289_926, (256, 4, False, "linear", 1000, 1)),
+    (FFHQ, 93_563_910, (256, 8, False, "linear", 1000, 1)),
+    (guided_shapes(128, 3, M32, {2, 4}), 57_094_662, (32, 8, True, "cosine", 1000, 1)),
+    (guided_shapes(192, 3, M64, {2, 4, 8}), 295_136_454, (64, 12, True, "cosine", 1000, 1)),
+    (guided_shapes(256, 3, M128, {4, 8, 16}), 542_811_398, (128, 16, True, "cosine", 1000, 1)),
+]
+
+
+@pytest.mark.parametrize(("shapes", "parameters", "hidden"), PUBLISHED)
+def test_a_published_model_needs_no_flags(shapes, parameters, hidden):
+    assert parameters in (None, sum(map(math.prod, shapes.values())))
+    model = model_of(shapes, "--batch_size 4 --use_fp16 True")
+    diffusion, schedule = model.diffusion, model.settings["noise_schedule"].value
+    order = not model.conventions.heads_outermost
+    found = (
+        model.height,
+        model.heads.middle,
+        order,
+        schedule,
+        len(diffusion.betas),
+        diffusion.timestep_scale,
+    )
+    assert found == hidden
+    assert {setting.origin for setting in model.settings.values()} == {"published model"}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "flags", "needed"),
+    [
+        (FFHQ, "--image_size 256", {"num_head_channels"}),
+        (FFHQ, "--num_head_channels 64", {"image_size"}),
+        (ADM64, "--num_head_channels 64", {"use_new_attention_order", "noise_schedule"}),
+        (SMALL, "--image_size 32 --diffusion_steps 4000", {"rescale_timesteps"}),
+        (SMALL, "--channel_mult 1,2,2", {"image_size"}),
+    ],
+)
+def test_a_doubtful_default_is_asked_for(shapes, flags, needed):
+    with pytest.raises(MissingFlagsError) as error:
+        model_of(shapes, flags)
+    assert set(error.value.needed) == needed
+
+
+def test_unknown_shapes_without_flags_are_refused():
+    with pytest.raises(MissingFlagsError) as error:
+        model_of(SMALL)
+    assert {"image_size", "num_heads", "noise_schedule", "diffusion_steps"} <= set(
+        error.value.needed
+    )
+
+
+def test_given_flags_overrule_a_published_model_with_a_note():
+    model = model_of(FFHQ, "--image_size 256 --num_heads 2 --noise_schedule cosine")
+    assert (model.heads.middle, model.settings["diffusion_steps"].origin) == (
+        2,
+        "guided-diffusion's default",
+    )
+    assert "ffhq_10m" in model.notes[0]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--num_channels 64",
+        "--num_res_blocks 2",
+        "--channel_mult 1,2",
+        "--attention_resolutions 32,16",
+        "--learn_sigma False",
+        "--class_cond no",
+        "--resblock_updown 0",
+        "--use_scale_shift_norm f",
+    ],
+)
+def test_a_contradictory_flag_is_named(flag):
+    with pytest.raises(
+        convert.ConvertError, match=f"{flag.split()[0]} .* contradicts the checkpoint"
+    ):
+        model_of(SMALL, f"{FLAGS} {flag}")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "flags", "cause"),
+    [
+        (SMALL, f"{FLAGS} --image_size 30", "multiple of 4"),
+        (SMALL, f"{FLAGS} --num_head_channels 48", "cannot be split"),
+        (SMALL, f"{FLAGS} --diffusion_steps 10 --rescale_timesteps False", "betas outside"),
+        (ADM64, "--image_size 256", "multipliers of size 64"),
+        (SMALL, "--large_size 32", "no upsampler"),
+        (
+            cases.case("classifier_spatial")["tensors"],
+            "--classifier_pool attention",
+            "show spatial",
+        ),
+        (cases.case("classifier_attention")["tensors"], "--image_size 128", "show 64"),
+        (cases.case("classifier_attention")["tensors"], "--classifier_depth 2", "show 1"),
+    ],
+)
+def test_impossible_flags(shapes, flags, cause):
+    with pytest.raises(convert.ConvertError, match=cause):
+        model_of(shapes, flags)
+
+
+@pytest.mark.parametrize("pool", ["adaptive", "attention", "spatial", "spatial_v2"])
+def test_a_classifier_needs_no_flags_and_ignores_the_diffusion_models(pool):
+    for flags in ("", "--num_channels 192 --num_head_channels 32 --diffusion_steps 4000"):
+        model = model_of(cases.case(f"classifier_{pool}")["tensors"], flags)
+        assert (model.structure.head.pool, model.height, model.heads.down) == (
+            pool,
+            64,
+            (0, 0, 3, 4),
+        )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--num_head_chanels 64", "did you mean --num_head_channels"),
+        ("--num-heads 4", "did you mean --num_heads"),
+        ("--learn_sigma", "has no value"),
+        ("--learn_sigma maybe", "True or False"),
+        ("--num_heads 0", "whole number"),
+        ("--noise_schedule quad", "linear or cosine"),
+        ("--attention_resolutions 32, 16", "belongs to no flag"),
+    ],
+)
+def test_a_misspelt_flag_or_value(flags, cause):
+    with pytest.raises(UsageError, match=cause):
+        parse_flags(flags)
+
+
+def test_flags_as_text_words_or_a_mapping_are_the_same():
+    expected = parse_flags({"channel_mult": [1, 2], "learn_sigma": True, "num_heads": 2})
+    assert (
+        parse_flags("--num_heads 1 --channel_mult '1, 2' \\\n --learn_sigma=YES --num_heads 2")
+        == expected
+    )
+    assert (
+        parse_flags(["--channel_mult", "1,2", "--learn_sigma", "t", "--num_heads", "2"]) == expected
+    )

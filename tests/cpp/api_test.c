@@ -1,0 +1,105 @@
+/* The C API, from plain C. Under AddressSanitizer this also shows that nothing leaks. */
+#include <adm.h>
+#include <stdio.h>
+#include <string.h>
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+
+enum { side = 8, image_floats = 3 * side * side };
+
+static int failures = 0;
+
+static void expect(bool holds, const char* condition, int line) {
+    if (holds) return;
+    printf("line %d: %s (last error: %s)\n", line, condition, adm_last_error());
+    ++failures;
+}
+
+static bool same(const float* a, const float* b) {
+    for (int i = 0; i < image_floats; ++i) {
+        if (a[i] != b[i]) return false;
+    }
+    return true;
+}
+
+static bool stop_after_two(int64_t done, int64_t total, void* user) {
+    *(int64_t*)user = done;
+    return total > 0 && done < 2;
+}
+
+static adm_sample_options short_run(void) {
+    adm_sample_options options;
+    adm_sample_options_init(&options, sizeof options);
+    options.steps = 3;
+    return options;
+}
+
+static void test_bad_arguments(const char* path, adm_model* model) {
+    float image[image_floats];
+    adm_model* other = model;
+    adm_sample_options options = short_run();
+    EXPECT(adm_model_load("no such file", NULL, &other) == ADM_ERROR_FILE && other == NULL);
+    EXPECT(strstr(adm_last_error(), "no such file") != NULL);
+    EXPECT(adm_model_load(NULL, NULL, &other) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_model_load(path, NULL, NULL) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_model_describe(model, NULL) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_sample(NULL, &options, image, image_floats) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_sample(model, &options, NULL, image_floats) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_sample(model, &options, image, image_floats - 1) == ADM_ERROR_ARGUMENT);
+    options.batch_size = -1;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_ERROR_ARGUMENT);
+    options.size = 4;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_ERROR_ARGUMENT);
+
+    const float timestep = 0;
+    adm_batch batch = {.size = sizeof batch, .x = {image, 1, 3, side, side}};
+    EXPECT(adm_forward(model, &batch, image, image_floats) == ADM_ERROR_ARGUMENT);
+    batch.timesteps = &timestep;
+    EXPECT(adm_gradient(model, &batch, image, image_floats) == ADM_ERROR_ARGUMENT);
+    batch.x.count = batch.x.height = batch.x.width = INT32_MAX;
+    EXPECT(adm_forward(model, &batch, image, image_floats) == ADM_ERROR_ARGUMENT);
+    adm_model_free(NULL);
+}
+
+static void test_sampling(adm_model* model, float* image) {
+    adm_model_info info = {.size = sizeof info};
+    EXPECT(adm_model_describe(model, &info) == ADM_OK && info.width == side &&
+           info.kind == ADM_UNET);
+    adm_sample_options options = short_run();
+    adm_sample_plan plan = {.size = sizeof plan};
+    EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.float_count == image_floats);
+
+    int64_t done = 0;
+    options.progress = stop_after_two;
+    options.user = &done;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_CANCELLED && done == 2);
+    options.progress = NULL;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_OK);
+}
+
+static void test_many_lives(const char* path, const float* expected) {
+    const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu", .threads = 2};
+    const adm_sample_options options = short_run();
+    for (int i = 0; i < 200; ++i) {
+        float image[image_floats] = {0};
+        adm_model* model = NULL;
+        EXPECT(adm_model_load(path, &on_cpu, &model) == ADM_OK);
+        EXPECT(adm_sample(model, &options, image, image_floats) == ADM_OK && same(image, expected));
+        adm_model_free(model);
+    }
+}
+
+int main(int argc, char** argv) {
+    const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu"};
+    adm_model* model = NULL;
+    if (argc != 2 || adm_model_load(argv[1], &on_cpu, &model) != ADM_OK) {
+        printf("usage: api-test tiny.gguf\n%s\n", adm_last_error());
+        return 2;
+    }
+    float image[image_floats] = {0};
+    test_bad_arguments(argv[1], model);
+    test_sampling(model, image);
+    adm_model_free(model);
+    test_many_lives(argv[1], image);
+    return failures == 0 ? 0 : 1;
+}

@@ -1,0 +1,194 @@
+// Each tuned operation against the portable one, for every instruction set that this CPU has, on
+// seeded random sizes that fit no vector, tile or block. Given a device's name, it compares that
+// device with the CPU instead.
+#include <iostream>
+
+#include "harness.h"
+#include "kernels/dispatch.h"
+
+namespace adm::wide {
+extern const Primitives primitives;
+}
+
+namespace adm::test {
+namespace {
+
+using Images = const std::vector<Image>&;
+
+constexpr double cpu_tolerance = 2e-5;
+constexpr double device_tolerance = 5e-3;
+
+Layer layer() { return {"layer"}; }
+
+Shape with_channels(Shape shape, Index channels) {
+    shape.channels = channels;
+    return shape;
+}
+
+Shape vector_of(const Shape& shape, Index channels) { return {shape.batch, 1, 1, channels}; }
+
+class Cases {
+public:
+    std::vector<Case> all(int rounds) {
+        for (int round = 0; round < rounds; ++round) {
+            add_convolutions();
+            add_norms();
+            add_attention(image(1), pick({1, 2, 3}), pick({1, 7, 24, 64, 80}));
+            add_resampling();
+        }
+        // Past one piece of each kernel's blocking.
+        add_convolution({1, 37, 45, 160}, {.outputs = 70, .size = 3});
+        add_convolution({2, 9, 14, 288}, {.outputs = 300, .size = 3});
+        add_convolution({1, 11, 10, 416}, {.outputs = 530});
+        add_attention({1, 19, 29, 1}, 2, 40);
+        return cases_;
+    }
+
+private:
+    Index pick(std::initializer_list<Index> choices) {
+        return choices.begin()[engine_() % choices.size()];
+    }
+    Index side() { return pick({1, 2, 3, 4, 5, 7, 8, 13, 18, 23}); }
+    Shape image(Index channels) { return {pick({1, 1, 2, 3}), side(), side(), channels}; }
+    Shape even_image(Index channels) { return {pick({1, 2}), 2 * side(), 2 * side(), channels}; }
+
+    ggml_type type_for(Index inputs) {
+        const std::vector<ggml_type> types{GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16,
+                                           GGML_TYPE_Q8_0, GGML_TYPE_Q5_0, GGML_TYPE_Q4_0};
+        return types[next_type_++ % (inputs % 32 == 0 ? types.size() : 3)];
+    }
+
+    void add(const char* name, KernelShape weights, std::vector<Shape> inputs,
+             decltype(Case::build) build, float offset = 0) {
+        const ggml_type type = weights.size == 0 ? GGML_TYPE_F32 : type_for(weights.inputs);
+        const Shape& x = inputs[0];
+        const std::string title =
+            join(name, " of ", x.batch, "x", x.channels, "x", x.height, "x", x.width, ", ",
+                 weights.outputs, " outputs, size ", weights.size, ", ", ggml_type_name(type));
+        cases_.push_back({title, type, weights, std::move(inputs), std::move(build), offset});
+    }
+
+    void add_convolution(const Shape& x, const Conv& conv) {
+        const KernelShape kernel{conv.outputs, conv.size, x.channels};
+        const Shape y = conv.result(x);
+        add("conv", kernel, {x, pick({0, 1}) == 0 ? y : vector_of(y, y.channels)},
+            [=](Operations& ops, Images in) {
+                Conv with_addend = conv;
+                with_addend.addend = in[1];
+                return ops.conv(in[0], layer(), with_addend);
+            });
+        if (conv.padding != conv.size / 2) return;
+        add("conv_backward", kernel, {y},
+            [=](Operations& ops, Images in) { return ops.conv_backward(in[0], x, layer(), conv); });
+    }
+
+    void add_convolutions() {
+        const auto outputs = [&] { return pick({1, 3, 6, 17, 32, 64, 96, 130}); };
+        add_convolution(image(pick({32, 64, 96})), {outputs(), 3});
+        add_convolution(image(pick({1, 3, 6, 33})), {outputs(), 3});
+        add_convolution(image(pick({5, 32, 200, 224})), {outputs(), 1});
+        add_convolution(even_image(pick({32, 64})), {outputs(), 3, 2, pick({0, 1})});
+        const Shape x = image(32);
+        const Conv conv{outputs(), pick({1, 3})};
+        add("conv of an enlarged concatenation", {conv.outputs, conv.size, 96},
+            {x, with_channels(x, 64)}, [=](Operations& ops, Images in) {
+                return ops.conv(ops.upsample(ops.concat(in[0], in[1])), layer(), conv);
+            });
+    }
+
+    void add_norms() {
+        const Shape x = even_image(pick({32, 96, 160}));
+        const bool silu = pick({0, 1}) == 1;
+        const Shape modulation = vector_of(x, 2 * x.channels);
+        add(
+            "norm", {x.channels}, {x, modulation},
+            [=](Operations& ops, Images in) {
+                return ops.downsample(ops.norm(in[0], layer(), {1e-5F, silu, in[1]}));
+            },
+            static_cast<float>(pick({0, 20})));
+        add("norm of a concatenation", {x.channels + 64}, {x, with_channels(x, 64)},
+            [=](Operations& ops, Images in) {
+                return ops.upsample(ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, silu}));
+            });
+        const Shape half{x.batch, x.height / 2, x.width / 2, x.channels};
+        add("norm_backward", {x.channels}, {x, modulation, half, x},
+            [=](Operations& ops, Images in) {
+                const Image first = ops.norm_backward(ops.downsample_backward(in[2]), in[0],
+                                                      layer(), {1e-5F, silu, in[1]}, in[3]);
+                return ops.concat(first,
+                                  ops.norm_backward(in[3], in[0], layer(), {1e-5F, !silu}, {}));
+            });
+    }
+
+    void add_attention(const Shape& x, Index heads, Index head_width) {
+        const Shape qkv = with_channels(x, 3 * heads * head_width);
+        add("attention", {1}, {qkv},
+            [=](Operations& ops, Images in) { return ops.attention(in[0], heads); });
+        add("attention_backward", {1}, {qkv, with_channels(x, heads * head_width)},
+            [=](Operations& ops, Images in) {
+                return ops.attention_backward(in[1], in[0], heads);
+            });
+    }
+
+    void add_resampling() {
+        const Shape x = even_image(pick({32, 96}));
+        add(
+            "mean", {1}, {x},
+            [](Operations& ops, Images in) { return ops.mean(ops.downsample(in[0])); }, 1);
+        add("mean_backward", {1}, {x, vector_of(x, x.channels)}, [=](Operations& ops, Images in) {
+            return ops.concat(ops.mean_backward(in[1], x, in[0]), ops.mean_backward(in[1], x, {}));
+        });
+    }
+
+    std::mt19937 engine_{
+        1};  // NOLINT(cert-msc32-c, cert-msc51-cpp, bugprone-random-generator-seed)
+    size_t next_type_ = 0;
+    std::vector<Case> cases_;
+};
+
+int check(const Case& test, const std::string& device) {
+    const WeightsFile weights(test);
+    const GgufFile file(weights.path());
+    const std::vector<float> expected =
+        compute(test, file, {.device = "cpu", .kernels = "portable", .threads = 1});
+    int failures = 0;
+    const auto expect = [&](bool holds, const auto&... what) {
+        if (holds) return;
+        std::cout << join("FAILED ", test.name, ": ", what..., "\n");
+        ++failures;
+    };
+    if (device != "cpu") {
+        const double error = relative_error(compute(test, file, {.device = device}), expected);
+        expect(error <= device_tolerance, device, " is off by ", error);
+        return failures;
+    }
+    std::vector<const Primitives*> builds = supported_primitives();
+    builds.push_back(&wide::primitives);
+    for (const Primitives* simd : builds) {
+        const std::vector<float> values =
+            compute(test, file, {.device = "cpu", .threads = 1, .simd = simd});
+        const double error = relative_error(values, expected);
+        expect(error <= cpu_tolerance, simd->name, " is off by ", error);
+        if (simd != builds.front()) continue;
+        expect(values == compute(test, file, {.device = "cpu", .threads = 5, .simd = simd}),
+               "5 threads differ from 1");
+    }
+    return failures;
+}
+
+}  // namespace
+}  // namespace adm::test
+
+int main(int argc, char** argv) try {
+    const std::vector<adm::test::Case> cases = adm::test::Cases().all(12);
+    int failures = 0;
+    for (const adm::test::Case& test : cases)
+        failures += adm::test::check(test, argc > 1 ? argv[1] : "cpu");
+    std::cout << cases.size() << " cases, " << failures
+              << " failures; the fastest kernels here are "
+              << adm::supported_primitives().front()->name << "\n";
+    return failures == 0 ? 0 : 1;
+} catch (const std::exception& error) {
+    std::cout << error.what() << "\n";
+    return 1;
+}

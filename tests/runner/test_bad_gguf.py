@@ -1,0 +1,101 @@
+import gguf
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runtime_bridge import BridgeError, Model
+
+Type = gguf.GGUFValueType
+
+
+def rewritten(source, target, keys=(), tensors=()):
+    """A copy with keys (value, types...) and tensors replaced, or removed where they are None."""
+    reader = gguf.GGUFReader(source)
+    fields = {
+        k: (f.contents(), *f.types) for k, f in reader.fields.items() if not k.startswith("GGUF.")
+    }
+    fields |= dict(keys)
+    writer = gguf.GGUFWriter(target, fields.pop("general.architecture")[0])
+    for key, field in fields.items():
+        if field is not None:
+            writer.add_key_value(key, *field)
+    for name, values in (
+        {tensor.name: tensor.data for tensor in reader.tensors} | dict(tensors)
+    ).items():
+        if values is not None:
+            writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target
+
+
+@pytest.fixture(scope="module")
+def good(converted):
+    return converted("digits16_diffusion", "f16")
+
+
+@pytest.mark.parametrize(
+    ("key", "field", "cause"),
+    [
+        ("general.architecture", ("llama",), "architecture is 'llama'"),
+        ("adm.format_version", (2, Type.UINT32), "upgrade adm-gguf"),
+        ("adm.kind", None, "adm.kind is missing"),
+        ("adm.kind", ("vae", Type.STRING), "unknown value"),
+        ("adm.image.height", ("16", Type.STRING), "not of type u32"),
+        ("adm.image.height", (15, Type.UINT32), "do not divide"),
+        ("adm.image.channels", (4, Type.UINT32), "channels do not fit"),
+        ("adm.unet.norm_epsilon", (float("nan"), Type.FLOAT32), "outside"),
+        ("adm.unet.middle_heads", (3, Type.UINT32), "3 attention heads"),
+        ("adm.unet.channels", ([32, 48], Type.ARRAY, Type.UINT32), "32 groups"),
+        ("adm.unet.channels", ([32, 64], Type.ARRAY, Type.INT32), "values of type u32"),
+        ("adm.unet.blocks", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
+        ("adm.unet.blocks", ([1, 2], Type.ARRAY, Type.UINT32), "is missing"),
+        ("adm.unet.downsample", (["none", "none"], Type.ARRAY, Type.STRING), "misplaced"),
+        ("adm.diffusion.betas", ([0.5, 1.0], Type.ARRAY, Type.FLOAT64), "between 0 and 1"),
+    ],
+)
+def test_a_bad_key(tmp_path, good, key, field, cause):
+    with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
+        Model(rewritten(good, tmp_path / "bad.gguf", keys={key: field}))
+
+
+@pytest.mark.parametrize("kernels", ["auto", "portable"])
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("input.bias", None, "is missing"),
+        ("input.bias", np.zeros(31, np.float32), "is 31x1x1x1, not 32x1x1x1"),
+        ("input.bias", np.zeros(32, np.float16), "not of type f32"),
+        ("input.weight", np.zeros((32, 3, 3, 3), np.int32), "unsupported type i32"),
+        ("extra", np.zeros(1, np.float32), "no use for the tensor extra"),
+    ],
+)
+def test_a_bad_tensor(tmp_path, good, name, values, cause, kernels):
+    with pytest.raises(BridgeError, match=cause):
+        Model(rewritten(good, tmp_path / "bad.gguf", tensors={name: values}), kernels=kernels)
+
+
+@pytest.mark.parametrize("kept", [4, 30, 5000, 100_000, -40])
+def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
+    (path := tmp_path / "cut.gguf").write_bytes(good.read_bytes()[:kept])
+    with pytest.raises(BridgeError, match=r"cut\.gguf: .*truncated"):
+        Model(path)
+    assert capfd.readouterr() == ("", "")
+
+
+@settings(max_examples=300)
+@given(
+    st.one_of(st.integers(0, 1400), st.integers(9000, 16_000)), st.binary(min_size=1, max_size=3)
+)
+def test_a_mutated_header_loads_or_is_refused_by_name(tmp_path, good, position, patch):
+    data = bytearray(good.read_bytes())
+    data[position : position + len(patch)] = patch
+    (path := tmp_path / "mutated.gguf").write_bytes(data)
+    try:
+        outcome = Model(path, "cpu", threads=1).path
+    except BridgeError as error:
+        outcome = str(error)
+    assert outcome.startswith(str(path))

@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import pytest
+
+import convert
+from tests.support import cases
+from tests.support.commands import BRIDGE, refusal, run, succeeds
+
+VERIFY = [*BRIDGE, "verify", "--device", "cpu"]
+
+
+def reference_of(name):
+    return cases.PATHS[name].with_suffix(".npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "weight_type", "checks"),
+    [
+        ("upsampler", "f32", {"out": 1e-4}),
+        ("updown_class_cond", "bf16", {"out": 5e-2}),
+        ("grey", "q8_0", {"out": 8e-2}),
+        ("digits16_classifier", "f16", {"logits": 6e-3, "gradient": 18e-3}),
+    ],
+)
+def test_a_right_conversion_passes_at_its_types_tolerance(converted, name, weight_type, checks):
+    report = json.loads(
+        succeeds(VERIFY, converted(name, weight_type), reference_of(name), "--json").stdout
+    )
+    assert (report["passed"], report["type"]) == (True, weight_type)
+    assert {check["name"]: check["tolerance"] for check in report["checks"]} == pytest.approx(
+        checks
+    )
+
+
+def test_a_wrong_flag_fails(tmp_path, checkpoint):
+    flags = cases.case("grey")["flags"] + " --num_heads 2"
+    convert.to_gguf(checkpoint("grey"), tmp_path / "wrong.gguf", flags=flags)
+    result = run(VERIFY, tmp_path / "wrong.gguf", reference_of("grey"))
+    assert (result.returncode, "FAILED" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"out": None}, "lacks out"),
+        ({"out": np.zeros((1, 2, 8, 8))}, "all zeros"),
+        ({"out": np.ones(3)}, "the model gives floats"),
+        ({"y": np.array([1])}, "unconditional"),
+        ({"x": np.array([{}], object)}, "not a whole .npz file of numbers"),
+    ],
+)
+def test_a_reference_that_proves_nothing_is_refused(tmp_path, converted, change, cause):
+    arrays = {"x": np.ones((1, 1, 8, 8)), "t": np.ones(1), "out": np.ones((1, 2, 8, 8))} | change
+    np.savez(tmp_path / "bad.npz", **{name: a for name, a in arrays.items() if a is not None})
+    assert cause in refusal(VERIFY, converted("grey"), tmp_path / "bad.npz")

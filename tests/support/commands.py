@@ -1,0 +1,57 @@
+"""Runs the command lines as a user would."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.cases import ROOT
+
+BIN = Path(os.environ.get("ADM_BIN", ROOT / "build" / "bin"))
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+CONVERT = [sys.executable, "-m", "convert"]
+BRIDGE = [sys.executable, "-m", "runtime_bridge"]
+
+
+def program(name):
+    if not (BIN / name).exists() and not os.environ.get("CI"):
+        pytest.skip(f"{name} is not built")
+    return [BIN / name]
+
+
+def run(command, *args, **options):
+    options = {"env": ENVIRONMENT, "capture_output": True, "text": True, "timeout": 300} | options
+    return subprocess.run([*map(str, command), *map(str, args)], check=False, **options)
+
+
+def succeeds(command, *args, **options):
+    result = run(command, *args, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def refusal(command, *args, status=1, **options):
+    """The message of a command that must fail cleanly."""
+    result = run(command, *args, **options)
+    assert result.returncode == status, result.stderr
+    assert result.stderr.count("error: ") == 1, result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def start(command, *args):
+    words = [*map(str, command), *map(str, args)]
+    return subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.005)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
