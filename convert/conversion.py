@@ -103,7 +103,7 @@ def _plan_model(
         outputs=[
             Output(
                 tensor,
-                recipe.of_model(tensor, len(model.structure.levels)),
+                recipe.of_model(tensor),
                 is_kernel=len(tensor.shape) == 4,
             )
             for tensor in recognised.tensors

@@ -18,8 +18,8 @@ from runtime_bridge.models import Classifier, Model
 
 Arrays = Mapping[str, NDArray[Any]]
 
-# Of one pass. Each is 2 to 3 times the most that rounding the weights was seen to cost.
-TOLERANCES = {"f32": 1e-4, "f16": 6e-3, "bf16": 5e-2, "q8_0": 8e-2}
+# Of one pass. Each is above what rounding costs a network of random weights, the worst case.
+TOLERANCES = {"f32": 1e-4, "f16": 6e-3, "bf16": 5e-2, "q8_0": 8e-2, "q5_0": 0.3, "q4_0": 0.5}
 _GPU_TOLERANCE = 3e-2  # those back ends multiply in reduced precision
 _GRADIENT_FACTOR = 3
 

@@ -8,15 +8,28 @@ from convert.errors import ConvertError, UsageError, some_of
 from convert.output.encoders import ENCODERS
 from convert.output.rounding import BLOCK
 
-FILE_TYPES = tuple(ENCODERS)
+FILE_TYPES = tuple(ENCODERS)  # the most precise first
+
+# The least precision that a role gets in a quantised file; docs/quantisation.md has the figures.
+_FLOORS = {
+    "output.*": "f32",  # no later layer averages out its errors
+    "up.0.*.skip.*": "f16",  # the picture itself passes through these
+    "*.skip.*": "q8_0",
+    "time.*": "q8_0",  # an error in the embedding shifts whole channels
+    "label.*": "q8_0",
+    "*.time.*": "q8_0",
+    "input.*": "q8_0",  # the finest level has few weights, and they act on every pixel
+    "down.0.*": "q8_0",
+    "up.0.*": "q8_0",
+    "*.attn.*": "q5_0",  # it has no taps whose errors could cancel
+}
 
 
-def _by_role(name: str, file_type: str, levels: int) -> str:
+def _by_role(name: str, file_type: str) -> str:
     if not ENCODERS[file_type].blockwise:
         return file_type
-    if name.startswith("output."):
-        return "f32"
-    return file_type
+    floors = (floor for pattern, floor in _FLOORS.items() if fnmatchcase(name, pattern))
+    return min([file_type, *floors], key=FILE_TYPES.index)
 
 
 class Recipe:
@@ -30,8 +43,8 @@ class Recipe:
         self._overrides = overrides
         self._unused = dict.fromkeys(overrides)
 
-    def of_model(self, tensor: MappedTensor, levels: int) -> str:
-        return self._settle(tensor, _by_role(tensor.name, self._file_type, levels))
+    def of_model(self, tensor: MappedTensor) -> str:
+        return self._settle(tensor, _by_role(tensor.name, self._file_type))
 
     def of_raw(self, tensor: MappedTensor) -> str:
         return self._settle(tensor, self._file_type)

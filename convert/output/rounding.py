@@ -4,8 +4,6 @@ A block holds 32 whole numbers from -2^(bits - 1) to 2^(bits - 1) - 1, and one f
 does not say how they are to be chosen.
 """
 
-import os
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +14,7 @@ BLOCK = 32
 # How far beyond the lowest level a block's largest weight is put, in levels. ggml takes 0.
 _OVERSHOOTS = np.float32([-1.5, -1, -0.5, 0, 0.3, 0.6, 0.9, 1.3])
 # Between the activations of two neighbouring pixels.
-_CORRELATION = float(os.environ.get("RHO", 0.7))
+_CORRELATION = 0.9
 
 
 def _levels(columns: Floats, inverse_scales: Floats, bits: int) -> Floats:
