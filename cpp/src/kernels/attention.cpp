@@ -14,14 +14,16 @@ constexpr Index score_stride = spread_stride(keys_per_piece);
 
 }  // namespace
 
-Attention::Attention(const Primitives& simd, const Shape& output, Index heads)
-    : simd_(&simd),
+Attention::Attention(Machine machine, const Shape& output, Index heads)
+    : simd_(machine.simd),
       shape_(output),
       heads_(heads),
       head_width_(output.channels / heads),
-      padded_head_width_(round_up(head_width_, simd.panel_width)),
-      queries_(output.pixels(), tile_rows, divide_up(output.pixels(), queries_per_task)),
-      keys_(output.pixels(), simd.panel_width, divide_up(output.pixels(), keys_per_piece)) {}
+      padded_head_width_(round_up(head_width_, simd_->panel_width)),
+      queries_(output.pixels(), tile_rows,
+               std::max(divide_up(output.pixels(), queries_per_task),
+                        divide_up(machine.ample_tasks(), output.batch * heads))),
+      keys_(output.pixels(), simd_->panel_width, divide_up(output.pixels(), keys_per_piece)) {}
 
 const float* Attention::first_query(const float* qkv, Index slice) const {
     return qkv + slice / heads_ * shape_.pixels() * 3 * shape_.channels +

@@ -9,7 +9,7 @@ namespace adm {
 // a piece at a time, under a running softmax, so no score matrix is ever held.
 class Attention {
 public:
-    Attention(const Primitives& simd, const Shape& output, Index heads);
+    Attention(Machine machine, const Shape& output, Index heads);
 
     Index packed_floats() const;
     Stage plan_packing() const;

@@ -12,9 +12,13 @@ constexpr Index outputs_per_task = 512;
 constexpr Index depth_per_pass = 192;
 constexpr Index patch_stride = spread_stride(depth_per_pass);
 
-Split split_pixels(const Shape& output) {
+Split split_pixels(Machine machine, const Shape& output) {
     const Index pixels = output.batch * output.pixels();
-    return {pixels, tile_rows, divide_up(pixels, pixels_per_task)};
+    const Index panels = divide_up(output.channels, machine.simd->panel_width);
+    const Index pieces =
+        std::max(divide_up(pixels, pixels_per_task), divide_up(2 * machine.threads, panels));
+    return {pixels, tile_rows,
+            pieces > machine.threads ? round_up(pieces, machine.threads) : pieces};
 }
 
 }  // namespace
@@ -22,7 +26,7 @@ Split split_pixels(const Shape& output) {
 DirectConv::DirectConv(Machine machine, const ConvGeometry& geometry)
     : simd_(machine.simd),
       geometry_(geometry),
-      pixels_(split_pixels(geometry.output)),
+      pixels_(split_pixels(machine, geometry.output)),
       outputs_(geometry.output.channels, simd_->panel_width,
                std::max(divide_up(geometry.output.channels, outputs_per_task),
                         divide_up(machine.ample_tasks(), pixels_.pieces()))),

@@ -81,6 +81,7 @@ struct RunningSoftmax {
 
 struct Primitives {
     const char* name;
+    Index lanes;
     Index panel_width;  // output channels that a product keeps in registers
 
     void (*multiply)(const Product& product);
@@ -101,8 +102,10 @@ struct Primitives {
     // Adds scale u + corrections[0] + corrections[1] (x - mean) to out[pixels][channels].
     void (*norm_gradient)(const NormPixels& in, const float* corrections, float* out);
 
-    // Nine consecutive packed blocks to [point][block_depth][panel width].
-    void (*winograd_weights)(WeightType type, const std::byte* blocks, Index block_bytes, Rows out);
+    // Some columns, in whole vectors, of nine consecutive packed blocks to
+    // [point][block_depth][panel width].
+    void (*winograd_weights)(WeightType type, const std::byte* blocks, Index block_bytes,
+                             Index first_column, Index end_column, Rows out);
     // One patch of block_depth channels, given by its six rows, to [point][block_depth].
     void (*winograd_input)(const float* const* rows, Index offset, Index pixel_stride, Rows out);
     // [point][channels] to one tile, of which `height` by `width` pixels lie inside the image.

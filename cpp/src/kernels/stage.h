@@ -21,6 +21,8 @@ struct Machine {
 
     // Enough tasks that threads which run at different speeds still finish together.
     Index ample_tasks() const { return threads == 1 ? 1 : 4 * threads; }
+    // At least `needed` tasks, and ample, in whole rounds of the threads.
+    Index tasks(Index needed) const { return round_up(std::max(needed, ample_tasks()), threads); }
 };
 
 struct Range {

@@ -2,27 +2,44 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 namespace adm {
 namespace {
 
-Index knob(const char* name, Index value) {
-    const char* t = getenv(name);
-    return t ? atol(t) : value;
-}
 // Inputs are activated into a patch of this many tiles and channels, and transformed from there.
-const Index patch_tiles = knob("PT", 8);
-const Index patch_channels = knob("PC", 128);
-const Index patch_pixel_stride = spread_stride(patch_channels);
-const Index patch_row_stride = (patch_tiles * winograd_tile + 2) * patch_pixel_stride;
-const Index patch_floats = winograd_patch * patch_row_stride;
+constexpr Index patch_tiles = 8;
+constexpr Index patch_channels = 128;
+constexpr Index patch_pixel_stride = spread_stride(patch_channels);
+constexpr Index patch_row_stride = (patch_tiles * winograd_tile + 2) * patch_pixel_stride;
+constexpr Index patch_floats = winograd_patch * patch_row_stride;
 
-const Index tiles_on_shared_weights = knob("TW", 24);
-const Index outputs_on_shared_weights = knob("OW", 128);
-const Index tiles_on_shared_inputs = knob("TI", 66);
-const Index outputs_on_shared_inputs = knob("OI", 16);
-const Index ratio = knob("RA", 100);
+// The most that one task takes on, so that its sums stay in the second-level cache.
+constexpr Index tiles_on_shared_weights = 24;
+constexpr Index outputs_on_shared_weights = 128;
+constexpr Index tiles_on_shared_inputs = 66;
+
+bool should_share_weights(Machine machine, Index tiles, Index outputs) {
+    const bool busies_all = tiles >= 2 * tile_rows * machine.threads;
+    return busies_all && tiles >= round_up(outputs, machine.simd->panel_width);
+}
+
+Split split_tiles(Machine machine, bool shares_weights, Index tiles, Index outputs) {
+    if (shares_weights)
+        return {tiles, tile_rows, machine.tasks(divide_up(tiles, tiles_on_shared_weights))};
+    const Index panels = divide_up(outputs, machine.simd->panel_width);
+    return {
+        tiles, tile_rows,
+        std::max(divide_up(tiles, tiles_on_shared_inputs), divide_up(2 * machine.threads, panels))};
+}
+
+// On shared inputs a task has one panel, or one vector of it where there are too few for the
+// threads.
+Split split_outputs(Machine machine, bool shares_weights, const Split& tiles, Index outputs) {
+    const Index width = machine.simd->panel_width;
+    if (shares_weights) return {outputs, width, divide_up(outputs, outputs_on_shared_weights)};
+    const bool too_few = tiles.pieces() * divide_up(outputs, width) < machine.threads;
+    return {outputs, too_few ? machine.simd->lanes : width, outputs};
+}
 
 }  // namespace
 
@@ -38,13 +55,9 @@ WinogradConv::WinogradConv(Machine machine, const ConvGeometry& geometry)
       tiles_across_(divide_up(output_.width, winograd_tile)),
       tiles_down_(divide_up(output_.height, winograd_tile)),
       tile_count_(output_.batch * tiles_down_ * tiles_across_),
-      shares_weights_(tile_count_ * 100 > ratio * round_up(output_.channels, simd_->panel_width)),
-      tiles_(tile_count_, tile_rows,
-             divide_up(tile_count_,
-                       shares_weights_ ? tiles_on_shared_weights : tiles_on_shared_inputs)),
-      outputs_(output_.channels, simd_->panel_width,
-               divide_up(output_.channels,
-                         shares_weights_ ? outputs_on_shared_weights : outputs_on_shared_inputs)) {}
+      shares_weights_(should_share_weights(machine, tile_count_, output_.channels)),
+      tiles_(split_tiles(machine, shares_weights_, tile_count_, output_.channels)),
+      outputs_(split_outputs(machine, shares_weights_, tiles_, output_.channels)) {}
 
 WinogradConv::Position WinogradConv::locate(Index tile) const {
     const Index row = tile / tiles_across_;
@@ -80,7 +93,8 @@ Index WinogradConv::shared_floats() const {
 }
 
 Stage WinogradConv::plan_shared() const {
-    if (shares_weights_) return {divide_up(output_.channels, simd_->panel_width), 0};
+    if (shares_weights_)
+        return {divide_up(output_.channels, simd_->panel_width) * inputs_ / block_depth, 0};
     return {divide_up(tile_count_, patch_tiles) * divide_up(inputs_, patch_channels), patch_floats};
 }
 
@@ -88,11 +102,11 @@ void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* s
                               float* shared) const {
     if (shares_weights_) {
         const PackedWeights& weights = *operands.weights;
-        for (Index input = 0; input < inputs_; input += block_depth) {
-            float* out = shared + (task * inputs_ + input) * simd_->panel_width;
-            simd_->winograd_weights(weights.type(), weights.first_tap(task, input / block_depth),
-                                    weights.block_bytes(), {out, shared_weights_stride()});
-        }
+        const Index blocks = inputs_ / block_depth;
+        const Index width = simd_->panel_width;
+        simd_->winograd_weights(weights.type(), weights.first_tap(task / blocks, task % blocks),
+                                weights.block_bytes(), 0, width,
+                                {shared + task * block_depth * width, shared_weights_stride()});
         return;
     }
     const Index runs = divide_up(tile_count_, patch_tiles);
@@ -213,24 +227,25 @@ void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const floa
     const Rows transformed{sums + winograd_points * point_stride,
                            spread_stride(block_depth * width)};
 
+    const Index panel = outputs.first / width;
+    const Index column = outputs.first % width;
     for (Index block = 0; block < blocks; ++block) {
         const float* inputs = shared + block * layout.block + tiles.first * layout.tile;
-        for (Index column = 0; column < outputs.count; column += width) {
-            const Index panel = (outputs.first + column) / width;
-            simd_->winograd_weights(weights.type(), weights.first_tap(panel, block),
-                                    weights.block_bytes(), transformed);
-            const std::byte* next = weights.first_tap(panel, std::min(block + 1, blocks - 1));
-            for (Index point = 0; point < winograd_points; ++point) {
-                simd_->multiply({.a = {inputs + point * layout.point, layout.tile},
-                                 .b = transformed.data + point * transformed.stride,
-                                 .c = {sums + point * point_stride + column, tile_stride},
-                                 .rows = tiles.count,
-                                 .depth = block_depth,
-                                 .columns = std::min(width, outputs.count - column),
-                                 .accumulate = block > 0,
-                                 .upcoming = next + point * share,
-                                 .upcoming_bytes = share});
-            }
+        simd_->winograd_weights(weights.type(), weights.first_tap(panel, block),
+                                weights.block_bytes(), column, column + outputs.count, transformed);
+        const std::byte* next = weights.first_tap(panel, std::min(block + 1, blocks - 1));
+        for (Index point = 0; point < winograd_points; ++point) {
+            for (Index i = 0; i < share; i += cache_line * Index{sizeof(float)})
+                __builtin_prefetch(next + point * share + i, 0, 2);
+            simd_->multiply({.a = {inputs + point * layout.point, layout.tile},
+                             .b = transformed.data + point * transformed.stride + column,
+                             .c = {sums + point * point_stride, tile_stride},
+                             .rows = tiles.count,
+                             .depth = block_depth,
+                             .columns = outputs.count,
+                             .accumulate = block > 0,
+                             .upcoming = inputs + (point + 1) * layout.point,
+                             .upcoming_bytes = tiles.count * block_depth * Index{sizeof(float)}});
         }
     }
     transform_outputs(operands, tiles, outputs, sums);

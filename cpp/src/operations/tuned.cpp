@@ -132,7 +132,7 @@ public:
     Image attention(Image qkv, Index heads) override {
         Shape shape = qkv.shape;
         shape.channels /= 3;
-        const Attention kernel(*machine_.simd, shape, heads);
+        const Attention kernel(machine_, shape, heads);
         ggml_tensor* in = written(qkv);
         nodes_.begin("attention", shape, 2 * product_flops(shape, shape.pixels()));
         ggml_tensor* packed = stage(kernel.plan_packing(), kernel.packed_floats(), {in},

@@ -80,7 +80,7 @@ inline void decode(WeightType type, const std::byte* block, float* out) {
     });
 }
 
-constexpr Index steps_per_prefetch = 4;
+constexpr Index steps_per_prefetch = panel_width < 32 ? 2 : 4;
 
 // One register tile, from `row` on. Each sum runs over the depth in order, so a result does not
 // depend on how the work around it was split.
@@ -103,7 +103,7 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
         ADM_UNROLL for (int j = 0; j < Vectors; ++j) weights[j] = load(b + j * lanes);
         ADM_UNROLL for (int i = 0; i < Height; ++i) {
             const Floats value = splat(a[i * a_stride]);
-            ADM_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] += value * weights[j];
+            ADM_UNROLL for (int j = 0; j < Vectors; ++j) add_product(sums[i][j], value, weights[j]);
         }
         a += 1;
         b += panel_width;

@@ -12,6 +12,7 @@ inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activ
         _Pragma("GCC unroll 2") for (Index c = 0; c < channels; c += lanes) {
             const Floats x =
                 load(from + c) * load(activation.scale + c) + load(activation.shift + c);
+            __builtin_prefetch(from + c + 6 * in.stride);
             store(to + c, activation.silu ? silu(x) : x);
         }
     }
@@ -34,6 +35,11 @@ public:
         if (residual_ != nullptr) value += read(residual_ + offset);
         if constexpr (Whole) return store(data_ + offset, value);
         __builtin_memcpy(data_ + offset, &value, bytes_);
+    }
+
+    ADM_INLINE void prefetch(Index offset) const {
+        __builtin_prefetch(data_ + offset, 1, 2);
+        if (residual_ != nullptr) __builtin_prefetch(residual_ + offset, 0, 2);
     }
 
 private:

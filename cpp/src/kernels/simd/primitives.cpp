@@ -11,6 +11,7 @@ namespace adm::ADM_ISA {
 extern const Primitives primitives;
 const Primitives primitives{
     .name = ADM_NAME_OF(ADM_ISA),
+    .lanes = lanes,
     .panel_width = panel_width,
     .multiply = multiply<>,
     .decode = decode,

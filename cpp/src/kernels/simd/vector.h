@@ -90,6 +90,15 @@ ADM_INLINE Floats load_f16(const void* from) {
 
 #endif
 
+// sum += a * b. Left to itself, GCC moves a product's sums between registers and spills some.
+ADM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if defined(__FMA__) && (ADM_LANES == 8 || defined(__AVX512F__))
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+    sum += a * b;
+#endif
+}
+
 // Each keeps a NaN in `value`.
 ADM_INLINE Floats at_least(Floats value, Floats least) { return least > value ? least : value; }
 ADM_INLINE Floats at_most(Floats value, Floats most) { return most < value ? most : value; }

@@ -79,10 +79,11 @@ ADM_INLINE auto to_points(float* first, Index stride) {
 }
 
 [[gnu::flatten]] inline void winograd_weights(WeightType type, const std::byte* blocks,
-                                              Index block_bytes, Rows out) {
+                                              Index block_bytes, Index first_column,
+                                              Index end_column, Rows out) {
     with_block_column(type, [&]<typename Column>(const Column&) {
         for (Index k = 0; k < block_depth; ++k) {
-            for (Index column = 0; column < panel_width; column += lanes) {
+            for (Index column = first_column; column < end_column; column += lanes) {
                 transform_square<3, winograd_patch, transform_weights>(
                     [&](int y, int x) {
                         return Column(blocks + (y * 3 + x) * block_bytes, column)[k];
@@ -109,6 +110,8 @@ ADM_INLINE auto to_points(float* first, Index stride) {
             [&](int y, int x) { return load(in.data + (y * winograd_patch + x) * in.stride + c); },
             [&](int y, int x, Floats value) {
                 if (y >= height || x >= width) return;
+                // The next tile is usually the one to the right.
+                column.prefetch(y * sink.row_stride + (x + winograd_tile) * sink.pixel_stride);
                 column.put(y * sink.row_stride + x * sink.pixel_stride, value);
             });
     });
