@@ -6,6 +6,7 @@ the floats' bits are vectorised, and several times as fast on pieces that fit in
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,18 @@ def magnitudes(values: Floats) -> Words:
     return np.bitwise_and(values.view(np.uint32), _MAGNITUDE)
 
 
+@cache
+def _least_exponents(log_count: int) -> Words:
+    """Below 2^-14, f16 is subnormal. np.maximum is vectorised for an array, and not for a scalar."""
+    return np.full(1 << log_count, 127 - 14, np.uint32)
+
+
 def _f16(values: Floats, magnitude: Words) -> NDArray[Any]:
     # Adding 2^13 times a value's own power of two makes the FPU round it to f16's 10 bits, which
     # end up at the bottom of the sum. f16's exponent rides above them in the same addend.
     addend = magnitude >> 23
-    np.maximum(addend, np.full_like(addend, 113), out=addend)  # below 2^-14, f16 is subnormal
+    flat = addend.ravel("K")
+    np.maximum(flat, _least_exponents(flat.size.bit_length())[: flat.size], out=flat)
     addend *= (1 << 23) + (1 << 10)
     addend += (13 << 23) - (113 << 10)
     np.add(magnitude.view(np.float32), addend.view(np.float32), out=magnitude.view(np.float32))
