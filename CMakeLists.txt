@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
 project(adm VERSION 0.1.0 LANGUAGES C CXX)
 
-option(ADM_BUILD_RUNNER "Build adm-run, which needs libpng" ON)
+option(ADM_BUILD_RUNNER "Build adm-run, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
 option(ADM_BUILD_TESTS "Build the C and C++ tests" OFF)
+option(ADM_SANITIZE "Build our code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
     if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -18,14 +19,22 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+include(GNUInstallDirs)
 include(cmake/ggml.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(ADM_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+    add_link_options(-fsanitize=address,undefined)
+endif()
 
 add_subdirectory(cpp)
+include(cmake/install.cmake)
+set(ADM_PYTHON_PATH "${PROJECT_SOURCE_DIR}" CACHE INTERNAL "Where adm_add_gguf finds convert/")
+include(cmake/adm_add_gguf.cmake)
 if(ADM_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests/cpp)

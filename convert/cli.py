@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 import sys
 import textwrap
@@ -54,7 +55,11 @@ def _parser(program: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a checkpoint, an index of shards, or a folder")
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a checkpoint, an index of shards, a folder, or hf:owner/name[/file]",
+    )
     add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
     add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
     add(
@@ -139,6 +144,9 @@ def main(program: str = "adm-convert") -> int:
     parser = _parser(program)
     words = _split_pasted_flags(sys.argv[1:])
     args, unknown = parser.parse_known_intermixed_args(words)
+
+    if args.quiet:
+        os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     def command() -> int:
         try:

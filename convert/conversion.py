@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from convert import hub
 from convert.architectures.flags import CLASSIFIER, Flags, parse_flags
 from convert.architectures.model import Value
 from convert.architectures.recognition import Recognised, describe, recognise, recognise_diffusers
@@ -51,7 +52,9 @@ class _Plan:
 
 
 def locate_checkpoint(source: StrPath) -> Path:
-    """The source itself, or the one checkpoint in it if it is a folder."""
+    """The source itself, or the one checkpoint in a folder or a Hub repository."""
+    if isinstance(source, str) and source.startswith(hub.PREFIX):
+        return hub.download(source)
     path = Path(source)
     with blaming(source):
         if not path.is_dir():

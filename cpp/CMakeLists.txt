@@ -26,8 +26,9 @@ add_library(adm_core STATIC
     src/kernels/source.cpp
     src/kernels/winograd_conv.cpp
     src/operations/backend.cpp
-    src/operations/backward_kernel.cpp
+    src/operations/devices.cpp
     src/operations/graph.cpp
+    src/operations/kernel_layout.cpp
     src/operations/operations.cpp
     src/operations/portable.cpp
     src/operations/small.cpp
@@ -39,11 +40,13 @@ add_library(adm_core STATIC
     src/networks/low_res.cpp
     src/networks/network.cpp
     src/networks/unet.cpp
+    src/sampling/degradation.cpp
     src/sampling/noise.cpp
     src/sampling/sampler.cpp
     src/sampling/schedule.cpp
     src/sampling/steps.cpp
     src/api/model.cpp
+    src/api/plan.cpp
     src/api/run.cpp)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
@@ -60,13 +63,18 @@ endif()
 
 add_library(adm SHARED src/api/adm.cpp)
 add_library(adm::adm ALIAS adm)
-target_include_directories(adm PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_include_directories(adm PUBLIC 
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(adm PRIVATE adm_core)
+if(APPLE)
+    target_link_options(adm PRIVATE "LINKER:-exported_symbol,_adm_*")
+else()  # hidden visibility alone would still export the standard library's templates
+    target_link_options(adm PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+endif()
 
-if(SKBUILD)
-    install(TARGETS adm LIBRARY DESTINATION runtime_bridge)
-elseif(ADM_BUILD_RUNNER)
+if(ADM_BUILD_RUNNER AND NOT SKBUILD)
     find_package(PNG)
     if(PNG_FOUND)
         add_executable(adm-run run/arguments.cpp run/main.cpp run/output.cpp run/picture.cpp run/terminal.cpp)

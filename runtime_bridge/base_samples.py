@@ -48,15 +48,15 @@ def read_base_samples(paths: Sequence[Path], channels: int) -> BaseSamples:
     if len(paths) == 1 and paths[0].suffix.lower() == ".npz":
         return _from_npz(paths[0], channels)
     files = picture_files(paths)
+    first = read_picture(files[0])
     planes, classes = [], []
     for picture in map(read_picture, files):
+        if picture.size != first.size:
+            raise BridgeError(
+                f"{picture.path}: it is {picture.size}, and {first.path} is {first.size}; enlarge each size in a run of its own"
+            )
         planes.append(picture.on_white(channels))
         classes.append(picture.record.get("class", ""))
-        if planes[-1].shape != planes[0].shape:
-            sizes = ["{2}x{1}".format(*planes[i].shape) for i in (-1, 0)]
-            raise BridgeError(
-                f"{picture.path}: it is {sizes[0]}, and {files[0]} is {sizes[1]}; enlarge each size in a run of its own"
-            )
     known = all(label.isdecimal() and len(label) < 10 for label in classes)
     return BaseSamples(
         files, np.stack(planes), [int(label) for label in classes] if known else None

@@ -1,15 +1,38 @@
 """python -m runtime_bridge"""
 
 import argparse
+from functools import partial
 
 from convert import ConvertError, __version__
 from convert.terminal import run_command
-from runtime_bridge import sample_command, verify_command
+from runtime_bridge import options, restore_command, sample_command, verify_command
 from runtime_bridge.errors import BridgeError
 
+_RESTORATIONS = {
+    "inpaint": "fill the masked or transparent parts of an image",
+    "upscale": "enlarge an image, and invent the detail",
+    "colorize": "give a grey image colours",
+    "edit": "redraw an image, keeping its outlines (SDEdit)",
+}
 _COMMANDS = {
-    "sample": (sample_command, "sample images from a model"),
-    "verify": (verify_command, "compare a model with outputs recorded from PyTorch"),
+    "sample": (
+        "sample images from a model",
+        sample_command.add_arguments,
+        sample_command.run_command,
+    ),
+    "verify": (
+        "compare a model with outputs recorded from PyTorch",
+        verify_command.add_arguments,
+        verify_command.run_command,
+    ),
+    **{
+        task: (
+            purpose,
+            partial(restore_command.add_arguments, task=task),
+            restore_command.run_command,
+        )
+        for task, purpose in _RESTORATIONS.items()
+    },
 }
 
 
@@ -18,12 +41,17 @@ def main(program: str = "adm") -> int:
         prog=program, description="Run converted diffusion models.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"adm-gguf {__version__}")
+    options.add_list_devices(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (module, purpose) in _COMMANDS.items():
+    for name, (purpose, add_arguments, run) in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run_command)
-    args = parser.parse_args()
-    if getattr(args, "classifier_scale", None) is not None and args.classifier is None:
-        parser.error("--classifier-scale needs --classifier")
-    return run_command(lambda: args.run(args), (BridgeError, ConvertError))
+        add_arguments(command)
+        command.set_defaults(run=run)
+
+    def parse_and_run() -> int:
+        args = parser.parse_args()
+        if getattr(args, "classifier_scale", None) is not None and args.classifier is None:
+            parser.error("--classifier-scale needs --classifier")
+        return int(args.run(args))
+
+    return run_command(parse_and_run, (BridgeError, ConvertError))

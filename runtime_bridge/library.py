@@ -23,6 +23,7 @@ from typing import Any
 from runtime_bridge.errors import ArgumentError, BridgeError
 
 KINDS = ("unet", "upsampler", "classifier")
+TASKS = ("generate", "inpaint", "upscale", "colorize", "edit", "invert")
 _ERROR_ARGUMENT = 1
 _FILE_NAME = "libadm.dylib" if sys.platform == "darwin" else "libadm.so"
 
@@ -38,6 +39,13 @@ class _Sized(ctypes.Structure):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(type(self)), **fields)
+
+
+class Device(ctypes.Structure):
+    _fields_ = (
+        *_of_type(c_char_p, "name description"),
+        *_of_type(c_size_t, "free_bytes total_bytes"),
+    )
 
 
 class LoadOptions(_Sized):
@@ -81,6 +89,10 @@ class SampleOptions(_Sized):
         ("classifier", c_void_p),
         ("classifier_scale", c_double),
         ("low_res", Images),
+        ("task", c_int32),
+        *_of_type(Images, "image mask"),
+        *_of_type(c_int32, "factor resample"),
+        *_of_type(c_double, "noise_level strength"),
         ("progress", ProgressCallback),
         ("user", c_void_p),
     )
@@ -97,6 +109,7 @@ class SamplePlan(_Sized):
 _OUT = (c_void_p, c_size_t)
 # These return a status.
 _CHECKED = {
+    "adm_list_devices": (POINTER(Device), c_size_t, POINTER(c_size_t)),
     "adm_model_load": (c_char_p, POINTER(LoadOptions), POINTER(c_void_p)),
     "adm_model_describe": (c_void_p, POINTER(ModelInfo)),
     "adm_forward": (c_void_p, POINTER(Batch), *_OUT),
@@ -106,6 +119,7 @@ _CHECKED = {
     "adm_sample": (c_void_p, POINTER(SampleOptions), *_OUT),
 }
 _PLAIN = {
+    "adm_version": (c_char_p, ()),
     "adm_last_error": (c_char_p, ()),
     "adm_model_free": (None, (c_void_p,)),
     "adm_label_of_seed": (c_int32, (c_uint64, c_int32)),

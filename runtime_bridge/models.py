@@ -2,74 +2,24 @@
 
 import os
 import weakref
-from ctypes import c_size_t, c_void_p
-from dataclasses import dataclass, fields
+from ctypes import c_void_p
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime_bridge import arguments
-from runtime_bridge.arguments import MAX_SEED, Floats, address, optional_whole, whole
+from runtime_bridge.arguments import Floats, address, optional_whole
 from runtime_bridge.errors import ArgumentError, BridgeError
-from runtime_bridge.interruptible import Progress, run_interruptibly
-from runtime_bridge.library import (
-    KINDS,
-    Batch,
-    LoadOptions,
-    ModelInfo,
-    SampleOptions,
-    SamplePlan,
-    Timing,
-    library,
-)
+from runtime_bridge.interruptible import Progress
+from runtime_bridge.library import KINDS, Batch, LoadOptions, ModelInfo, Timing, library
+from runtime_bridge.records import Info, OperationTime, Plan, from_struct, listed
+from runtime_bridge.request import Request
+
+RESTORATIONS = ("inpaint", "upscale", "colorize", "edit")
 
 _Self = TypeVar("_Self", bound="Network")
-
-
-@dataclass(frozen=True)
-class Info:
-    kind: str  # "unet", "upsampler" or "classifier"
-    channels: int
-    height: int  # in training
-    width: int
-    size_multiple: int
-    out_channels: int  # a classifier's classes
-    class_count: int  # 0: unconditional
-    low_res_size: int
-    diffusion_steps: int
-    threads: int
-    device: str
-    kernels: str
-    weight_type: str
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a run will do, with the defaults filled in."""
-
-    channels: int
-    height: int
-    width: int
-    steps: int
-    batch_size: int
-    class_count: int  # of the model or its classifier
-    sampler: str
-
-
-@dataclass(frozen=True)
-class OperationTime:
-    operation: str
-    channels: int
-    height: int
-    width: int
-    flops: float
-    seconds: float
-
-
-def _values(record: type, struct: object) -> dict[str, Any]:
-    values = {field.name: getattr(struct, field.name) for field in fields(record)}
-    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
 
 
 def label_of_seed(seed: int, class_count: int) -> int:
@@ -105,16 +55,12 @@ class Network:
         self._open_handle: _Handle | None = _Handle(arguments.text("the path", path), options)
         info = ModelInfo()
         library().adm_model_describe(self._handle, info)
-        self.info = Info(**_values(Info, info) | {"kind": KINDS[info.kind]})
+        self.info = from_struct(Info, info, kind=KINDS[info.kind])
         self._check_kind()
 
     def profile(self) -> list[OperationTime]:
         """Where the latest pass spent its time. Only the tuned kernels keep count."""
-        count = c_size_t()
-        library().adm_profile(self._handle, None, 0, count)
-        rows = (Timing * count.value)()
-        library().adm_profile(self._handle, rows, len(rows), count)
-        return [OperationTime(**_values(OperationTime, row)) for row in rows[: count.value]]
+        return listed(OperationTime, Timing, partial(library().adm_profile, self._handle))
 
     def close(self) -> None:
         """Release the memory now, rather than when this object is collected."""
@@ -212,6 +158,7 @@ class Model(Network):
         classifier_scale: float = 1.0,
         low_res: ArrayLike | None = None,
         *,
+        noise: ArrayLike | None = None,
         height: int | None = None,
         width: int | None = None,
         batch_size: int | None = None,
@@ -219,88 +166,68 @@ class Model(Network):
     ) -> Floats:
         """Image i is what guided-diffusion samples after torch.manual_seed(seed + i).
 
-        `labels` and `low_res` hold one item for each image, or one for all. An exception from
+        `labels` and `low_res` hold one item for each image, or one for all. `noise` replaces the
+        first draw, and gives at least one image for each of its own. An exception from
         `progress(done, total)` cancels the run.
         """
-        request = _Request(
-            self,
-            num_samples,
-            seed,
-            sampler,
-            steps,
-            respacing,
-            eta,
-            labels,
-            classifier,
-            classifier_scale,
-            low_res,
-            height,
-            width,
-            batch_size,
+        request = self._request(
+            num_samples=None if noise is not None and num_samples == 1 else num_samples,
+            seed=seed,
+            sampler=sampler,
+            steps=steps,
+            respacing=respacing,
+            eta=eta,
+            labels=labels,
+            classifier=classifier,
+            classifier_scale=classifier_scale,
+            low_res=low_res,
+            image=noise,
+            height=height,
+            width=width,
+            batch_size=batch_size,
         )
         return request.run(progress)
 
+    def restore(
+        self,
+        task: str,
+        image: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        factor: int | None = None,
+        noise_level: float | None = None,
+        resample: int | None = None,
+        strength: float | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Floats:
+        """Inpaint, upscale, colorize or edit images of any size. `options` are those of sample().
+
+        `mask` is [height, width] or [batch, 1, height, width], and true where pixels are generated.
+        `noise_level` is the deviation of the image's noise, as a share of its range.
+        """
+        if task not in RESTORATIONS:
+            raise ArgumentError(f"the task {task!r} is unknown; use {', '.join(RESTORATIONS)}")
+        own = {
+            "mask": mask,
+            "factor": factor,
+            "noise_level": noise_level,
+            "resample": resample,
+            "strength": strength,
+        }
+        return self._request(task=task, image=image, **own, **options).run(progress)
+
+    def invert(
+        self, image: ArrayLike, *, progress: Progress | None = None, **options: Any
+    ) -> Floats:
+        """The noise from which sample(noise=...), with the same steps, returns to the image."""
+        return self._request(task="invert", image=image, **options).run(progress)
+
     def plan(self, **options: Any) -> Plan:
-        """Check the options of sample(), and tell what it would do."""
-        return _Request(self, **options).plan()
+        """Check the options of sample(), or with `task` and `image` of restore(), without running."""
+        return self._request(**options).plan()
 
-
-@dataclass
-class _Request:
-    model: Model
-    num_samples: int = 1
-    seed: int = 0
-    sampler: str | None = None
-    steps: int | None = None
-    respacing: str | None = None
-    eta: float = 0.0
-    labels: ArrayLike | None = None
-    classifier: Classifier | None = None
-    classifier_scale: float = 1.0
-    low_res: ArrayLike | None = None
-    height: int | None = None
-    width: int | None = None
-    batch_size: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.classifier is not None and not isinstance(self.classifier, Network):
+    def _request(self, classifier: Classifier | None = None, **options: Any) -> Request:
+        if classifier is not None and not isinstance(classifier, Network):
             raise ArgumentError("classifier is not a Classifier; pass Classifier(path)")
-        count = whole("num_samples", self.num_samples)
-        # The options hold only addresses, so these are kept here.
-        self._labels = arguments.labels("labels", self.labels, count)
-        self._low_res = None if self.low_res is None else arguments.planes("low_res", self.low_res)
-        self._handle = self.model._handle
-        self._guide = None if self.classifier is None else self.classifier._handle
-        self._options = SampleOptions(
-            num_samples=count,
-            seed=whole(
-                "seed", self.seed, -(2**63), MAX_SEED
-            ),  # as in PyTorch, a negative one wraps
-            sampler=arguments.text("sampler", self.sampler),
-            respacing=arguments.text("respacing", self.respacing),
-            eta=arguments.real("eta", self.eta),
-            labels=address(self._labels),
-            classifier=self._guide and self._guide.pointer,
-            classifier_scale=arguments.real("classifier_scale", self.classifier_scale),
-            low_res=arguments.images(self._low_res),
-            **{
-                name: optional_whole(name, getattr(self, name))
-                for name in ("steps", "height", "width", "batch_size")
-            },
-        )
-
-    def plan(self) -> Plan:
-        plan = SamplePlan()
-        library().adm_plan(self._handle, self._options, plan)
-        return Plan(**_values(Plan, plan))
-
-    def run(self, progress: Progress | None) -> Floats:
-        plan = self.plan()
-        out = np.empty((self.num_samples, plan.channels, plan.height, plan.width), np.float32)
-
-        def call(callback: Any) -> None:
-            self._options.progress = callback
-            library().adm_sample(self._handle, self._options, address(out), out.size)
-
-        run_interruptibly(call, progress)
-        return out
+        return Request(self._handle, classifier and classifier._handle, **options)

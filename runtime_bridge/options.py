@@ -3,11 +3,15 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from runtime_bridge.arguments import MAX_INT, MAX_SEED
-from runtime_bridge.models import Network
+from runtime_bridge.models import Classifier, Network
+from runtime_bridge.records import Plan, list_devices
 
+SAMPLERS = ("ddpm", "ddim", "dpmpp2m")
+
+Progress = Callable[[int, int], None]
 Loaded = TypeVar("Loaded", bound=Network)
 
 
@@ -31,10 +35,29 @@ def class_list(text: str) -> list[int]:
         ) from None
 
 
+class _ListDevices(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, *_arguments: object, **_more: object
+    ) -> None:
+        for device in list_devices():
+            print(f"{device.name}\t{device.description}\t{device.total_bytes // 10**6} MB")
+        parser.exit()
+
+
+def add_list_devices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list-devices", action=_ListDevices, nargs=0, help="show them, and exit")
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.gguf", type=Path)
     add = parser.add_argument_group("hardware").add_argument
-    add("--device", default="auto", choices=("auto", "cpu", "cuda", "vulkan", "metal"))
+    add(
+        "--device",
+        default="auto",
+        metavar="NAME",
+        help="auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several",
+    )
+    add_list_devices(parser)
     add(
         "--threads",
         metavar="N",
@@ -67,6 +90,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         type=class_list,
         help="a class, or several to take in turn (default: each image's seed chooses)",
     )
+    add("--eta", metavar="E", type=float, help="the share of fresh noise in a step, 0 to 1")
     add("--classifier", metavar="C.gguf", type=Path, help="guides each image toward its class")
     add("--classifier-scale", metavar="S", type=float, help="default: 1")
     add("--quiet", action="store_true", help="show neither progress nor the summary")
@@ -74,6 +98,35 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def load(kind: type[Loaded], path: Path, args: argparse.Namespace) -> Loaded:
     return kind(path, args.device, args.threads, args.kernels)
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    """What add_run_options asked for, but the seed and the classes, as Model takes it."""
+    chosen = {name: getattr(args, name) for name in ("steps", "respacing", "eta")}
+    if args.classifier:
+        chosen["classifier"] = load(Classifier, args.classifier, args)
+        chosen["classifier_scale"] = 1.0 if args.classifier_scale is None else args.classifier_scale
+    return chosen
+
+
+def model_files(args: argparse.Namespace) -> list[Path]:
+    return [path for path in (args.model, args.classifier) if path]
+
+
+def settings(args: argparse.Namespace, plan: Plan, *more: str) -> dict[str, str]:
+    """What a PNG records. File names go without their folders, which may be private."""
+    record = {"model": args.model.name, "sampler": plan.sampler, "steps": plan.steps}
+    record |= {name: getattr(args, name) for name in ("respacing", "eta", *more)}
+    if args.classifier:
+        scale = 1 if args.classifier_scale is None else args.classifier_scale
+        record |= {"classifier": args.classifier.name, "classifier_scale": scale}
+    given = {name: value for name, value in record.items() if value is not None}
+    return {name: f"{v:.15g}" if isinstance(v, float) else str(v) for name, v in given.items()}
+
+
+def part_of(progress: Progress, before: int, total: int) -> Progress:
+    """The callback for one of several calls that share a bar."""
+    return lambda done, _: progress(before + done, total)
 
 
 def hardware(network: Network) -> str:

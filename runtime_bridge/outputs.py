@@ -1,4 +1,4 @@
-"""Where samples go: a grid, a folder of PNGs, or the .npz that guided-diffusion's evaluator reads."""
+"""Where samples go: a grid, a folder of PNGs, or an .npz for guided-diffusion's evaluator."""
 
 import os
 import zipfile
@@ -40,13 +40,23 @@ def kind_of_output(target: str) -> Kind:
     return "grid" if suffix == ".png" else "npz"
 
 
-def _record(settings: Mapping[str, str], seed: int, labels: Sequence[int] | None) -> dict[str, str]:
+def png_record(
+    settings: Mapping[str, str], seed: int, labels: Sequence[int] | None
+) -> dict[str, str]:
     classes = {} if labels is None else {"class": ",".join(map(str, labels))}
     return {**settings, "seed": str(seed), **classes}
 
 
 def _labels(batches: Sequence[list[int] | None]) -> list[int] | None:
     return None if batches[0] is None else [label for batch in batches for label in batch or ()]
+
+
+def journal_folder(target: str) -> Path:
+    return (
+        Path(target, ".unfinished")
+        if kind_of_output(target) == "folder"
+        else Path(f"{target}.unfinished")
+    )
 
 
 def _png_path(folder: str, seed: int) -> Path:
@@ -107,13 +117,13 @@ def write_samples(
                     write_png(
                         partial,
                         pixels,
-                        _record(settings, batch.seed + i, batch.labels and [batch.labels[i]]),
+                        png_record(settings, batch.seed + i, batch.labels and [batch.labels[i]]),
                     )
         return
-    with replacing(target) as partial:
+    with replacing(target, durable=True) as partial:
         if kind == "npz":
             _write_npz(partial, count, iter(batches))
         else:
             kept = list(batches)
-            record = _record(settings, kept[0].seed, _labels([batch.labels for batch in kept]))
+            record = png_record(settings, kept[0].seed, _labels([batch.labels for batch in kept]))
             write_png(partial, grid(np.concatenate([batch.pixels for batch in kept])), record)

@@ -15,7 +15,7 @@ from runtime_bridge.errors import BridgeError
 
 Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 
-MAX_PIXELS = 2048 * 2048
+MAX_PIXELS = 1024 * 1024
 SOFTWARE = "adm-gguf"
 _FORMATS = {"PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "WEBP": (".webp",)}
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -24,6 +24,11 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 def to_pixels(images: Floats) -> Pixels:
     """Truncated as guided-diffusion does, so that FID statistics stay comparable."""
     return np.moveaxis(np.clip((images + 1) * np.float32(127.5), 0, 255).astype(np.uint8), -3, -1)
+
+
+def to_nearest_pixels(images: Floats) -> Pixels:
+    """For restored images, in which a kept pixel must come back as it was."""
+    return to_pixels(images + np.float32(0.5 / 127.5))
 
 
 def from_pixels(pixels: NDArray[np.generic], white: float = 255) -> Floats:
@@ -61,6 +66,10 @@ class Picture:
     alpha: Pixels | None  # [height, width]
     record: Mapping[str, str]  # the settings, if we made this picture
     profile: bytes | None  # ICC
+
+    @property
+    def size(self) -> str:
+        return f"{self.colour.shape[2]}x{self.colour.shape[1]}"
 
     def planes(self, channels: int) -> Floats:
         """The colours, in as many channels as a model has."""

@@ -2,9 +2,9 @@
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from convert.errors import some_of
 from convert.terminal import progress_bar, say
@@ -12,9 +12,17 @@ from runtime_bridge import options
 from runtime_bridge.arguments import MAX_SEED
 from runtime_bridge.base_samples import read_base_samples
 from runtime_bridge.errors import ArgumentError
-from runtime_bridge.models import Classifier, Model, label_of_seed
-from runtime_bridge.outputs import Samples, check_output, kind_of_output, write_samples
-from runtime_bridge.pictures import to_pixels
+from runtime_bridge.journal import Journal, cut, digest
+from runtime_bridge.models import Model, label_of_seed
+from runtime_bridge.outputs import (
+    Samples,
+    check_output,
+    journal_folder,
+    kind_of_output,
+    write_samples,
+)
+from runtime_bridge.pictures import Pixels, to_pixels
+from runtime_bridge.ranks import Ranks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--num-samples", metavar="N", type=number, help="default: 1, or one for each class or input"
     )
-    add("--sampler", choices=("ddpm", "ddim", "dpmpp2m"))
-    add("--eta", type=float, default=0.0, help="DDIM's share of fresh noise, 0 to 1")
+    add("--sampler", choices=options.SAMPLERS)
     options.add_run_options(parser)
     add(
         "--low-res",
@@ -62,43 +69,38 @@ class Run:
         )
         if args.seed + self.count - 1 > MAX_SEED:
             raise ArgumentError(f"the last image's seed would be past {MAX_SEED}; start lower")
-        names = ("sampler", "steps", "respacing", "eta", "height", "width", "batch_size")
-        self.shared: dict[str, Any] = {name: getattr(args, name) for name in names}
-        if args.classifier:
-            self.shared["classifier"] = options.load(Classifier, args.classifier, args)
-            self.shared["classifier_scale"] = (
-                1.0 if args.classifier_scale is None else args.classifier_scale
-            )
+        names = ("sampler", "height", "width", "batch_size")
+        self.shared = options.run_options(args) | {name: getattr(args, name) for name in names}
         low_res = self.base.batch(range(1)) if self.base else None
         trial = min(self.count, args.batch_size or 1024)
         self.plan = self.model.plan(num_samples=trial, low_res=low_res, **self.shared)
         for label in set(self.classes or ()):
             self.model.plan(labels=label, low_res=low_res, **self.shared)
 
-    @property
-    def inputs(self) -> list[Path]:
-        return [
-            self.args.model,
-            *filter(None, [self.args.classifier]),
-            *(self.base.files if self.base else []),
-        ]
+        self.settings = options.settings(args, self.plan)
 
-    def settings(self) -> dict[str, str]:
-        """What a PNG records. File names go without their folders, which may be private."""
-        args = self.args
-        settings = {
-            "model": args.model.name,
-            "sampler": self.plan.sampler,
-            "steps": str(self.plan.steps),
+    def check_output(self) -> None:
+        args, plan = self.args, self.plan
+        inputs = [*options.model_files(args), *(self.base.files if self.base else [])]
+        seeds = range(args.seed, args.seed + self.count)
+        check_output(args.output, seeds, (plan.height, plan.width, plan.channels), inputs)
+
+    def identity(self) -> dict[str, str]:
+        """Everything that decides the images. A file counts by its content, not its name."""
+        args, plan = self.args, self.plan
+        files = {
+            "model": [args.model],
+            "classifier": filter(None, [args.classifier]),
+            "input": self.base.files if self.base else [],
         }
-        if args.respacing is not None:
-            settings["respacing"] = args.respacing
-        if args.eta:
-            settings["eta"] = f"{args.eta:.15g}"
-        if args.classifier:
-            settings["classifier"] = args.classifier.name
-            settings["classifier_scale"] = f"{self.shared['classifier_scale']:.15g}"
-        return settings
+        return {
+            **self.settings,
+            **{name: " ".join(map(digest, paths)) for name, paths in files.items()},
+            "seed": str(args.seed),
+            "number of samples": str(self.count),
+            "size": f"{plan.width}x{plan.height}",
+            "class": str(args.classes),
+        }
 
     def labels(self, images: range) -> list[int] | None:
         if self.classes:
@@ -106,17 +108,20 @@ class Run:
         count = self.plan.class_count
         return [label_of_seed(self.args.seed + i, count) for i in images] if count else None
 
-    def batches(self) -> list[range]:
-        size = self.plan.batch_size
-        return [range(first, min(first + size, self.count)) for first in range(0, self.count, size)]
-
-    def sample(self, images: range, progress: Callable[[int, int], None]) -> Samples:
-        seed, labels = self.args.seed + images.start, self.labels(images)
+    def sample(self, images: range, progress: options.Progress) -> Pixels:
         low_res = self.base.batch(images) if self.base else None
-        values = self.model.sample(
-            len(images), seed, labels=labels, low_res=low_res, progress=progress, **self.shared
+        seed, labels = self.args.seed + images.start, self.labels(images)
+        return to_pixels(
+            self.model.sample(
+                len(images), seed, labels=labels, low_res=low_res, progress=progress, **self.shared
+            )
         )
-        return Samples(seed, to_pixels(values), labels)
+
+    def write(self, batches: Iterator[tuple[range, Pixels]]) -> None:
+        samples = (
+            Samples(self.args.seed + i.start, pixels, self.labels(i)) for i, pixels in batches
+        )
+        write_samples(self.args.output, self.count, samples, self.settings)
 
     def summary(self, seconds: float) -> Iterator[str]:
         plan, seed = self.plan, self.args.seed
@@ -131,27 +136,48 @@ class Run:
         )
 
 
-def _all_samples(run: Run, progress: Callable[[int, int], None]) -> Iterator[Samples]:
-    steps = run.plan.steps
-    for images in run.batches():
-        before = images.start * steps
-        yield run.sample(
-            images, lambda done, _, before=before: progress(before + done, run.count * steps)
-        )
+def _sampled(run: Run, batches: list[range], quiet: bool) -> Iterator[tuple[range, Pixels]]:
+    steps, before = run.plan.steps, 0
+    total = steps * sum(map(len, batches))
+    with progress_bar(quiet, unit="step", desc="sampling") as progress:
+        for images in batches:
+            yield images, run.sample(images, options.part_of(progress, before, total))
+            before += steps * len(images)
+
+
+def _sample_with_journal(run: Run, journal: Journal, ranks: Ranks, quiet: bool) -> None:
+    in_folder = kind_of_output(run.args.output) == "folder"
+    if ranks.size > 1:
+        ranks.from_first(journal.open)
+    # Smaller batches than usual, if that is what it takes to give each rank some.
+    size = min(run.plan.batch_size, -(-run.count // ranks.size))
+    batches = ranks.from_first(partial(journal.remaining, run.count, size))
+    if (done := run.count - sum(map(len, batches))) and not quiet:
+        say([f"carrying on after {done} of {run.count} images, from {journal.folder}"])
+    for images, pixels in _sampled(run, batches[ranks.rank :: ranks.size], quiet):
+        if in_folder:
+            run.write(iter([(images, pixels)]))
+        journal.add(images, None if in_folder else pixels)
+    if not in_folder:
+        ranks.from_first(lambda: run.write(journal.batches(run.count)))
+    ranks.from_first(journal.remove)
 
 
 def run_command(args: argparse.Namespace) -> int:
-    kind_of_output(args.output)
-    run, started = Run(args), time.monotonic()
-    plan = run.plan
-    check_output(
-        args.output,
-        range(args.seed, args.seed + run.count),
-        (plan.height, plan.width, plan.channels),
-        run.inputs,
-    )
-    with progress_bar(args.quiet, unit="step", desc="sampling") as progress:
-        write_samples(args.output, run.count, _all_samples(run, progress), run.settings())
-    if not args.quiet:
+    kind, ranks = kind_of_output(args.output), Ranks()
+    with ranks.failing_together():
+        args.device, args.threads = (
+            ranks.own_device(args.device),
+            args.threads or ranks.own_threads(),
+        )
+        run, started, quiet = Run(args), time.monotonic(), args.quiet or ranks.rank > 0
+        ranks.from_first(run.check_output)
+        journal = Journal(journal_folder(args.output), run.identity)
+        is_long = kind != "grid" and run.count > run.plan.batch_size
+        if is_long or ranks.size > 1 or journal.folder.exists():
+            _sample_with_journal(run, journal, ranks, quiet)
+        else:
+            run.write(_sampled(run, cut(range(run.count), run.plan.batch_size), quiet))
+    if not quiet:
         say(run.summary(time.monotonic() - started))
     return 0

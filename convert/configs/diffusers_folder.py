@@ -9,7 +9,7 @@ from convert.containers.json_files import read_object
 from convert.errors import ConvertError
 
 # In diffusers' order of preference.
-_WEIGHTS = [
+WEIGHT_NAMES = [
     f"diffusion_pytorch_model{variant}{suffix}"
     for variant in ("", ".fp16")
     for suffix in (".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json")
@@ -22,7 +22,7 @@ def _first_file(paths: Sequence[Path]) -> Path | None:
 
 
 def find_weights(folder: Path) -> Path | None:
-    return _first_file([home / name for home in (folder / "unet", folder) for name in _WEIGHTS])
+    return _first_file([home / name for home in (folder / "unet", folder) for name in WEIGHT_NAMES])
 
 
 def _refuse_latent_pipeline(root: Path) -> None:

@@ -27,6 +27,7 @@ def check_target(target: StrPath, inputs: Iterable[StrPath]) -> None:
         if os.fspath(target).endswith(os.sep) or (path.exists() and not path.is_file()):
             raise ConvertError("the output is not a regular file; name a file to write", target)
         if not path.exists():
+            os.stat(Path(os.path.realpath(target)).parent)  # now, rather than after the work
             return
         if any(path.samefile(source) for source in inputs):
             raise ConvertError("the output is the input; name another file to write", target)
@@ -47,14 +48,20 @@ def writing(target: StrPath) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(target: StrPath) -> Iterator[Path]:
-    """Give an empty file to write, which takes the target's place only if nothing goes wrong."""
+def replacing(target: StrPath, durable: bool = False) -> Iterator[Path]:
+    """Give an empty file to write, which takes the target's place only if nothing goes wrong.
+
+    A `durable` one is on the disk by then, and so outlasts a power cut.
+    """
     final = Path(os.path.realpath(target))  # a link stays a link
     partial = final.with_name(f".{final.name[:40]}.{secrets.token_hex(4)}.part")
     try:
         with writing(target):
             partial.touch(exist_ok=False)
             yield partial
+            if durable:
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
             with suppress(FileNotFoundError):
                 partial.chmod(stat.S_IMODE(final.stat().st_mode))
             partial.replace(final)

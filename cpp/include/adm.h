@@ -46,6 +46,17 @@ ADM_API const char* adm_version(void);
 /* The cause and remedy of this thread's latest failure. Valid until its next failure. */
 ADM_API const char* adm_last_error(void);
 
+typedef struct adm_device {
+    const char* name; /* "cpu", or such as "cuda:0" */
+    const char* description;
+    size_t free_bytes;
+    size_t total_bytes;
+} adm_device;
+
+/* The devices of this build, in the order in which "auto" prefers them. Writes at most `capacity`
+ * rows, and sets *count to the number that there are. */
+ADM_API adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count);
+
 /* Models */
 
 typedef struct adm_model adm_model;
@@ -53,7 +64,7 @@ typedef struct adm_model adm_model;
 /* NULL and 0 choose the defaults. */
 typedef struct adm_load_options {
     size_t size;
-    const char* device;  /* "auto", "cpu", "cuda", "vulkan" or "metal" */
+    const char* device;  /* "auto", "cpu", "cuda", "vulkan", "metal", or such as "cuda:1" */
     const char* kernels; /* "auto", "portable", or an instruction set such as "avx2" */
     int32_t threads;     /* default: the cores that the process may use */
 } adm_load_options;
@@ -131,6 +142,16 @@ ADM_API adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capaci
  */
 typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
 
+typedef enum adm_task {
+    ADM_GENERATE = 0, /* from the seed's noise, or from `image` as the noise */
+    /* These three use the null-space sampler, DDNM. An eta of 0.85 suits it. */
+    ADM_INPAINT = 1,
+    ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
+    ADM_COLORIZE = 3, /* the result's channels average to `image`, which has one */
+    ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
+    ADM_INVERT = 5    /* gives the noise from which DDIM, with the same steps, returns to `image` */
+} adm_task;
+
 typedef struct adm_sample_options {
     size_t size;
     int32_t num_samples;
@@ -146,6 +167,13 @@ typedef struct adm_sample_options {
     adm_model* classifier; /* guides each image toward its class, if not NULL */
     double classifier_scale;
     adm_images low_res; /* for an upsampler: one for each sample, or one for all */
+    int32_t task;       /* an adm_task */
+    adm_images image;   /* one for each sample, or one for all; tasks 1 to 4 take any size */
+    adm_images mask;    /* ADM_INPAINT: one channel, over 0.5 where pixels are to be generated */
+    int32_t factor;     /* ADM_UPSCALE */
+    int32_t resample;   /* DDNM takes each step this many times */
+    double noise_level; /* DDNM: the deviation of the noise in `image`, as a share of its range */
+    double strength;    /* ADM_EDIT: the share of the steps to take, 0 to 1 */
     adm_progress progress;
     void* user;
 } adm_sample_options;
@@ -157,13 +185,14 @@ typedef struct adm_sample_plan {
     int32_t channels;
     int32_t height;
     int32_t width;
-    int32_t steps;
+    int32_t steps; /* passes through the network, for each image */
     int32_t batch_size;
     int32_t class_count; /* of the model or its classifier; 0: the images have no class */
     const char* sampler;
 } adm_sample_plan;
 
-/* Sets the defaults: one image, seed 0, a classifier scale of 1. Pass sizeof *options. */
+/* Sets the defaults: one image, seed 0, a classifier scale of 1, factor 2, resample 1 and
+ * strength 0.5. Pass sizeof *options. */
 ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
 /* Checks the options as adm_sample would, without sampling. Set plan->size first. */
 ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options,

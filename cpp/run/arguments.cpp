@@ -3,6 +3,7 @@
 #include <adm.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <iostream>
 #include <limits>
@@ -29,11 +30,11 @@ Sample images from a converted diffusion model.
   --low-res IN.png      an upsampler's input
   --width W, --height H default: as in training
   --batch-size N        images in one pass; it does not change them
-  --device NAME         auto, cpu, cuda, vulkan or metal
+  --device NAME         auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several
   --threads N           default: the cores that the process may use
   --kernels NAME        portable, or an instruction set such as avx2
   --quiet               show neither progress nor the summary
-  --version, --help
+  --list-devices, --version, --help
 )";
 
 using Setter = std::function<void(const std::string&)>;
@@ -88,10 +89,21 @@ std::map<std::string, Setter> setters_of(Arguments& a) {
         {"--width", count(a.width)},
         {"--height", count(a.height)},
         {"--batch-size", count(a.batch_size)},
-        {"--device", word(a.device, {"auto", "cpu", "cuda", "vulkan", "metal"})},
+        {"--device", word(a.device)},
         {"--kernels", word(a.kernels)},
         {"--threads", count(a.threads)},
     };
+}
+
+void list_devices() {
+    std::array<adm_device, 64> devices{};
+    size_t count = 0;
+    if (adm_list_devices(devices.data(), devices.size(), &count) != ADM_OK)
+        throw std::runtime_error(adm_last_error());
+    for (size_t i = 0; i < std::min(count, devices.size()); ++i) {
+        std::cout << devices[i].name << "\t" << devices[i].description << "\t"
+                  << devices[i].total_bytes / 1'000'000 << " MB\n";
+    }
 }
 
 void check_together(const Arguments& a) {
@@ -113,6 +125,10 @@ std::optional<Arguments> parse_arguments(const std::vector<std::string>& words) 
         if (given == "--help" || given == "-h" || given == "--version") {
             std::cout << (given == "--version" ? std::string("adm-gguf ") + adm_version() + "\n"
                                                : help);
+            return std::nullopt;
+        }
+        if (given == "--list-devices") {
+            list_devices();
             return std::nullopt;
         }
         if (given == "--quiet") {

@@ -21,7 +21,7 @@ struct Arguments {
     std::string sampler;
     int32_t steps = 0;
     std::optional<std::string> respacing;
-    double eta = 0;
+    std::optional<double> eta;
     std::vector<int32_t> classes;
     std::string classifier;
     std::optional<double> classifier_scale;

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 #include <iomanip>
 #include <memory>
 #include <sstream>
@@ -48,6 +49,18 @@ ModelHandle load(const std::string& path, const Arguments& a) {
     adm_model* model = nullptr;
     if (!path.empty()) check(adm_model_load(path.c_str(), &options, &model));
     return {model, adm_model_free};
+}
+
+void refuse_mpi() {
+    for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
+        const char* ranks =
+            std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread yet
+        if (ranks != nullptr && std::string(ranks) != "1") {
+            throw std::runtime_error(
+                "under mpiexec each adm-run would do the same work; use `python -m runtime_bridge "
+                "sample`");
+        }
+    }
 }
 
 class Run {
@@ -105,7 +118,7 @@ private:
         options_.sampler = or_null(a_.sampler);
         options_.steps = a_.steps;
         options_.respacing = a_.respacing ? a_.respacing->c_str() : nullptr;
-        options_.eta = a_.eta;
+        options_.eta = a_.eta.value_or(0);
         options_.height = a_.height;
         options_.width = a_.width;
         options_.batch_size = a_.batch_size;
@@ -183,7 +196,7 @@ private:
                         {"sampler", plan_.sampler},
                         {"steps", text_of(plan_.steps)}};
         if (a_.respacing) settings["respacing"] = *a_.respacing;
-        if (a_.eta != 0) settings["eta"] = text_of(a_.eta);
+        if (a_.eta) settings["eta"] = text_of(*a_.eta);
         if (plan_.class_count > 0) settings["class"] = listed(labels(first, count), ",");
         if (classifier_) {
             settings["classifier"] = fs::path(a_.classifier).filename();
@@ -224,6 +237,7 @@ int main(int argc, char** argv) {
     using adm_run::say;
     adm_run::catch_signals();
     try {
+        adm_run::refuse_mpi();
         if (const auto arguments = adm_run::parse_arguments({argv + 1, argv + argc}))
             adm_run::Run(*arguments).sample();
         return 0;

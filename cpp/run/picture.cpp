@@ -12,7 +12,7 @@ namespace adm_run {
 namespace {
 
 constexpr const char* software = "adm-gguf";
-constexpr size_t max_input_pixels = size_t{2048} * 2048;
+constexpr size_t max_input_pixels = size_t{1024} * 1024;
 
 // libpng reports failure by longjmp. It may skip no destructor, so `steps` must hold none.
 template <typename Steps>

@@ -1,6 +1,7 @@
 import gguf
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -44,6 +45,37 @@ WEIGHTS = st.one_of(
 def test_q8_0_equals_ggml(values):
     expected = gguf.quantize(values, gguf.GGMLQuantizationType.Q8_0)
     np.testing.assert_array_equal(encode("q8_0", values).ravel(), expected.ravel())
+
+
+def decoded(name, blocks, shape):
+    return gguf.dequantize(blocks.reshape(*shape[:-1], -1), gguf.GGMLQuantizationType[name.upper()])
+
+
+def as_ggml_rounds(name, values):
+    return decoded(
+        name, gguf.quantize(values, gguf.GGMLQuantizationType[name.upper()]), values.shape
+    )
+
+
+@pytest.mark.parametrize("name", ["q5_0", "q4_0"])
+@given(values=npst.arrays(np.float32, (3, 64), elements=WEIGHTS))
+def test_few_bits_are_at_least_as_close_as_ggmls(name, values):
+    ours = decoded(name, encode(name, values), values.shape)
+    f16_scale = np.linalg.norm(values) / 1024 + 1e-5  # rounding the scale costs either side this
+    assert (
+        np.linalg.norm(ours - values)
+        <= np.linalg.norm(as_ggml_rounds(name, values) - values) + f16_scale
+    )
+
+
+@pytest.mark.parametrize("name", ["q5_0", "q4_0"])
+def test_a_kernels_errors_cancel_over_its_taps(name):
+    kernel = np.random.default_rng(0).standard_normal((20, 3, 3, 64), np.float32)
+    ours = decoded(name, ENCODERS[name].encode_kernel(kernel), kernel.shape)
+    ours_flat, ggml_flat = (
+        (k - kernel).sum(axis=(1, 2)) for k in (ours, as_ggml_rounds(name, kernel))
+    )
+    assert np.linalg.norm(ours_flat) < 0.5 * np.linalg.norm(ggml_flat)
 
 
 def test_q8_0_of_subnormal_weights_is_zero():

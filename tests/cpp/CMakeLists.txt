@@ -8,5 +8,17 @@ add_executable(api-test api_test.c)
 target_link_libraries(api-test PRIVATE adm)
 add_test(NAME api COMMAND api-test "${PROJECT_SOURCE_DIR}/tests/data/format_1/tiny.gguf")
 
+add_executable(placement-test placement_test.cpp)
+target_link_libraries(placement-test PRIVATE adm_core)
+
+option(ADM_BUILD_FUZZER "Build fuzz-loader, which needs Clang" OFF)
+if(ADM_BUILD_FUZZER)
+    add_executable(fuzz-loader ../fuzz/fuzz_loader.cpp)
+    target_link_libraries(fuzz-loader PRIVATE adm_core)
+    target_link_options(fuzz-loader PRIVATE -fsanitize=fuzzer)
+    target_compile_options(adm_core PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(ggml-base PRIVATE -fsanitize=fuzzer-no-link)
+endif()
+
 add_executable(gguf-dump gguf_dump.cpp)
 target_link_libraries(gguf-dump PRIVATE ${ADM_GGML_TARGET})

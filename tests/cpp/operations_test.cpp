@@ -157,11 +157,17 @@ int check(const Case& test, const std::string& device) {
         std::cout << join("FAILED ", test.name, ": ", what..., "\n");
         ++failures;
     };
-    if (device != "cpu") {
-        const double error = relative_error(compute(test, file, {.device = device}), expected);
-        expect(error <= device_tolerance, device, " is off by ", error);
-        return failures;
+    for (const bool other_way : {false, true}) {  // flash attention rounds to f16, on the CPU too
+        BackendChoice choice{.device = device, .kernels = "portable", .threads = 1};
+        if (other_way)
+            choice.preferences = {.direct_conv = false, .flash_attention = device == "cpu"};
+        if (device == "cpu" && !other_way) continue;
+        const double error = relative_error(compute(test, file, choice), expected);
+        const bool exact = device == "cpu" && !test.name.starts_with("attention of");
+        expect(error <= (exact ? cpu_tolerance : device_tolerance), device,
+               other_way ? ", the other way," : "", " is off by ", error);
     }
+    if (device != "cpu") return failures;
     std::vector<const Primitives*> builds = supported_primitives();
     builds.push_back(&wide::primitives);
     for (const Primitives* simd : builds) {
@@ -170,8 +176,8 @@ int check(const Case& test, const std::string& device) {
         const double error = relative_error(values, expected);
         expect(error <= cpu_tolerance, simd->name, " is off by ", error);
         if (simd != builds.front()) continue;
-        expect(values == compute(test, file, {.device = "cpu", .threads = 5, .simd = simd}),
-               "5 threads differ from 1");
+        expect(values == compute(test, file, {.device = "cpu", .threads = 64, .simd = simd}),
+               "64 threads differ from 1");
     }
     return failures;
 }

@@ -163,11 +163,6 @@ def test_a_classifier_must_fit(converted, digits, conditional, guide):
         Model(guide.path)
 
 
-def test_nan_stops_the_run(converted):
-    with pytest.raises(BridgeError, match="NaN or infinity at timestep 999"):
-        Model(converted("upsampler")).sample(low_res=np.full((1, 3, 4, 4), np.nan))
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -155,4 +155,4 @@ def test_a_signal_stops_the_run_and_leaves_only_whole_images(tmp_path, converted
         wait_until((tmp_path / "seed_000000.png").exists, process)
         process.send_signal(number)
         assert (process.communicate()[1], process.returncode) == ("interrupted\n", 128 + number)
-    assert {read(path)[0].shape for path in tmp_path.iterdir()} == {(16, 16, 3)}
+    assert {read(path)[0].shape for path in tmp_path.iterdir() if path.is_file()} == {(16, 16, 3)}

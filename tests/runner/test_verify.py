@@ -33,6 +33,11 @@ def test_a_right_conversion_passes_at_its_types_tolerance(converted, name, weigh
     )
 
 
+def test_a_file_of_format_version_1_still_runs():
+    folder = cases.DATA / "format_1"
+    assert succeeds(VERIFY, folder / "tiny.gguf", folder / "tiny.npz").stdout.endswith("ok\n")
+
+
 def test_a_wrong_flag_fails(tmp_path, checkpoint):
     flags = cases.case("grey")["flags"] + " --num_heads 2"
     convert.to_gguf(checkpoint("grey"), tmp_path / "wrong.gguf", flags=flags)

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "api/plan.h"
 #include "api/run.h"
 
 namespace {
@@ -48,6 +49,14 @@ Struct& sized(Struct* pointer, const char* name) {
     return *pointer;
 }
 
+template <typename Item, typename Row, typename Convert>
+void list(const std::vector<Item>& items, Row* rows, size_t capacity, size_t* count,
+          Convert convert) {
+    required(count, "count") = items.size();
+    for (size_t i = 0; i < std::min(capacity, items.size()); ++i)
+        (&required(rows, "rows"))[i] = convert(items[i]);
+}
+
 adm::BackendChoice choice_of(const adm_load_options* options) {
     adm::BackendChoice choice;
     const char* kernels = std::getenv("ADM_KERNELS");  // NOLINT(concurrency-mt-unsafe)
@@ -64,6 +73,16 @@ adm::BackendChoice choice_of(const adm_load_options* options) {
 const char* adm_version(void) { return ADM_VERSION; }
 
 const char* adm_last_error(void) { return last_error.c_str(); }
+
+adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count) {
+    return guarded([&] {
+        list(adm::all_devices(), rows, capacity, count, [](const adm::Device& device) {
+            adm_device row{device.name.c_str(), device.description.c_str()};
+            ggml_backend_dev_memory(device.handle, &row.free_bytes, &row.total_bytes);
+            return row;
+        });
+    });
+}
 
 adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
     return guarded([&] {
@@ -93,22 +112,25 @@ adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, float* ou
 adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count) {
     return guarded([&] {
         const std::scoped_lock lock(required(model, "model").running);
-        const std::vector<adm::Timing> timings = model->network.timings();
-        required(count, "count") = timings.size();
-        for (size_t i = 0; i < std::min(capacity, timings.size()); ++i) {
-            const auto& [kind, shape, flops, seconds] = timings[i];
-            (&required(rows, "rows"))[i] = {kind,
-                                            static_cast<int32_t>(shape.channels),
-                                            static_cast<int32_t>(shape.height),
-                                            static_cast<int32_t>(shape.width),
-                                            flops,
-                                            seconds};
-        }
+        list(model->network.timings(), rows, capacity, count, [](const adm::Timing& timing) {
+            const auto& [kind, shape, flops, seconds] = timing;
+            return adm_timing{kind,
+                              static_cast<int32_t>(shape.channels),
+                              static_cast<int32_t>(shape.height),
+                              static_cast<int32_t>(shape.width),
+                              flops,
+                              seconds};
+        });
     });
 }
 
 void adm_sample_options_init(adm_sample_options* options, size_t size) {
-    const adm_sample_options defaults{.size = size, .num_samples = 1, .classifier_scale = 1};
+    const adm_sample_options defaults{.size = size,
+                                      .num_samples = 1,
+                                      .classifier_scale = 1,
+                                      .factor = 2,
+                                      .resample = 1,
+                                      .strength = 0.5};
     if (options != nullptr) std::memcpy(options, &defaults, std::min(size, sizeof defaults));
 }
 
@@ -121,8 +143,8 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                                .channels = static_cast<int32_t>(run.images.channels),
                                .height = static_cast<int32_t>(run.images.height),
                                .width = static_cast<int32_t>(run.images.width),
-                               .steps = static_cast<int32_t>(run.process.steps.size()),
-                               .batch_size = static_cast<int32_t>(run.batch_size),
+                               .steps = static_cast<int32_t>(run.process.passes()),
+                               .batch_size = static_cast<int32_t>(run.canvas.batch),
                                .class_count = static_cast<int32_t>(run.class_count),
                                .sampler = adm::name_of(run.process.sampler)};
     });

@@ -59,7 +59,7 @@ adm_model_info adm_model::describe() const {
             .low_res_size = static_cast<int32_t>(config.low_res_size),
             .diffusion_steps = static_cast<int32_t>(config.diffusion.betas.size()),
             .threads = backend.threads(),
-            .device = backend.device().c_str(),
+            .device = backend.device().name.c_str(),
             .kernels = backend.kernels(),
             .weight_type = ggml_type_name(adm::coarsest_type(file))};
 }

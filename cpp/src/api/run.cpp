@@ -2,84 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
+
+#include "api/plan.h"
 
 namespace adm {
 namespace {
-
-constexpr Sampler default_sampler = Sampler::ddim;
-constexpr Index default_steps = 50;
-// Small images share a pass, so that each weight that is read from memory does more work.
-constexpr Index pixels_per_pass = 16384;
-constexpr Index max_default_batch = 16;
-
-Sampler plan_sampler(const adm_sample_options& options) {
-    if (!std::isfinite(options.eta) || options.eta < 0 || options.eta > 1) {
-        fail(Fault::argument, "eta is ", options.eta, "; use 0 to 1");
-    }
-    if (options.sampler == nullptr) return options.eta != 0 ? Sampler::ddim : default_sampler;
-    const Sampler sampler = sampler_named(options.sampler);
-    if (options.eta != 0 && sampler != Sampler::ddim) {
-        fail(Fault::argument, "the ", name_of(sampler),
-             " sampler has no eta; leave it out, or use ddim");
-    }
-    return sampler;
-}
-
-Process plan_process(const DiffusionConfig& config, const adm_sample_options& options) {
-    if (options.steps != 0 && options.respacing != nullptr) {
-        fail(Fault::argument, "both steps and a respacing were given; leave one out");
-    }
-    const Index total = std::ssize(config.betas);
-    const Index count = options.steps != 0 ? options.steps : std::min(default_steps, total);
-    const std::vector<Index> timesteps = options.respacing != nullptr
-                                             ? respace_timesteps(total, options.respacing)
-                                             : spread_timesteps(total, count);
-    return {&config, make_schedule(config, timesteps), plan_sampler(options), options.eta};
-}
-
-// One image of the run.
-Shape plan_size(const adm_model& model, const adm_sample_options& options, const Planes& low_res) {
-    Shape shape = model.config.image;
-    if (low_res.data != nullptr) {
-        shape.height = shape.height * low_res.shape.height / model.config.low_res_size;
-        shape.width = shape.width * low_res.shape.width / model.config.low_res_size;
-    }
-    if (options.height != 0) shape.height = options.height;
-    if (options.width != 0) shape.width = options.width;
-    model.network.check_shape(shape);
-    return shape;
-}
-
-void check_guide(const adm_model& model, const adm_sample_options& options, const Shape& shape) {
-    const adm_model& guide = *options.classifier;
-    const auto refuse = [&](const auto&... cause) {
-        fail(Fault::argument, guide.file.path(), ": ", cause...,
-             "; use the classifier that belongs to ", model.file.path());
-    };
-    const Shape& theirs = guide.config.image;
-    const Shape& ours = model.config.image;
-    const Index classes = model.config.unet.class_count;
-    if (guide.config.kind != Kind::classifier)
-        refuse("this is a diffusion model, not a classifier");
-    if (theirs.channels != ours.channels) {
-        refuse("the classifier takes ", theirs.channels, " channels, and the model gives ",
-               ours.channels);
-    }
-    if (theirs.height != 0 && (theirs.height != ours.height || theirs.width != ours.width)) {
-        refuse("the classifier is for ", theirs.width, "x", theirs.height,
-               " images, and the model for ", ours.width, "x", ours.height);
-    }
-    if (classes != 0 && classes != guide.config.unet.out_channels) {
-        refuse("the classifier has ", guide.config.unet.out_channels, " classes, and the model ",
-               classes);
-    }
-    if (!std::isfinite(options.classifier_scale)) {
-        fail(Fault::argument, "the classifier scale is ", options.classifier_scale,
-             "; use a finite number");
-    }
-    guide.network.check_shape(shape);
-}
 
 // Relays progress to the caller's callback, and its answer to the computation.
 class Progress {
@@ -107,87 +34,101 @@ private:
     Clock::time_point next_report_;
 };
 
+// Copies one image to another size: it is cropped, or its last row and column are repeated.
+void fit(const Planes& from, const Shape& size, float* to) {
+    for (Index c = 0; c < size.channels; ++c) {
+        for (Index y = 0; y < size.height; ++y) {
+            const float* row =
+                from.data +
+                (c * from.shape.height + std::min(y, from.shape.height - 1)) * from.shape.width;
+            for (Index x = 0; x < size.width; ++x) *to++ = row[std::min(x, from.shape.width - 1)];
+        }
+    }
+}
+
+Degradation degradation_of(const adm_sample_options& options, const Plan& plan, Index index) {
+    const Planes image = plan.image.from(index);
+    if (options.task == ADM_INPAINT)
+        return Degradation::masking(plan.canvas, image, plan.mask.from(index).data);
+    if (options.task == ADM_UPSCALE)
+        return Degradation::downscaling(plan.canvas, image, options.factor);
+    return Degradation::greying(plan.canvas, image);
+}
+
+Start start_of(const adm_sample_options& options, const Plan& plan) {
+    if (plan.image.data == nullptr || plan.process.sampler == Sampler::null_space)
+        return Start::nothing;
+    return options.task == ADM_EDIT ? Start::image : Start::state;
+}
+
+// The result refers to `inputs`, which is complete but for x and the timesteps.
+Networks networks_of(adm_model& model, const adm_sample_options& options, const Inputs& inputs,
+                     Progress& progress) {
+    const auto bound = [&](Network& network, auto pass, bool labelled, Planes low_res) {
+        return [=, &network, &inputs, &progress](std::span<const float> x, float timestep,
+                                                 std::span<float> out) {
+            const std::vector timesteps(inputs.x.shape.batch, timestep);
+            const Inputs own{{inputs.x.shape, x.data()},
+                             timesteps,
+                             inputs.labels.first(labelled ? inputs.labels.size() : 0),
+                             low_res};
+            (network.*pass)(own, out.data(), [&] { return progress.keep_going(); });
+        };
+    };
+    const UnetConfig& unet = model.config.unet;
+    Networks networks{
+        .predict = bound(model.network, &Network::forward, unet.class_count > 0, inputs.low_res),
+        .has_variance_channels = unet.out_channels != inputs.x.shape.channels,
+        .guidance_scale = options.classifier_scale};
+    if (options.classifier != nullptr)
+        networks.gradient = bound(options.classifier->network, &Network::gradient, true, {});
+    return networks;
+}
+
 void sample_batch(adm_model& model, const adm_sample_options& options, const Plan& plan,
-                  Range batch, Progress& progress, std::span<float> images) {
-    Shape shape = plan.images;
+                  Range batch, Progress& progress, float* images) {
+    Shape shape = plan.canvas;
     shape.batch = batch.count;
+    const Start start = start_of(options, plan);
+    std::vector<float> canvas(shape.size());
     std::vector<int32_t> labels;
     std::vector<Noise> noise;
+    std::vector<Degradation> degradations;
     for (Index i = batch.first; i < batch.end(); ++i) {
         noise.emplace_back(options.seed + i);
+        if (start != Start::nothing)
+            fit(plan.image.from(i), shape,
+                &canvas[(i - batch.first) * shape.pixels() * shape.channels]);
+        if (plan.process.sampler == Sampler::null_space)
+            degradations.push_back(degradation_of(options, plan, i));
         if (plan.class_count == 0) continue;
         labels.push_back(options.labels != nullptr
                              ? options.labels[i]
                              : label_of_seed(options.seed + i, plan.class_count));
     }
 
-    const KeepGoing keep_going = [&] { return progress.keep_going(); };
-    const std::span<const int32_t> conditions(
-        labels.data(), model.config.unet.class_count > 0 ? labels.size() : 0);
-    Networks networks{.has_variance_channels = model.config.unet.out_channels != shape.channels,
-                      .guidance_scale = options.classifier_scale};
-    networks.predict = [&](std::span<const float> x, float timestep, std::span<float> out) {
-        const std::vector timesteps(batch.count, timestep);
-        model.network.forward(
-            {{shape, x.data()}, timesteps, conditions, plan.low_res.from(batch.first)}, out.data(),
-            keep_going);
-    };
-    if (options.classifier != nullptr) {
-        networks.gradient = [&](std::span<const float> x, float timestep, std::span<float> out) {
-            const std::vector timesteps(batch.count, timestep);
-            options.classifier->network.gradient({{shape, x.data()}, timesteps, labels}, out.data(),
-                                                 keep_going);
-        };
+    const Inputs inputs{.x = {shape}, .labels = labels, .low_res = plan.low_res.from(batch.first)};
+    sample(plan.process, networks_of(model, options, inputs, progress),
+           {canvas, noise, degradations, start}, [&] { progress.advance(batch.count); });
+    for (Index i = 0; i < batch.count; ++i) {
+        fit(Planes{shape, canvas.data()}.from(i), plan.images,
+            images + (batch.first + i) * plan.images.pixels() * shape.channels);
     }
-    const Index first = batch.first * shape.pixels() * shape.channels;
-    sample(plan.process, networks, noise, images.subspan(first, shape.size()),
-           [&] { progress.advance(batch.count); });
 }
 
 }  // namespace
 
-Plan plan_run(const adm_model& model, const adm_sample_options& options) {
-    if (model.config.kind == Kind::classifier) {
-        fail(Fault::argument, model.file.path(), ": a classifier cannot sample; give it as the ",
-             "classifier of a diffusion model");
-    }
-    const Index count = options.num_samples;
-    if (count < 1) fail(Fault::argument, count, " samples were asked for; ask for at least 1");
-    const Planes low_res = planes_of(options.low_res, count, "low_res");
-    model.network.check_low_res(low_res);
-    Shape shape = plan_size(model, options, low_res);
-    const Index usual = std::clamp<Index>(pixels_per_pass / shape.pixels(), 1, max_default_batch);
-    shape.batch = std::min<Index>(options.batch_size != 0 ? options.batch_size : usual, count);
-    model.network.check_shape(shape);
-
-    Index classes = model.config.unet.class_count;
-    if (options.classifier != nullptr) {
-        check_guide(model, options, shape);
-        classes = options.classifier->config.unet.out_channels;
-    }
-    if (options.labels != nullptr)
-        check_labels({options.labels, static_cast<size_t>(count)}, classes);
-    require_memory(
-        4.0 * static_cast<double>(count) * static_cast<double>(shape.pixels() * shape.channels),
-        "the images", "ask for fewer at a time");
-    return {.images = {count, shape.height, shape.width, shape.channels},
-            .batch_size = shape.batch,
-            .class_count = classes,
-            .low_res = low_res,
-            .process = plan_process(model.config.diffusion, options)};
-}
-
 void sample_run(adm_model& model, const adm_sample_options& options, std::span<float> images) {
     const Plan plan = plan_run(model, options);
     require_capacity(images, plan.images.size());
-    adm_model* guide = options.classifier;
     std::mutex no_guide;
-    const std::scoped_lock lock(model.running, guide != nullptr ? guide->running : no_guide);
+    const std::scoped_lock lock(
+        model.running, options.classifier != nullptr ? options.classifier->running : no_guide);
     const Index count = plan.images.batch;
-    Progress progress(options, count * std::ssize(plan.process.steps));
-    for (Index first = 0; first < count; first += plan.batch_size) {
-        sample_batch(model, options, plan, {first, std::min(plan.batch_size, count - first)},
-                     progress, images);
+    Progress progress(options, count * plan.process.passes());
+    for (Index first = 0; first < count; first += plan.canvas.batch) {
+        sample_batch(model, options, plan, {first, std::min(plan.canvas.batch, count - first)},
+                     progress, images.data());
     }
 }
 

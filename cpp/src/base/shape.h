@@ -18,6 +18,19 @@ struct Shape {
     bool operator==(const Shape&) const = default;
 };
 
+// Images in host memory, [batch][channels][height][width].
+struct Planes {
+    Shape shape;
+    const float* data = nullptr;
+
+    // The images from `first` on. A batch of one serves for any.
+    Planes from(Index first) const {
+        if (shape.batch == 1 || data == nullptr) return *this;
+        return {{shape.batch - first, shape.height, shape.width, shape.channels},
+                data + first * shape.pixels() * shape.channels};
+    }
+};
+
 constexpr Index divide_up(Index value, Index unit) { return (value + unit - 1) / unit; }
 constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }
 

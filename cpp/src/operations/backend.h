@@ -3,19 +3,29 @@
 #include <ggml-cpp.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "kernels/stage.h"
+#include "operations/devices.h"
 
 namespace adm {
 
 constexpr int max_threads = 512;
 
+// Which of two equivalent ways the portable operations take, where the back end supports both.
+struct Preferences {
+    bool direct_conv;      // or im2col and a matrix product
+    bool flash_attention;  // or a whole matrix of scores
+};
+
 struct BackendChoice {
-    std::string device = "auto";       // or cpu, cuda, vulkan, metal
-    std::string kernels = "auto";      // or portable, or the name of an instruction set
-    int threads = 0;                   // 0: every core that the process may use
-    const Primitives* simd = nullptr;  // overrules `kernels`, for builds that only the tests have
+    std::string device = "auto";   // as find_device takes it
+    std::string kernels = "auto";  // or portable, or the name of an instruction set
+    int threads = 0;               // 0: every core that the process may use
+    // For tests, which must reach the code that this machine would not choose.
+    const Primitives* simd = nullptr;
+    std::optional<Preferences> preferences;
 };
 
 // Asked between the nodes of a graph. Returning false cancels the computation.
@@ -27,18 +37,21 @@ public:
     explicit Backend(const BackendChoice& choice);
 
     ggml_backend_t get() const { return backend_.get(); }
-    bool is_cpu() const;
+    bool is_cpu() const { return device_.kind == "cpu"; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_}; }
     int threads() const { return threads_; }
-    const std::string& device() const { return device_; }
+    const Device& device() const { return device_; }
+    const Preferences& preferences() const { return preferences_; }
+    bool supports(const ggml_tensor* node) const { return ggml_backend_supports_op(get(), node); }
     const char* kernels() const { return is_tuned() ? simd_->name : "portable"; }
 
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
+    Device device_;
+    Preferences preferences_;
     ggml_backend_ptr backend_;
-    std::string device_;
     const Primitives* simd_ = nullptr;
     int threads_;
 };

@@ -20,7 +20,7 @@ Graph::Graph(const Backend& backend, Weights& weights)
       graph_(ggml_new_graph_custom(context_.get(), node_limit(weights), false)),
       operations_(backend.is_tuned()
                       ? tuned_operations(context_.get(), graph_, weights, backend.machine())
-                      : portable_operations(context_.get(), graph_, weights)) {}
+                      : portable_operations(context_.get(), graph_, weights, backend)) {}
 
 ggml_tensor* Graph::planes_input(const Shape& shape) {
     return ggml_new_tensor_4d(input_context_.get(), GGML_TYPE_F32, shape.width, shape.height,
@@ -41,6 +41,13 @@ ggml_tensor* Graph::output(Image x) {
 
 void Graph::allocate() {
     const QuietGgml quiet;
+    // The graph runs on one back end, with no scheduler that could move a node to the CPU.
+    for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
+        const ggml_tensor* node = ggml_graph_node(graph_, i);
+        if (backend_->supports(node)) continue;
+        fail(Fault::device, "the ", backend_->device().name, " device cannot run ",
+             ggml_op_desc(node), " on ", ggml_nelements(node), " values; ", remedy, ", or the CPU");
+    }
     ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend_->get());
     if (backend_->is_cpu()) {
         size_t bytes = 0;
@@ -51,7 +58,7 @@ void Graph::allocate() {
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));
     allocator_.reset(ggml_gallocr_new(type));
     if (!input_buffer_ || !ggml_gallocr_alloc_graph(allocator_.get(), graph_)) {
-        fail(Fault::memory, "the activations do not fit in the ", backend_->device(),
+        fail(Fault::memory, "the activations do not fit in the ", backend_->device().name,
              " device's memory; ", remedy);
     }
     if (backend_->is_cpu()) {
@@ -59,6 +66,14 @@ void Graph::allocate() {
         prefer_huge_pages(ggml_backend_buffer_get_base(buffer),
                           ggml_backend_buffer_get_size(buffer));
     }
+}
+
+Index Graph::nodes_in_host_memory() const {
+    Index count = 0;
+    for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
+        count += ggml_backend_buffer_is_host(ggml_graph_node(graph_, i)->buffer) ? 1 : 0;
+    }
+    return count;
 }
 
 void Graph::write(ggml_tensor* input, const void* data) {

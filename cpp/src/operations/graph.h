@@ -19,6 +19,7 @@ public:
     ggml_tensor* output(Image x);
 
     void allocate();
+    Index nodes_in_host_memory() const;  // after allocate()
     static void write(ggml_tensor* input, const void* data);
     void run(const KeepGoing& keep_going);
     static void read(const ggml_tensor* output, float* data);

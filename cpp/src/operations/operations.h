@@ -107,7 +107,7 @@ ggml_tensor* channel_slice(ggml_context* context, ggml_tensor* planes, Range cha
 
 // Stock ggml operations only, for every back end.
 std::unique_ptr<Operations> portable_operations(ggml_context* context, ggml_cgraph* graph,
-                                                Weights& weights);
+                                                Weights& weights, const Backend& backend);
 // Our CPU kernels, on channels-last activations.
 std::unique_ptr<Operations> tuned_operations(ggml_context* context, ggml_cgraph* graph,
                                              Weights& weights, Machine machine);

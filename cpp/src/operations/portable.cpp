@@ -10,7 +10,8 @@ namespace {
 
 class Portable final : public Operations {
 public:
-    using Operations::Operations;
+    Portable(ggml_context* context, ggml_cgraph* graph, Weights& weights, const Backend& backend)
+        : Operations(context, graph, weights), backend_(&backend) {}
 
     Image from_planes(ggml_tensor* planes) override {
         values_.push_back(schedule(planes));
@@ -61,8 +62,9 @@ public:
     }
 
     Image attention(Image qkv, Index heads) override {
-        const auto [q, k, v, scale] = split_heads(qkv, heads);
-        ggml_tensor* y = ggml_mul_mat(context(), attention_weights(q, k, scale), v);
+        const Heads parts = split_heads(qkv, heads);
+        ggml_tensor* y = flash_attention(parts);
+        if (y == nullptr) y = product(attention_weights(parts.q, parts.k, parts.scale), parts.v);
         return from_planes(merge_heads(y, qkv.shape));
     }
 
@@ -72,12 +74,12 @@ public:
         const auto [q, k, v, scale] = split_heads(qkv, heads);
         ggml_tensor* p = attention_weights(q, k, scale);
         ggml_tensor* out = ggml_reshape(c, to_planes(g), v);
-        ggml_tensor* dp = ggml_mul_mat(c, transposed(v), transposed(out));
+        ggml_tensor* dp = product(transposed(v), transposed(out));
         ggml_tensor* centred = ggml_sub(c, dp, ggml_sum_rows(c, ggml_mul(c, p, dp)));
         ggml_tensor* ds = ggml_scale(c, ggml_mul(c, p, centred), scale);
-        ggml_tensor* dq = merge_heads(ggml_mul_mat(c, ds, k), qkv.shape);
-        ggml_tensor* dk = merge_heads(ggml_mul_mat(c, transposed(ds), q), qkv.shape);
-        ggml_tensor* dv = merge_heads(ggml_mul_mat(c, transposed(p), out), qkv.shape);
+        ggml_tensor* dq = merge_heads(product(ds, k), qkv.shape);
+        ggml_tensor* dk = merge_heads(product(transposed(ds), q), qkv.shape);
+        ggml_tensor* dv = merge_heads(product(transposed(p), out), qkv.shape);
         return from_planes(ggml_concat(c, ggml_concat(c, dq, dk, 2), dv, 2));
     }
 
@@ -130,18 +132,50 @@ private:
         return from_planes(addend ? ggml_add(context(), planes, to_planes(*addend)) : planes);
     }
 
-    // ggml has no convolution for quantised kernels, and with f16 ones it would round the
-    // activations too. It wants them as [size, size, inputs, outputs].
+    // GPUs would otherwise sum in f16.
+    ggml_tensor* product(ggml_tensor* a, ggml_tensor* b) {
+        ggml_tensor* result = ggml_mul_mat(context(), a, b);
+        ggml_prec_set_acc(result, GGML_PREC_F32);
+        return result;
+    }
+
     ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* kernel, const Conv& options) {
         ggml_context* c = context();
-        if (kernel->type != GGML_TYPE_F32) kernel = ggml_cast(c, kernel, GGML_TYPE_F32);
-        kernel = options.size == 1 ? ggml_reshape_4d(c, kernel, 1, 1, kernel->ne[0], kernel->ne[1])
-                                   : ggml_cont(c, ggml_permute(c, kernel, 2, 0, 1, 3));
+        const auto [batch, height, width, outputs] = options.result(shape_of_planes(planes));
+        ggml_tensor* matrix = ggml_reshape_2d(c, kernel, ggml_nelements(kernel) / outputs, outputs);
+        if (options.size == 1 && height * width == 1) {
+            return ggml_reshape_4d(
+                c, product(matrix, ggml_reshape_2d(c, planes, matrix->ne[0], batch)), 1, 1, outputs,
+                batch);
+        }
         const auto padding = static_cast<int>(options.padding);
         const auto stride = static_cast<int>(options.stride);
         const int far_padding = static_cast<int>(options.size / 2) - padding;
+        // Only on the far sides, which is all that Metal can do.
         if (far_padding > 0) planes = ggml_pad(c, planes, far_padding, far_padding, 0, 0);
-        return ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
+        ggml_tensor* direct =
+            ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
+        if (backend_->preferences().direct_conv && backend_->supports(direct)) return direct;
+
+        ggml_tensor* patches = ggml_im2col(c, kernel, planes, stride, stride, padding, padding, 1,
+                                           1, true, kernel->type);
+        ggml_tensor* y =
+            product(ggml_reshape_2d(c, patches, matrix->ne[0], width * height * batch), matrix);
+        return ggml_cont(
+            c, ggml_permute(c, ggml_reshape_4d(c, y, width, height, batch, outputs), 0, 1, 3, 2));
+    }
+
+    // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels.
+    ggml_tensor* flash_attention(const Heads& heads) {
+        if (!backend_->preferences().flash_attention) return nullptr;
+        ggml_context* c = context();
+        const auto half = [&](ggml_tensor* t) {
+            return ggml_cast(c, transposed(t), GGML_TYPE_F16);
+        };
+        ggml_tensor* y = ggml_flash_attn_ext(c, transposed(heads.q), half(heads.k), half(heads.v),
+                                             nullptr, heads.scale, 0, 0);
+        ggml_prec_set_acc(y, GGML_PREC_F32);
+        return backend_->supports(y) ? ggml_cont(c, ggml_permute(c, y, 1, 2, 0, 3)) : nullptr;
     }
 
     ggml_tensor* by_group(ggml_tensor* planes) {
@@ -172,8 +206,6 @@ private:
         const Shape& shape = qkv.shape;
         const Index channels = shape.channels / 3;
         const Index width = channels / heads;
-        require_memory(std::pow(shape.pixels(), 2) * static_cast<double>(heads * shape.batch * 4),
-                       "attention's scores", "use a smaller batch or image");
         const auto part = [&](Index index) {
             ggml_tensor* planes =
                 channel_slice(context(), to_planes(qkv), {index * channels, channels});
@@ -188,7 +220,10 @@ private:
     }
 
     ggml_tensor* attention_weights(ggml_tensor* q, ggml_tensor* k, float scale) {
-        ggml_tensor* scores = ggml_mul_mat(context(), transposed(k), transposed(q));
+        // Also keeps ggml's count of their bytes from overflowing.
+        require_memory(std::pow(q->ne[0], 2) * static_cast<double>(q->ne[2] * q->ne[3] * 4),
+                       "attention's scores", "use a smaller batch or image");
+        ggml_tensor* scores = product(transposed(k), transposed(q));
         return ggml_soft_max_ext(context(), scores, nullptr, scale, 0);
     }
 
@@ -200,14 +235,15 @@ private:
         return ggml_cont(context(), ggml_transpose(context(), t));
     }
 
+    const Backend* backend_;
     std::vector<ggml_tensor*> values_;
 };
 
 }  // namespace
 
 std::unique_ptr<Operations> portable_operations(ggml_context* context, ggml_cgraph* graph,
-                                                Weights& weights) {
-    return std::make_unique<Portable>(context, graph, weights);
+                                                Weights& weights, const Backend& backend) {
+    return std::make_unique<Portable>(context, graph, weights, backend);
 }
 
 }  // namespace adm

@@ -27,8 +27,8 @@ Image channels_of(Operations& ops, Image x, Range channels) {
 Image lookup(Operations& ops, ggml_tensor* labels, const Layer& layer, Index classes,
              Index channels) {
     ggml_context* c = ops.context();
-    ggml_tensor* rows =
-        ggml_get_rows(c, ops.weights().kernel(layer.weight(), {classes, 1, channels}), labels);
+    ggml_tensor* table = ops.weights().kernel(layer.weight(), {classes, 1, channels});
+    ggml_tensor* rows = ggml_get_rows(c, ggml_reshape_2d(c, table, channels, classes), labels);
     return ops.from_planes(ggml_reshape_4d(c, rows, 1, 1, channels, labels->ne[0]));
 }
 
@@ -48,7 +48,9 @@ Image tokens(Operations& ops, Image x, const Layer& positions) {
     ggml_tensor* pixels =
         ggml_reshape_4d(c, ops.to_planes(x), shape.pixels(), 1, shape.channels, shape.batch);
     ggml_tensor* table = ops.weights().kernel(positions.weight(), {count, 1, shape.channels});
-    table = ggml_cont(c, ggml_transpose(c, ggml_cast(c, table, GGML_TYPE_F32)));
+    table = ggml_cont(
+        c, ggml_transpose(
+               c, ggml_cast(c, ggml_reshape_2d(c, table, shape.channels, count), GGML_TYPE_F32)));
     return ops.from_planes(ggml_add(c, ggml_concat(c, ggml_mean(c, pixels), pixels, 0),
                                     ggml_reshape_3d(c, table, count, 1, shape.channels)));
 }

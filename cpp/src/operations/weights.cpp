@@ -1,12 +1,12 @@
 #include "operations/weights.h"
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/quiet_ggml.h"
 #include "base/workers.h"
-#include "operations/backward_kernel.h"
 
 namespace adm {
 namespace {
@@ -38,10 +38,6 @@ std::array<Index, 4> extent_of(KernelShape shape) {
 KernelShape directed(KernelShape shape, Direction direction) {
     if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
     return shape;
-}
-
-ggml_type directed(ggml_type type, Direction direction) {
-    return direction == Direction::backward ? backward_type(type) : type;
 }
 
 std::string describe(const std::array<Index, 4>& extent) {
@@ -92,13 +88,16 @@ ggml_tensor* Weights::vector(const std::string& name, Index length) {
 }
 
 ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape, Direction direction) {
-    const ggml_type type = directed(find(name, extent_of(shape)).type, direction);
-    return tensor({name, direction}, type, extent_of(directed(shape, direction)));
+    const ggml_type stored = find(name, extent_of(shape)).type;
+    const bool wide = backend_->is_cpu() || stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;
+    const auto [outputs, size, inputs] = directed(shape, direction);
+    return tensor({name, direction}, wide ? GGML_TYPE_F32 : GGML_TYPE_F16,
+                  {size, size, inputs, outputs});
 }
 
 const PackedWeights& Weights::packed_kernel(const std::string& name, KernelShape shape,
                                             Direction direction) {
-    const ggml_type type = directed(find(name, extent_of(shape)).type, direction);
+    const ggml_type type = directed_type(find(name, extent_of(shape)).type, direction);
     const auto [outputs, size, inputs] = directed(shape, direction);
     const PackedWeights empty(weight_type(type).value_or(WeightType::f32), outputs, size * size,
                               inputs, backend_->machine().simd->panel_width);
@@ -111,8 +110,9 @@ void Weights::load() {
         if (!used_.contains(name)) {
             file_->refuse("the network has no use for the tensor ", name);
         }
-        bytes += static_cast<double>(stored.bytes);
     }
+    for (const auto& [key, packed] : packed_) bytes += static_cast<double>(packed.bytes());
+    for (const auto& [key, tensor] : tensors_) bytes += static_cast<double>(ggml_nbytes(tensor));
     if (backend_->is_cpu()) {
         require_memory(bytes, file_->path() + ": the weights", "convert with --type q8_0");
     }
@@ -124,17 +124,19 @@ void Weights::upload() {
     const QuietGgml quiet;
     buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
     if (!buffer_) {
-        fail(Fault::memory, file_->path(), ": the weights do not fit in the ", backend_->device(),
-             " device's memory; convert with --type q8_0");
+        fail(Fault::memory, file_->path(), ": the weights do not fit in the ",
+             backend_->device().name, " device's memory; use an f16 file, or the CPU");
     }
     ggml_backend_buffer_set_usage(buffer_.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    for (const auto& [key, tensor] : tensors_) {
-        const StoredTensor& stored = file_->tensors().at(key.first);
-        const std::vector<std::byte> data = key.second == Direction::backward
-                                                ? read_backward_kernel(*file_, stored)
-                                                : file_->read(stored, 0, stored.bytes);
+    const std::vector<std::pair<Key, ggml_tensor*>> jobs(tensors_.begin(), tensors_.end());
+    std::mutex uploading;
+    Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
+        const auto& [key, tensor] = jobs[job];
+        const std::vector<std::byte> data = read_kernel(
+            *file_, file_->tensors().at(key.first), tensor->type, key.second, TapOrder::innermost);
+        const std::scoped_lock lock(uploading);
         ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
-    }
+    });
 }
 
 void Weights::pack() {
@@ -159,7 +161,9 @@ void Weights::fill(const Key& key, PackedWeights& packed) const {
     const StoredTensor& stored = file_->tensors().at(key.first);
     const Index width = backend_->machine().simd->panel_width;
     if (key.second == Direction::backward) {
-        const std::vector<std::byte> rows = read_backward_kernel(*file_, stored);
+        const std::vector<std::byte> rows =
+            read_kernel(*file_, stored, directed_type(stored.type, key.second), key.second,
+                        TapOrder::as_in_file);
         const Index row_bytes = std::ssize(rows) / packed.outputs();
         for (Index panel = 0; panel < packed.panels(); ++panel) {
             packed.pack(panel, rows.data() + panel * width * row_bytes, row_bytes);

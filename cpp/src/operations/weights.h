@@ -10,6 +10,7 @@
 #include "file/gguf_file.h"
 #include "kernels/packed_weights.h"
 #include "operations/backend.h"
+#include "operations/kernel_layout.h"
 
 namespace adm {
 
@@ -19,10 +20,6 @@ struct KernelShape {
     Index size;
     Index inputs;
 };
-
-// A kernel as the file has it, or the one that carries a gradient back through that layer: inputs
-// and outputs swapped, and the taps turned by 180 degrees.
-enum class Direction : uint8_t { forward, backward };
 
 // A file's tensors, handed out by name where a network uses them. Each request states the shape
 // that it expects, so building a network once is what validates the file. load() then fills all
@@ -34,8 +31,12 @@ public:
     size_t count() const { return file_->tensors().size(); }
 
     ggml_tensor* vector(const std::string& name, Index length);  // always f32
+    // For stock ggml: [size, size, inputs, outputs], in f32 or, on a GPU, f16 if that loses nothing
+    // to speak of. ggml has no convolution for other types, and its CPU one would round the
+    // activations to the kernel's.
     ggml_tensor* kernel(const std::string& name, KernelShape shape,
                         Direction direction = Direction::forward);
+    // For our kernels, in the file's own type.
     const PackedWeights& packed_kernel(const std::string& name, KernelShape shape,
                                        Direction direction);
 

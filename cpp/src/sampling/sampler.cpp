@@ -9,7 +9,7 @@
 namespace adm {
 namespace {
 
-constexpr std::array<const char*, 3> sampler_names{"ddpm", "ddim", "dpmpp2m"};
+constexpr std::array<const char*, 5> sampler_names{"ddpm", "ddim", "dpmpp2m", "ddnm", "inversion"};
 
 void require_finite(std::span<const float> values, const Step& step) {
     if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
@@ -20,18 +20,23 @@ void require_finite(std::span<const float> values, const Step& step) {
 // A batch of images on its way from noise.
 class Trajectory {
 public:
-    Trajectory(const Process& process, const Networks& networks, std::span<Noise> noise,
-               std::span<float> images)
+    Trajectory(const Process& process, const Networks& networks, const Batch& batch)
         : process_(&process),
           networks_(&networks),
-          noise_(noise),
-          x_(images),
-          out_(images.size() * (networks.has_variance_channels ? 2 : 1)),
-          gradient_(networks.gradient ? images.size() : 0),
-          x0_(images.size()),
-          x0_before_(images.size()),
-          fresh_(images.size() / noise.size()) {
-        for (size_t image = 0; image < noise.size(); ++image) noise[image].fill(own(x_, image));
+          noise_(batch.noise),
+          degradations_(batch.degradations),
+          x_(batch.images),
+          out_(x_.size() * (networks.has_variance_channels ? 2 : 1)),
+          gradient_(networks.gradient ? x_.size() : 0),
+          x0_(x_.size()),
+          x0_before_(x_.size()),
+          fresh_(x_.size() / noise_.size()) {}
+
+    void keep_only(double share) {
+        for (size_t image = 0; image < noise_.size(); ++image) {
+            noise_[image].fill(fresh_);
+            add_noise(share, fresh_, own(x_, image));
+        }
     }
 
     void take(const Step& step, const Step* before) {
@@ -70,7 +75,11 @@ private:
         switch (sampler) {
             case Sampler::ddpm:
                 return ddpm_step(step, before, process_->config->variance, frame);
+            case Sampler::null_space:
+                return null_space_step(step, process_->eta, degradations_[image],
+                                       process_->noise_level, frame);
             case Sampler::ddim:
+            case Sampler::inversion:
                 return ddim_step(step, process_->eta, frame);
             case Sampler::dpmpp2m:
                 return dpmpp2m_step(step, before, own(x0_before_, image), frame);
@@ -80,6 +89,7 @@ private:
     const Process* process_;
     const Networks* networks_;
     std::span<Noise> noise_;
+    std::span<const Degradation> degradations_;
     std::span<float> x_;
     std::vector<float> out_;
     std::vector<float> gradient_;
@@ -92,7 +102,7 @@ private:
 
 Sampler sampler_named(std::string_view name) {
     const auto* found = std::ranges::find(sampler_names, name);
-    if (found == sampler_names.end()) {
+    if (found - sampler_names.begin() > static_cast<int>(Sampler::dpmpp2m)) {
         fail(Fault::argument, "unknown sampler '", name, "'; use ddpm, ddim or dpmpp2m");
     }
     return static_cast<Sampler>(found - sampler_names.begin());
@@ -100,14 +110,21 @@ Sampler sampler_named(std::string_view name) {
 
 const char* name_of(Sampler sampler) { return sampler_names.at(static_cast<size_t>(sampler)); }
 
-void sample(const Process& process, const Networks& networks, std::span<Noise> noise,
-            std::span<float> images, const std::function<void()>& after_step) {
-    Trajectory trajectory(process, networks, noise, images);
+void sample(const Process& process, const Networks& networks, const Batch& batch,
+            const std::function<void()>& after_pass) {
+    Trajectory trajectory(process, networks, batch);
+    if (batch.start == Start::nothing) std::ranges::fill(batch.images, 0.0F);
+    if (batch.start != Start::state) {
+        trajectory.keep_only(batch.start == Start::image ? process.steps.front().alpha_bar : 0);
+    }
     const Step* before = nullptr;
     for (const Step& step : process.steps) {
-        trajectory.take(step, before);
+        for (Index repeat = 0; repeat < (step.is_last() ? 1 : process.repeats); ++repeat) {
+            if (repeat > 0) trajectory.keep_only(1 - step.beta());
+            trajectory.take(step, before);
+            after_pass();
+        }
         before = &step;
-        after_step();
     }
 }
 

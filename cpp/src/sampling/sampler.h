@@ -1,4 +1,4 @@
-// The reverse diffusion process. It knows the network only as a callable.
+// The reverse diffusion process. It knows the networks only as callables.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "sampling/degradation.h"
 #include "sampling/noise.h"
 #include "sampling/schedule.h"
 
 namespace adm {
 
-enum class Sampler : uint8_t { ddpm, ddim, dpmpp2m };
+// Users choose among the first three. The task decides on the others.
+enum class Sampler : uint8_t { ddpm, ddim, dpmpp2m, null_space, inversion };
 
 Sampler sampler_named(std::string_view name);
 const char* name_of(Sampler sampler);
@@ -21,7 +23,11 @@ struct Process {
     const DiffusionConfig* config;
     std::vector<Step> steps;
     Sampler sampler;
-    double eta;  // DDIM's share of fresh noise
+    double eta = 0;          // the share of fresh noise, for DDIM and the null-space sampler
+    double noise_level = 0;  // the standard deviation of a measurement's noise
+    Index repeats = 1;       // of each step but the last, with noise added back in between
+
+    Index passes() const { return steps.empty() ? 0 : (std::ssize(steps) - 1) * repeats + 1; }
 };
 
 // Fills `out` for the whole batch.
@@ -35,8 +41,21 @@ struct Networks {
     double guidance_scale;
 };
 
-// Samples one image for each generator into `images`, calling `after_step` as it goes.
-void sample(const Process& process, const Networks& networks, std::span<Noise> noise,
-            std::span<float> images, const std::function<void()>& after_step);
+// What `Batch::images` holds at first.
+enum class Start : uint8_t {
+    nothing,  // noise is drawn
+    state,    // the first step's input: noise, or for an inversion the image
+    image,    // a clean image, to which the first step's share of noise is added
+};
+
+struct Batch {
+    std::span<float> images;
+    std::span<Noise> noise;                     // one generator for each image
+    std::span<const Degradation> degradations;  // one for each image, for the null-space sampler
+    Start start;
+};
+
+void sample(const Process& process, const Networks& networks, const Batch& batch,
+            const std::function<void()>& after_pass);
 
 }  // namespace adm

@@ -96,4 +96,12 @@ std::vector<Step> make_schedule(const DiffusionConfig& config,
     return steps;
 }
 
+std::vector<Step> reversed(const std::vector<Step>& steps) {
+    std::vector<Step> back;
+    for (size_t i = steps.size() - 1; i > 0; --i) {
+        back.push_back({steps[i].timestep, steps[i].alpha_bar, steps[i - 1].alpha_bar});
+    }
+    return back;
+}
+
 }  // namespace adm

@@ -29,4 +29,7 @@ std::vector<Index> respace_timesteps(Index total, std::string_view respacing);
 // The steps in the order in which they are taken, the noisiest first.
 std::vector<Step> make_schedule(const DiffusionConfig& config, const std::vector<Index>& timesteps);
 
+// The same way, from the image to the noisiest step's input.
+std::vector<Step> reversed(const std::vector<Step>& steps);
+
 }  // namespace adm

@@ -67,7 +67,7 @@ void ddpm_step(const Step& step, const Step* before, Variance variance, const Fr
 }
 
 void ddim_step(const Step& step, double eta, const Frame& frame) {
-    const double of_noise = eta * std::sqrt(step.posterior_variance());
+    const double of_noise = eta > 0 ? eta * std::sqrt(step.posterior_variance()) : 0;
     const double of_eps = std::sqrt(std::max(1 - step.next_alpha_bar - of_noise * of_noise, 0.0));
     const double of_x = of_eps / step.sigma();
     const double of_x0 = std::sqrt(step.next_alpha_bar) - of_x * step.signal();
@@ -93,6 +93,44 @@ void dpmpp2m_step(const Step& step, const Step* before, std::span<const float> x
         const double x0 = (1 + reach) * frame.x0[i] - reach * x0_before[i];
         frame.x[i] = static_cast<float>(of_x0 * x0 + of_x * frame.x[i]);
     }
+}
+
+void null_space_step(const Step& step, double eta, const Degradation& degradation,
+                     double noise_level, const Frame& frame) {
+    const double signal = std::sqrt(step.next_alpha_bar);
+    const double sigma = std::sqrt(1 - step.next_alpha_bar);
+    const double of_eps = std::sqrt(1 - eta * eta);
+    std::vector<float> noise(frame.x.size());
+    for (size_t i = 0; i < noise.size(); ++i) {
+        const double eps = (frame.x[i] - step.signal() * frame.x0[i]) / step.sigma();
+        noise[i] = static_cast<float>(sigma * (of_eps * eps + eta * frame.noise[i]));
+    }
+
+    // The measurement brings noise of its own into the range space, where it counts toward the
+    // step's. Once it would be more than that, the measurement is trusted only in part.
+    const double brought = signal * noise_level * std::sqrt(degradation.group_size());
+    const double trust = brought <= sigma ? 1 : sigma * of_eps / brought;
+    const double top_up =
+        brought <= sigma ? std::sqrt(sigma * sigma - brought * brought) : sigma * eta;
+    const std::vector<double> estimated = degradation.apply(frame.x0);
+    const std::vector<double> usual = degradation.apply(noise);
+    const std::vector<double> fresh = degradation.apply(frame.noise);
+    for (size_t i = 0; i < noise.size(); ++i) {
+        double x0 = frame.x0[i];
+        double added = noise[i];
+        if (const int32_t group = degradation.group_of(i); group != Degradation::unobserved) {
+            x0 = (x0 - trust * estimated[group]) + trust * degradation.measured(group);
+            if (noise_level > 0) added += top_up * fresh[group] - usual[group];
+        }
+        frame.x[i] = static_cast<float>(signal * x0 + added);
+    }
+}
+
+void add_noise(double kept, std::span<const float> noise, std::span<float> x) {
+    const double of_x = std::sqrt(kept);
+    const double of_noise = std::sqrt(1 - kept);
+    for (size_t i = 0; i < x.size(); ++i)
+        x[i] = static_cast<float>(of_x * x[i] + of_noise * noise[i]);
 }
 
 }  // namespace adm

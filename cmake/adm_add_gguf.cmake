@@ -1,0 +1,45 @@
+# adm_add_gguf(<name> SOURCE <checkpoint or folder> [TYPE <type>] [CONFIG <file>...]
+#              [FLAGS <word>...] [REFERENCE <file.npz>])
+#
+# Adds the target <name>, which converts the source to <name>.gguf in the current binary folder when
+# an input has changed, and sets <name>_FILE to that path. With REFERENCE it adds the test
+# <name>.verify. The Python interpreter needs adm-gguf's dependencies.
+function(adm_add_gguf name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOURCE;TYPE;REFERENCE" "CONFIG;FLAGS")
+    if(NOT arg_SOURCE OR arg_UNPARSED_ARGUMENTS)
+        message(FATAL_ERROR "adm_add_gguf(${name}) needs SOURCE, and takes only TYPE, CONFIG, FLAGS "
+                            "and REFERENCE besides")
+    endif()
+    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+    set(environment "${CMAKE_COMMAND}" -E env "PYTHONPATH=${ADM_PYTHON_PATH}")
+    set(output "${CMAKE_CURRENT_BINARY_DIR}/${name}.gguf")
+
+    cmake_path(ABSOLUTE_PATH arg_SOURCE NORMALIZE)
+    set(inputs "${arg_SOURCE}")
+    if(IS_DIRECTORY "${arg_SOURCE}")
+        file(GLOB_RECURSE inputs CONFIGURE_DEPENDS "${arg_SOURCE}/*")
+    endif()
+    foreach(config IN LISTS arg_CONFIG)
+        cmake_path(ABSOLUTE_PATH config NORMALIZE)
+        list(APPEND inputs "${config}")
+        list(APPEND arg_FLAGS --config "${config}")
+    endforeach()
+    if(arg_TYPE)
+        list(APPEND arg_FLAGS --type ${arg_TYPE})
+    endif()
+    file(GLOB_RECURSE converter "${ADM_PYTHON_PATH}/convert/*.py")
+
+    add_custom_command(OUTPUT "${output}"
+        COMMAND ${environment} "${Python_EXECUTABLE}" -m convert "${arg_SOURCE}" "${output}" ${arg_FLAGS}
+        DEPENDS ${inputs} ${converter}
+        COMMENT "Converting ${name}.gguf" VERBATIM)
+    add_custom_target(${name} ALL DEPENDS "${output}")
+    set(${name}_FILE "${output}" PARENT_SCOPE)
+
+    if(arg_REFERENCE)
+        cmake_path(ABSOLUTE_PATH arg_REFERENCE NORMALIZE)
+        add_test(NAME ${name}.verify
+            COMMAND ${environment} "ADM_LIBRARY=$<TARGET_FILE:adm::adm>" "${Python_EXECUTABLE}"
+                    -m runtime_bridge verify "${output}" "${arg_REFERENCE}")
+    endif()
+endfunction()

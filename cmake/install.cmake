@@ -1,0 +1,26 @@
+# What `cmake --install` and a wheel get.
+
+if(SKBUILD)
+    install(TARGETS adm LIBRARY DESTINATION runtime_bridge)
+    return()
+endif()
+
+include(CMakePackageConfigHelpers)
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/adm")
+write_basic_package_version_file("${PROJECT_BINARY_DIR}/adm-config-version.cmake"
+                                 COMPATIBILITY SameMinorVersion)
+install(TARGETS adm EXPORT adm-targets)
+install(EXPORT adm-targets NAMESPACE adm:: DESTINATION "${package_folder}")
+install(FILES cpp/include/adm.h TYPE INCLUDE)
+install(FILES cmake/adm-config.cmake cmake/adm_add_gguf.cmake
+              "${PROJECT_BINARY_DIR}/adm-config-version.cmake" DESTINATION "${package_folder}")
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/licenses/adm")
+# So that adm_add_gguf runs the converter of the same release as the library.
+install(DIRECTORY convert runtime_bridge DESTINATION "${package_folder}/python"
+        FILES_MATCHING PATTERN "*.py" PATTERN "__pycache__" EXCLUDE)
+
+if(TARGET adm-run)
+    set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+    set_target_properties(adm-run PROPERTIES INSTALL_RPATH "${origin}/../${CMAKE_INSTALL_LIBDIR}")
+    install(TARGETS adm-run)
+endif()

@@ -1,0 +1,91 @@
+"""The processes that share a run under mpiexec. Without it there is one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from convert import ConvertError
+from convert.terminal import say
+from runtime_bridge.errors import BridgeError
+from runtime_bridge.records import list_devices
+
+Result = TypeVar("Result")
+
+# What MPICH and its relatives, Open MPI and Slurm's srun tell their processes.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def _launched() -> int:
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return next((int(size) for size in sizes if size.isdecimal()), 1)
+
+
+def refuse_several_ranks() -> None:
+    if _launched() > 1:
+        raise BridgeError("only `sample` shares its work under mpiexec; run this command once")
+
+
+def _join_world() -> tuple[Any, Any]:
+    """All ranks, and those on this machine."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise BridgeError(
+            f"without mpi4py each of the {_launched()} ranks would do the same work; install it, "
+            "with `pip install '.[mpi]'` in the checkout"
+        ) from error
+    if MPI.COMM_WORLD.size != _launched():
+        raise BridgeError(
+            "the ranks do not see each other; launch them with the mpiexec of mpi4py's own MPI"
+        )
+    return MPI.COMM_WORLD, MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self._world, self._machine = _join_world() if _launched() > 1 else (None, None)
+        self.size: int = self._world.size if self._world else 1
+        self.rank: int = self._world.rank if self._world else 0
+
+    def own_device(self, device: str) -> str:
+        """The ranks of a machine take its GPUs in turn."""
+        if self._machine is None or device == "cpu" or ":" in device:
+            return device
+        names = [found.name for found in list_devices()]
+        kind = names[0].partition(":")[0] if device == "auto" else device
+        alike = [name for name in names if name.partition(":")[0] == kind] or [device]
+        return str(alike[self._machine.rank % len(alike)])
+
+    def own_threads(self) -> int | None:
+        """An equal share of the cores that this rank has in common with others."""
+        if self._machine is None:
+            return None
+        cores = (
+            os.sched_getaffinity(0)
+            if hasattr(os, "sched_getaffinity")
+            else set(range(os.cpu_count() or 1))
+        )
+        return max(
+            1, len(cores) // sum(bool(cores & theirs) for theirs in self._machine.allgather(cores))
+        )
+
+    def from_first(self, action: Callable[[], Result]) -> Result:
+        """What `action` gives on rank 0, which runs it once every rank has come this far."""
+        if self._world is None:
+            return action()
+        self._world.barrier()
+        result: Result = self._world.bcast(action() if self.rank == 0 else None)
+        return result
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """A rank that just left would keep the others waiting for ever."""
+        try:
+            yield
+        except BaseException as error:
+            if self._world is not None:
+                expected = isinstance(error, BridgeError | ConvertError)
+                say([f"error: {error}" if expected else f"rank {self.rank} stopped: {error!r}"])
+                self._world.Abort(getattr(error, "exit_status", 1))
+            raise

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# From a fresh clone to a picture. With --offline it uses the digits model in models/.
+if [ $# -gt 1 ] || [ "${1:---offline}" != --offline ]; then
+    echo "usage: scripts/demo.sh [--offline]" >&2
+    exit 2
+fi
+# shellcheck source=scripts/setup.sh
+source "$(dirname "$0")/setup.sh"
+build
+mkdir -p out
+
+set -x
+if [ $# = 1 ]; then
+    python -m convert models/digits16_diffusion.pt out/digits.gguf --config models/digits16_diffusion.flags
+    python -m runtime_bridge sample out/digits.gguf -o out/digits.png --num-samples 36
+else
+    python -m convert hf:google/ddpm-cifar10-32 out/cifar10.gguf
+    python -m runtime_bridge sample out/cifar10.gguf -o out/cifar10.png --num-samples 16
+fi

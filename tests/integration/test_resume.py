@@ -1,0 +1,76 @@
+import shutil
+import sys
+
+import pytest
+
+from tests.support.commands import (
+    BRIDGE,
+    ENVIRONMENT,
+    contents,
+    program,
+    refusal,
+    start,
+    succeeds,
+    wait_until,
+)
+
+SAMPLE = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
+
+
+def killed_run(model, target, journal):
+    with start(SAMPLE, model, "-o", target, "--batch-size", 1) as process:
+        wait_until((journal / "1-2.npz").exists, process)
+        process.kill()
+        process.communicate()
+
+
+def test_a_killed_run_carries_on_to_the_same_file(tmp_path, converted):
+    model, target = converted("updown_class_cond"), tmp_path / "samples.npz"
+    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
+    assert not target.exists()
+
+    before = contents(journal)
+    assert "another seed" in refusal(SAMPLE, model, "-o", target, "--seed", 1)
+    assert "another sampler" in refusal(SAMPLE, model, "-o", target, "--sampler", "ddpm")
+    other = shutil.copy(converted("updown_class_cond", "f16"), tmp_path / model.name)
+    assert "another model" in refusal(SAMPLE, other, "-o", target)
+    assert contents(journal) == before
+
+    assert "carrying on after" in succeeds(SAMPLE, model, "-o", target, "--batch-size", 7).stderr
+    assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
+    assert not journal.exists()
+
+
+def test_a_folder_carries_on_too(tmp_path, converted):
+    model = converted("digits16_diffusion")
+    succeeds(SAMPLE, model, "-o", tmp_path / "whole")
+    killed_run(model, tmp_path / "parts", tmp_path / "parts/.unfinished")
+    succeeds(SAMPLE, model, "-o", tmp_path / "parts")
+    images = {
+        name: data for name, data in contents(tmp_path / "parts").items() if name.endswith(".png")
+    }
+    assert images == contents(tmp_path / "whole")
+
+
+def test_a_folder_of_the_journals_name_is_not_taken_over(tmp_path, converted):
+    (tmp_path / "a.npz.unfinished").mkdir()
+    (tmp_path / "a.npz.unfinished/notes.txt").write_text("mine")
+    assert "move the folder away" in refusal(
+        SAMPLE, converted("digits16_diffusion"), "-o", tmp_path / "a.npz"
+    )
+    assert contents(tmp_path / "a.npz.unfinished") == {"notes.txt": b"mine"}
+
+
+@pytest.mark.parametrize("runner", ["python", "adm-run"])
+def test_several_ranks_without_mpi4py_are_refused(tmp_path, converted, runner):
+    hidden = "import sys; sys.modules['mpi4py'] = None; from runtime_bridge.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", hidden, "sample"] if runner == "python" else program("adm-run")
+    message = refusal(
+        command,
+        converted("digits16_diffusion"),
+        "-o",
+        tmp_path / "a.png",
+        env=ENVIRONMENT | {"PMI_SIZE": "2"},
+    )
+    assert "the same work" in message

@@ -1,0 +1,174 @@
+"""Each algorithm beside a library's, or beside a short version written from its paper."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from diffusers import DPMSolverMultistepScheduler
+from guided_diffusion import gaussian_diffusion as gd
+from guided_diffusion.respace import SpacedDiffusion, space_timesteps
+
+import convert
+from runtime_bridge import Classifier, Model
+from tests.support.cases import DIGITS, DIGITS_FLAGS, SAMPLE_TOLERANCE, relative_error
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+BETAS = gd.get_named_beta_schedule("cosine", 1000)
+ALPHA_BAR = np.cumprod(1 - BETAS)
+SHAPE, SEED, STEPS = (1, 3, 16, 16), 5, 8
+IMAGE = torch.from_numpy(np.random.default_rng(0).uniform(-0.8, 0.8, SHAPE).astype(np.float32))
+
+
+@pytest.fixture(scope="module")
+def ours(converted):
+    return Model(converted("digits16_diffusion"), "cpu")
+
+
+def assert_close(images, expected):
+    assert relative_error(images, expected.numpy()) <= SAMPLE_TOLERANCE
+
+
+def schedule(respacing=str(STEPS)):
+    """The timestep, its alpha bar and the next one, the noisiest first."""
+    timesteps = sorted(space_timesteps(1000, respacing), reverse=True)
+    levels = [*ALPHA_BAR[timesteps], 1.0]
+    return list(zip(timesteps, levels, levels[1:], strict=False))
+
+
+def estimates(network, x, t, alpha_bar):
+    """x0, clipped, and the noise that it implies."""
+    eps = network(x, torch.tensor([t]))[:, :3]
+    x0 = ((x - (1 - alpha_bar) ** 0.5 * eps) / alpha_bar**0.5).clamp(-1, 1)
+    return x0, (x - alpha_bar**0.5 * x0) / (1 - alpha_bar) ** 0.5
+
+
+def spaced(respacing, variance=gd.ModelVarType.LEARNED_RANGE):
+    return SpacedDiffusion(
+        use_timesteps=space_timesteps(1000, respacing),
+        betas=BETAS,
+        model_mean_type=gd.ModelMeanType.EPSILON,
+        model_var_type=variance,
+        loss_type=gd.LossType.MSE,
+    )
+
+
+@pytest.mark.parametrize(
+    ("variance", "respacing", "size", "seed"),
+    [
+        ("learned_range", "7", (2, 2), 2**32 + 3),  # under 16 values, PyTorch draws in another way
+        ("learned_range", "3,0,5", (6, 10), -1),  # and in yet another if 16 does not divide them
+        ("learned", "ddim4", (8, 8), 0),
+        ("fixed_small", "13", (8, 8), 1),
+        ("fixed_large", "1,1,1,3", (8, 8), 2),
+    ],
+)
+def test_ddpm_with_each_variance_respacing_and_size(
+    tmp_path, network, variance, respacing, size, seed
+):
+    convert.to_gguf(
+        DIGITS, tmp_path / "m.gguf", "f32", config=DIGITS_FLAGS, flags={"model_var_type": variance}
+    )
+    diffusion = spaced(respacing, gd.ModelVarType[variance.upper()])
+
+    def model(x, t):  # twice over, since PyTorch refuses to normalise a single value
+        return network(torch.cat([x, x]), torch.cat([t, t]))[
+            :1, : 6 if "learned" in variance else 3
+        ]
+
+    torch.manual_seed(seed)
+    x = torch.randn(1, 3, *size)
+    for t in reversed(range(diffusion.num_timesteps)):
+        out = diffusion.p_mean_variance(model, x, torch.tensor([t]))
+        x = out["mean"] + (t > 0) * (out["log_variance"] / 2).exp() * torch.randn_like(x)
+    options = {"sampler": "ddpm", "respacing": respacing, "height": size[0], "width": size[1]}
+    assert_close(Model(tmp_path / "m.gguf", "cpu").sample(seed=seed, **options), x)
+
+
+@pytest.mark.parametrize(("respacing", "scale"), [("10", 0), ("ddim20", 0), ("10", 2)])
+def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
+    guide, steps = Classifier(converted("digits16_classifier"), "cpu"), schedule(respacing)
+    # We clip the estimate before guidance, so diffusers is given the finished estimate.
+    solver = DPMSolverMultistepScheduler(
+        trained_betas=BETAS, prediction_type="sample", lower_order_final=False
+    )
+    solver.set_timesteps(timesteps=[t for t, _, _ in steps])
+    torch.manual_seed(SEED)
+    x = torch.randn(SHAPE)
+    for t, alpha_bar, _ in steps:
+        x0, _ = estimates(network, x, t, alpha_bar)
+        x0 += scale * (1 - alpha_bar) / alpha_bar**0.5 * torch.from_numpy(guide.gradient(x, t, 4))
+        x = solver.step(x0, t, x).prev_sample
+    guidance = {"classifier": guide, "classifier_scale": scale, "labels": 4} if scale else {}
+    assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", respacing=respacing, **guidance), x)
+
+
+def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
+    """With A as a matrix, and its pseudo-inverse and singular value from linear algebra."""
+    basis = torch.eye(IMAGE.numel(), dtype=torch.float64).reshape(-1, *SHAPE[1:])
+    matrix = degrade(basis).flatten(1).T
+    inverse, singular = torch.linalg.pinv(matrix), float(torch.linalg.matrix_norm(matrix, 2))
+
+    def lifted(measurement):
+        return (inverse @ measurement.double().flatten()).float().reshape(SHAPE)
+
+    torch.manual_seed(SEED)
+    x = torch.randn(SHAPE)
+    for t, alpha_bar, following in schedule():
+        a, sigma = following**0.5, (1 - following) ** 0.5
+        for repeat in range(resample if sigma else 1):
+            if repeat:
+                x = (alpha_bar / following) ** 0.5 * x + (
+                    1 - alpha_bar / following
+                ) ** 0.5 * torch.randn(SHAPE)
+            x0, eps = estimates(network, x, t, alpha_bar)
+            z = torch.randn(SHAPE)
+            noise, brought = sigma * ((1 - eta**2) ** 0.5 * eps + eta * z), a * sigma_y / singular
+            trust, gamma = 1, sigma**2 - brought**2
+            if gamma < 0:
+                trust, gamma = sigma * (1 - eta**2) ** 0.5 / brought, (sigma * eta) ** 2
+            if sigma_y:
+                noise += lifted(degrade(gamma**0.5 * z - noise))
+            x = a * (x0 - trust * lifted(degrade(x0) - y)) + noise
+    return x
+
+
+@pytest.mark.parametrize(("noise_level", "resample"), [(0, 1), (0, 3), (0.1, 1)])
+@pytest.mark.parametrize("task", ["inpaint", "upscale", "colorize"])
+def test_the_null_space_sampler(ours, network, task, noise_level, resample):
+    hole = IMAGE[0, 0] > 0
+    degrade, options = {
+        "inpaint": (lambda x: x * ~hole, {"mask": hole}),
+        "upscale": (lambda x: torch.nn.functional.avg_pool2d(x, 4), {"factor": 4}),
+        "colorize": (lambda x: x.mean(1, keepdim=True), {}),
+    }[task]
+    y = degrade(IMAGE)
+    images = ours.restore(
+        task, y, seed=SEED, steps=STEPS, noise_level=noise_level, resample=resample, **options
+    )
+    assert_close(images, ddnm(network, degrade, y, 2 * noise_level, resample))
+
+
+def ddim(network, x, steps):
+    for t, alpha_bar, following in steps:
+        x0, eps = estimates(network, x, t, alpha_bar)
+        x = following**0.5 * x0 + (1 - following) ** 0.5 * eps
+    return x
+
+
+def test_sdedit(ours, network):
+    steps = schedule()[-6:]
+    torch.manual_seed(SEED)
+    noised = steps[0][1] ** 0.5 * IMAGE + (1 - steps[0][1]) ** 0.5 * torch.randn(SHAPE)
+    edited = ours.restore("edit", IMAGE, strength=0.75, seed=SEED, steps=STEPS, sampler="ddim")
+    assert_close(edited, ddim(network, noised, steps))
+
+
+def test_inversion_and_given_noise(ours, network):
+    upward = [
+        (t, level, higher) for (t, level, _), (_, higher, _) in itertools.pairwise(schedule()[::-1])
+    ]
+    noise = ddim(network, IMAGE, upward)
+    assert_close(ours.invert(IMAGE, steps=STEPS), noise)
+    assert_close(ours.sample(noise=noise, steps=STEPS), ddim(network, noise, schedule()))

@@ -1,0 +1,74 @@
+"""These run on the device that ADM_TEST_DEVICE names, and otherwise on the CPU."""
+
+import numpy as np
+import pytest
+
+from runtime_bridge import BridgeError, Classifier, Model, list_devices
+from tests.runner.test_references import DEVICE
+from tests.support import cases
+from tests.support.cases import GPU_TOLERANCE, relative_error
+from tests.support.commands import BRIDGE, program, succeeds
+
+
+def test_auto_takes_the_first_device_that_is_listed(tmp_path, converted):
+    names = [line.split("\t")[0] for line in succeeds(BRIDGE, "--list-devices").stdout.splitlines()]
+    assert names == [device.name for device in list_devices()]
+    assert names[-1] == "cpu"
+    assert any(name.startswith(DEVICE) for name in names)
+    report = succeeds(
+        BRIDGE, "sample", converted("digits16_diffusion"), "-o", tmp_path / "a.png", "--steps", 1
+    )
+    assert f" s on {names[0]}" in report.stderr
+
+
+def test_an_absent_device_is_never_replaced(converted):
+    with pytest.raises(BridgeError, match=r"no vulkan:99 device, only .*cpu; .*-DGGML_VULKAN=ON"):
+        Model(converted("digits16_diffusion"), "vulkan:99")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "updown_class_cond",
+        "conv_resample",
+        "upsampler",
+        "classifier_adaptive",
+        "digits16_classifier",
+    ],
+)
+def test_no_node_falls_back_to_the_cpu(converted, name):
+    in_host_memory = int(
+        succeeds(program("placement-test"), converted(name, "q8_0"), DEVICE).stdout
+    )
+    assert (in_host_memory > 0) == (DEVICE == "cpu")
+
+
+@pytest.mark.parametrize("weight_type", ["bf16", "q5_0", "q4_0"])
+def test_every_weight_type_equals_the_portable_cpu(converted, weight_type):
+    data, path = cases.reference("updown_class_cond"), converted("updown_class_cond", weight_type)
+    ours, expected = (
+        m.forward(data["x"], data["t"], data["y"])
+        for m in (Model(path, DEVICE), Model(path, "cpu", 1, "portable"))
+    )
+    assert relative_error(ours, expected) <= (1e-4 if DEVICE == "cpu" else GPU_TOLERANCE)
+
+
+def test_a_guided_run(converted):
+    options = cases.case("digits16_guided")["samples"][1]
+    guide = Classifier(converted("digits16_classifier", "f16"), DEVICE)
+    images = Model(converted("digits16_guided", "f16"), DEVICE).sample(
+        **options | {"classifier": guide}
+    )
+    assert relative_error(images, cases.reference("digits16_guided")["sample_1"]) <= GPU_TOLERANCE
+
+
+def test_nan_stops_the_run(converted):
+    with pytest.raises(BridgeError, match="NaN or infinity"):
+        Model(converted("upsampler", "f16"), DEVICE).sample(low_res=np.full((1, 3, 4, 4), np.nan))
+
+
+def test_a_batch_too_large_for_the_device_suggests_a_smaller_one(converted):
+    with pytest.raises(BridgeError, match="smaller batch"):
+        Model(converted("digits16_diffusion"), DEVICE, kernels="portable").sample(
+            4, height=2048, width=2048, batch_size=4
+        )

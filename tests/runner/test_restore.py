@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from runtime_bridge import ArgumentError, Model
+from runtime_bridge.pictures import read_picture
+from tests.support.cases import psnr
+from tests.support.commands import BRIDGE, contents, refusal, succeeds
+
+RANDOM = np.random.default_rng(0)
+PIXELS = RANDOM.integers(0, 256, (13, 21, 3), np.uint8)  # the network needs even sides
+HOLE = RANDOM.random((13, 21)) < 0.3
+
+
+@pytest.fixture(scope="module")
+def model(converted):
+    return Model(converted("digits16_diffusion"), "cpu")
+
+
+@pytest.fixture(scope="module")
+def digits(model):
+    return model.sample(4, sampler="ddim", steps=25)
+
+
+def test_results_agree_with_their_input_at_any_size(model):
+    image = RANDOM.uniform(-1, 1, (2, 3, 5, 7)).astype(np.float32)
+    filled = model.restore("inpaint", image, mask=HOLE[:5, :7], steps=4, resample=2)
+    np.testing.assert_array_equal(filled[..., ~HOLE[:5, :7]], image[..., ~HOLE[:5, :7]])
+    assert (filled != image)[..., HOLE[:5, :7]].all()
+    enlarged = model.restore("upscale", image, factor=3, steps=4)
+    np.testing.assert_allclose(enlarged.reshape(2, 3, 5, 3, 7, 3).mean((3, 5)), image, atol=1e-6)
+    np.testing.assert_allclose(
+        model.restore("colorize", image, steps=4).mean(1), image.mean(1), atol=1e-6
+    )
+    assert model.restore("edit", image, steps=4).shape == image.shape
+
+
+def test_restoration_recovers_the_digits(model, digits):
+    mask = RANDOM.random((4, 1, 16, 16)) < 0.5
+    filled_with_the_mean = np.where(mask, digits.mean((2, 3), keepdims=True), digits)
+    filled = model.restore("inpaint", np.where(mask, 0, digits), mask=mask, steps=50)
+    assert psnr(filled, digits) > psnr(filled_with_the_mean, digits) + 6  # half the error
+    small = digits.reshape(4, 3, 8, 2, 8, 2).mean((3, 5))
+    nearest = small.repeat(2, 2).repeat(2, 3)
+    assert psnr(model.restore("upscale", small, steps=50), digits) > psnr(nearest, digits)
+    noisy = small + RANDOM.normal(0, 0.2, small.shape)
+    trusting, wary = (model.restore("upscale", noisy, noise_level=s, steps=50) for s in (0, 0.1))
+    assert psnr(wary, digits) > psnr(trusting, digits)
+
+
+def test_inversion_returns_to_the_image(model, digits):
+    assert psnr(model.sample(noise=model.invert(digits, steps=200), steps=200), digits) >= 35
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "cause"),
+    [
+        ("deblur", {}, "unknown"),
+        ("inpaint", {}, "needs the mask"),
+        ("inpaint", {"mask": np.ones((4, 6))}, "mask is 6x4, and the image 16x16"),
+        ("upscale", {"factor": 33}, "1 to 32"),
+        ("upscale", {"noise_level": 25}, "0 to 1"),
+        ("upscale", {"sampler": "ddpm"}, "sampler of its own"),
+        ("colorize", {"strength": 0.5}, "not an option of 'colorize'"),
+        ("edit", {"strength": 2}, "0 to 1"),
+        ("edit", {"width": 32}, "input decides the size"),
+    ],
+)
+def test_bad_options(model, digits, task, options, cause):
+    with pytest.raises(ArgumentError, match=cause):
+        model.restore(task, digits, **options)
+
+
+def command(model, task):
+    return [*BRIDGE, task, model.path, "--steps", 3, "--device", "cpu"]
+
+
+def pixels_of(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def test_every_way_to_give_a_mask_keeps_the_same_pixels(tmp_path, model):
+    Image.fromarray(PIXELS).save(tmp_path / "image.png")
+    Image.fromarray(np.dstack([PIXELS, ~HOLE * np.uint8(255)])).save(tmp_path / "transparent.png")
+    Image.fromarray(HOLE).save(tmp_path / "mask.png")
+    Image.fromarray(~HOLE).convert("RGB").save(tmp_path / "repaint.png")
+    results = []
+    for args in (
+        "image.png --mask mask.png",
+        "image.png --mask repaint.png --invert-mask",
+        "transparent.png",
+    ):
+        succeeds(command(model, "inpaint"), *args.split(), "-o", "out.png", cwd=tmp_path)
+        results.append(pixels_of(tmp_path / "out.png"))
+        np.testing.assert_array_equal(results[-1], results[0])
+    np.testing.assert_array_equal(results[0][~HOLE], PIXELS[~HOLE])
+
+
+def test_a_folder_of_pictures(tmp_path, model):
+    (tmp_path / "in").mkdir()
+    Image.fromarray(PIXELS).save(tmp_path / "in/a.JPG")
+    Image.fromarray(np.dstack([PIXELS // 4 + 96, HOLE * np.uint8(255)])[:4]).save(
+        tmp_path / "in/b.png"
+    )
+    (tmp_path / "in/notes.txt").touch()
+    succeeds(command(model, "upscale"), "in", "-o", "out", "--factor", 3, cwd=tmp_path)
+    assert pixels_of(tmp_path / "out/a.png").shape == (39, 63, 3)
+    np.testing.assert_array_equal(pixels_of(tmp_path / "out/b.png")[::3, ::3, 3], HOLE[:4] * 255)
+
+
+def test_pictures_as_people_have_them(tmp_path):
+    grey = PIXELS[..., 0]
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.fromarray(grey).save(tmp_path / "grey.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "16-bit.png")
+    Image.fromarray(grey).convert("P").save(tmp_path / "palette.png")
+    Image.fromarray(grey).convert("RGBA").save(tmp_path / "opaque.webp", lossless=True)
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=turned)
+    for path in tmp_path.iterdir():
+        picture = read_picture(path)
+        np.testing.assert_allclose(
+            picture.planes(3), [grey / 127.5 - 1] * 3, atol=1e-6, err_msg=path.name
+        )
+        assert picture.alpha is None
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("inpaint a.png -o out.png --mask wide.png", "the mask is 30x13, and a.png is 21x13"),
+        ("inpaint a.png -o out.png", "no transparent pixel"),
+        ("inpaint wide.png -o out.png --mask wide.png", "no white pixel"),
+        ("inpaint wide.png -o a.png --mask a.png", "the mask is 21x13"),
+        ("edit a.png -o a.png", "the output is the input"),
+        ("edit cut.png -o out.png", "cut.png: cannot be read"),
+        ("edit huge.png -o out.png", "past the limit"),
+        ("edit . -o out.png", "write a folder"),
+        ("edit . -o out", "cut.png"),
+        ("upscale a.png -o out.png --factor 100", "past the limit"),
+    ],
+)
+def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    Image.new("L", (30, 13)).save(tmp_path / "wide.png")
+    Image.new("1", (4000, 3000)).save(tmp_path / "huge.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
+    before = contents(tmp_path)
+    task, *rest = args.split()
+    assert cause in refusal(command(model, task), *rest, cwd=tmp_path)
+    assert contents(tmp_path) == before
+    assert len(list(tmp_path.iterdir())) == len(before)
