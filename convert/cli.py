@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from convert import __version__
@@ -19,7 +19,7 @@ from convert.terminal import progress_bar, run_command, say
 
 
 def _flag_help() -> str:
-    groups = {
+    groups: dict[str, Iterable[str]] = {
         "guided-diffusion's flags for what shapes hide (published models need none)": flags.HIDDEN,
         "checked against the shapes": flags.VISIBLE,
         "for a classifier": flags.CLASSIFIER,
@@ -48,8 +48,13 @@ def _pattern_and_type(text: str) -> tuple[str, str]:
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=program,
-        usage="%(prog)s SOURCE OUT.gguf [options] [guided-diffusion's flags]\n       %(prog)s SOURCE --list",
-        description="Convert a guided-diffusion, DDPM or diffusers checkpoint to GGUF, without PyTorch.",
+        usage=(
+            "%(prog)s SOURCE OUT.gguf [options] [guided-diffusion's flags]\n       %(prog)s "
+            "SOURCE --list"
+        ),
+        description=(
+            "Convert a guided-diffusion, DDPM or diffusers checkpoint to GGUF, without PyTorch."
+        ),
         epilog=_flag_help(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

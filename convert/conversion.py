@@ -64,7 +64,8 @@ def locate_checkpoint(source: StrPath) -> Path:
         candidates = find_model_candidates(path)
         if not candidates:
             raise ConvertError(
-                f"the folder holds no {', '.join(CHECKPOINT_SUFFIXES)} file; name the checkpoint itself"
+                f"the folder holds no {', '.join(CHECKPOINT_SUFFIXES)} file; name the "
+                "checkpoint itself"
             )
         if len(candidates) > 1:
             names = some_of((candidate.relative_to(path) for candidate in candidates), 20)

@@ -29,7 +29,8 @@ def _choose(files: Sequence[str]) -> str:
     )
     if len(candidates) != 1:
         raise ConvertError(
-            f"the repository holds {len(candidates)} checkpoints: {some_of(candidates, 20)}; add one's name to the source"
+            f"the repository holds {len(candidates)} checkpoints: {some_of(candidates, 20)}; add "
+            "one's name to the source"
         )
     return candidates[0]
 

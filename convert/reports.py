@@ -30,7 +30,8 @@ def summary_lines(summary: Summary) -> list[str]:
         f"{summary.model}: {summary.parameters:,} parameters in {summary.tensors:,} tensors",
         *_table(settings, indent="  "),
         *(f"note: {note}" for note in summary.notes),
-        f"wrote {summary.target}: {_size(summary.target_bytes)} ({types}) from {_size(summary.source_bytes)}",
+        f"wrote {summary.target}: {_size(summary.target_bytes)} ({types}) from "
+        f"{_size(summary.source_bytes)}",
     ]
 
 

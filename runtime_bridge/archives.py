@@ -26,5 +26,6 @@ def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         ) from error
     except (zipfile.BadZipFile, zlib.error, MemoryError, *_DAMAGE) as error:
         raise BridgeError(
-            f"{path}: it is not a whole .npz file of numbers ({error}); write it again with numpy.savez"
+            f"{path}: it is not a whole .npz file of numbers ({error}); write it again "
+            "with numpy.savez"
         ) from error

@@ -53,7 +53,8 @@ def read_base_samples(paths: Sequence[Path], channels: int) -> BaseSamples:
     for picture in map(read_picture, files):
         if picture.size != first.size:
             raise BridgeError(
-                f"{picture.path}: it is {picture.size}, and {first.path} is {first.size}; enlarge each size in a run of its own"
+                f"{picture.path}: it is {picture.size}, and {first.path} is {first.size}; enlarge "
+                "each size in a run of its own"
             )
         planes.append(picture.on_white(channels))
         classes.append(picture.record.get("class", ""))

@@ -1,6 +1,7 @@
 """python -m runtime_bridge"""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 
 from convert import ConvertError, __version__
@@ -14,7 +15,9 @@ _RESTORATIONS = {
     "colorize": "give a grey image colours",
     "edit": "redraw an image, keeping its outlines (SDEdit)",
 }
-_COMMANDS = {
+Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]
+
+_COMMANDS: dict[str, Command] = {
     "sample": (
         "sample images from a model",
         sample_command.add_arguments,

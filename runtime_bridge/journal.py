@@ -1,4 +1,4 @@
-"""The finished batches of a long run, on disk, so that the same command can carry on after a kill."""
+"""A long run's finished batches, on disk, so that the same command can carry on after a kill."""
 
 import hashlib
 import json
@@ -66,7 +66,8 @@ class Journal:
             self.folder.mkdir(exist_ok=True)
             if any(not entry.name.endswith(".part") for entry in self.folder.iterdir()):
                 raise BridgeError(
-                    f"{self.folder}: this name is needed for the run's batches; move the folder away"
+                    f"{self.folder}: this name is needed for the run's batches; move "
+                    "the folder away"
                 )
         with replacing(path) as partial:
             partial.write_text(json.dumps(self._settings, indent=1))
@@ -97,13 +98,15 @@ class Journal:
                 pixels = None
             if pixels is None or len(pixels) != len(images) or images.start != position:
                 raise BridgeError(
-                    f"{self._path(images)}: the batch is damaged or out of place; delete it, and run the command again"
+                    f"{self._path(images)}: the batch is damaged or out of place; delete it, and "
+                    "run the command again"
                 )
             position = images.stop
             yield images, pixels
         if position != count:
             raise BridgeError(
-                f"{self.folder}: batches are missing; give all ranks one shared folder, and run the command again"
+                f"{self.folder}: batches are missing; give all ranks one shared folder, and run "
+                "the command again"
             )
 
     def remove(self) -> None:

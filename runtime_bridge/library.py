@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import (
     POINTER,
     c_bool,
@@ -18,7 +18,7 @@ from ctypes import (
 )
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from runtime_bridge.errors import ArgumentError, BridgeError
 
@@ -35,7 +35,7 @@ def _of_type(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class _Sized(ctypes.Structure):
-    _fields_ = (("size", c_size_t),)
+    _fields_: ClassVar[Sequence[tuple[str, Any]]] = (("size", c_size_t),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(type(self)), **fields)

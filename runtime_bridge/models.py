@@ -114,7 +114,8 @@ class Classifier(Network):
     def _check_kind(self) -> None:
         if self.info.kind != "classifier":
             raise BridgeError(
-                f"{self.path}: this is a diffusion model, not a classifier; name a classifier's file"
+                f"{self.path}: this is a diffusion model, not a classifier; name a "
+                "classifier's file"
             )
 
     def logits(self, x: ArrayLike, t: ArrayLike) -> Floats:
@@ -208,7 +209,7 @@ class Model(Network):
         """
         if task not in RESTORATIONS:
             raise ArgumentError(f"the task {task!r} is unknown; use {', '.join(RESTORATIONS)}")
-        own = {
+        own: dict[str, Any] = {
             "mask": mask,
             "factor": factor,
             "noise_level": noise_level,
@@ -224,7 +225,7 @@ class Model(Network):
         return self._request(task="invert", image=image, **options).run(progress)
 
     def plan(self, **options: Any) -> Plan:
-        """Check the options of sample(), or with `task` and `image` of restore(), without running."""
+        """Check the options of sample(), or of restore() with `task` and `image`. Nothing runs."""
         return self._request(**options).plan()
 
     def _request(self, classifier: Classifier | None = None, **options: Any) -> Request:

@@ -73,7 +73,8 @@ def check_output(
         require_png_channels(channels)
     if kind == "grid" and (seeds.stop - seeds.start) * height * width > MAX_GRID_PIXELS:
         raise BridgeError(
-            f"{target}: the grid is past the limit of {MAX_GRID_PIXELS:,} pixels; write a folder or an .npz file"
+            f"{target}: the grid is past the limit of {MAX_GRID_PIXELS:,} pixels; write a folder "
+            "or an .npz file"
         )
     if kind != "folder":
         check_target(target, inputs)
@@ -86,7 +87,7 @@ def check_output(
 
 
 def _write_npz(path: Path, count: int, batches: Iterator[Samples]) -> None:
-    labels = []
+    labels: list[list[int] | None] = []
     # ZipInfo's default date keeps equal runs equal to the byte.
     with zipfile.ZipFile(path, "w") as archive:
         with archive.open(zipfile.ZipInfo("arr_0.npy"), "w", force_zip64=True) as member:

@@ -23,7 +23,8 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 def to_pixels(images: Floats) -> Pixels:
     """Truncated as guided-diffusion does, so that FID statistics stay comparable."""
-    return np.moveaxis(np.clip((images + 1) * np.float32(127.5), 0, 255).astype(np.uint8), -3, -1)
+    levels: Pixels = np.clip((images + 1) * np.float32(127.5), 0, 255).astype(np.uint8)
+    return np.moveaxis(levels, -3, -1)
 
 
 def to_nearest_pixels(images: Floats) -> Pixels:
@@ -89,7 +90,7 @@ class Picture:
         planes = self.planes(channels)
         if self.alpha is None:
             return planes
-        return planes + (1 - planes) * (1 - self.alpha / np.float32(255))
+        return planes + (1 - planes) * (1 - self.alpha.astype(np.float32) / np.float32(255))
 
 
 def _decode(path: Path, file: Image.Image) -> Picture:

@@ -44,6 +44,8 @@ def _join_world() -> tuple[Any, Any]:
 
 class Ranks:
     def __init__(self) -> None:
+        self._world: Any
+        self._machine: Any
         self._world, self._machine = _join_world() if _launched() > 1 else (None, None)
         self.size: int = self._world.size if self._world else 1
         self.rank: int = self._world.rank if self._world else 0

@@ -41,7 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
         add(
             "--mask",
             type=Path,
-            help="white is regenerated and black is kept; or a folder of masks, named like the images (default: the transparent pixels)",
+            help=(
+                "white is regenerated and black is kept; or a folder of masks, named like the "
+                "images (default: the transparent pixels)"
+            ),
         )
         add("--invert-mask", action="store_true", help="black is regenerated, as in RePaint")
     if task == "upscale":
@@ -108,7 +111,8 @@ def _read_mask(path: Path, picture: Picture, inverted: bool) -> Mask:
     drawn = read_picture(path)
     if drawn.colour.shape[1:] != picture.colour.shape[1:]:
         raise BridgeError(
-            f"{path}: the mask is {drawn.size}, and {picture.path} is {picture.size}; give them one size"
+            f"{path}: the mask is {drawn.size}, and {picture.path} is {picture.size}; give "
+            "them one size"
         )
     mask: Mask = (drawn.colour.mean(axis=0) > 0) != inverted
     if drawn.alpha is not None:  # strokes on an empty layer
@@ -116,7 +120,8 @@ def _read_mask(path: Path, picture: Picture, inverted: bool) -> Mask:
     if not mask.any():
         colour = "black" if inverted else "white"
         raise BridgeError(
-            f"{path}: the mask has no {colour} pixel, so nothing would be filled; paint the hole {colour}"
+            f"{path}: the mask has no {colour} pixel, so nothing would be filled; paint the "
+            f"hole {colour}"
         )
     return mask
 
@@ -144,7 +149,8 @@ class _Restorer:
         args, picture = self.args, read_picture(job.source)
         if picture.colour[0].size * (args.factor or 1) ** 2 > MAX_PIXELS:
             raise BridgeError(
-                f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, or lower the factor"
+                f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, "
+                "or lower the factor"
             )
         image = (
             picture.colour if args.task == "colorize" else picture.planes(self.model.info.channels)
@@ -156,7 +162,8 @@ class _Restorer:
                 "task": args.task,
                 "image": image[None],
                 "mask": _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None,
-                "seed": args.seed,  # for each picture, so that its neighbours in a folder do not change it
+                # The same for each picture, so that its neighbours in a folder do not change it.
+                "seed": args.seed,
                 "labels": args.classes[index % len(args.classes)] if args.classes else None,
             },
         )
@@ -190,8 +197,14 @@ def _check_targets(args: argparse.Namespace, jobs: list[_Job]) -> None:
 def _summary(restorer: _Restorer, count: int, class_count: int, seconds: float) -> Iterator[str]:
     args = restorer.args
     if class_count and not args.classes:
-        yield f"class, from the seed: {label_of_seed(args.seed, class_count)}; --class names what the image shows"
-    yield f"wrote {args.output}: {count} image{'s' * (count > 1)}, seed {args.seed}, {seconds:.1f} s on {options.hardware(restorer.model)}"
+        yield (
+            f"class, from the seed: {label_of_seed(args.seed, class_count)}; --class names what "
+            "the image shows"
+        )
+    yield (
+        f"wrote {args.output}: {count} image{'s' * (count > 1)}, seed {args.seed}, {seconds:.1f} "
+        f"s on {options.hardware(restorer.model)}"
+    )
 
 
 def run_command(args: argparse.Namespace) -> int:

@@ -131,7 +131,8 @@ class Run:
         images = "1 image" if self.count == 1 else f"{self.count} images"
         seeds = f"seed {seed}" if self.count == 1 else f"seeds {seed} to {seed + self.count - 1}"
         yield (
-            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {seeds}, {plan.steps} "
+            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {seeds}, "
+            f"{plan.steps} "
             f"{plan.sampler} steps, {seconds:.1f} s on {options.hardware(self.model)}"
         )
 

@@ -66,7 +66,8 @@ def _compare(
 ) -> Comparison:
     if reference.shape != ours.shape or reference.dtype.kind != "f":
         raise ArgumentError(
-            f"{name} is {reference.dtype} {reference.shape}, and the model gives floats {ours.shape}"
+            f"{name} is {reference.dtype} {reference.shape}, and the model gives floats "
+            f"{ours.shape}"
         )
     expected = reference.astype(np.float64)
     size = float(np.linalg.norm(expected))
@@ -86,7 +87,8 @@ def run_command(args: argparse.Namespace) -> int:
     needed = ["x", "t", *(["y"] if "gradient" in data else []), *([] if of_classifier else ["out"])]
     if missing := [name for name in needed if name not in data]:
         raise BridgeError(
-            f"{args.reference}: it lacks {', '.join(missing)}; record it with scripts/record_reference.py"
+            f"{args.reference}: it lacks {', '.join(missing)}; record it with "
+            "scripts/record_reference.py"
         )
     network: Model | Classifier = (
         options.load(Classifier, args.model, args)
@@ -127,6 +129,7 @@ def run_command(args: argparse.Namespace) -> int:
             error_text = "not finite" if result.error is None else f"{result.error:.1e}"
             verdict = "ok" if result.passed else "FAILED; check the flags of the conversion"
             print(
-                f"{result.name}: relative error {error_text}, at most {result.tolerance:.1e} for {info.weight_type}: {verdict}"
+                f"{result.name}: relative error {error_text}, at most {result.tolerance:.1e} for "
+                f"{info.weight_type}: {verdict}"
             )
     return 0 if passed else 1

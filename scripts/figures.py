@@ -5,6 +5,7 @@ import argparse
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -125,7 +126,7 @@ def restoration(models: Models) -> None:
     hole[8:24, 8:24] = True
     small = truth.reshape(8, 3, 16, 2, 16, 2).mean((3, 5))
     noisy = (small + random.normal(0, 0.1, small.shape)).astype(np.float32)
-    tasks = {
+    tasks: dict[str, tuple[Floats, dict[str, Any]]] = {
         "inpaint": (truth * ~scattered, {"mask": scattered}),
         "inpaint, resample 3": (truth * ~hole, {"mask": hole, "resample": 3}),
         "upscale": (small, {}),

@@ -65,9 +65,9 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 def _one_of(*names: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text not in names:
+        if text.lower() not in names:
             raise ValueError(" or ".join(names))
-        return text
+        return text.lower()
 
     return parse
 

@@ -119,6 +119,7 @@ def _check_limits(structure: Structure) -> None:
 def _in_our_layout(
     tensor: TensorDescriptor, layer: str, shape: tuple[int, ...]
 ) -> TensorDescriptor:
+    expected: tuple[int, ...]
     if len(shape) == 4:
         expected = shape[0], shape[3], *shape[1:3]
     else:

@@ -106,7 +106,8 @@ class Model:
     def __post_init__(self) -> None:
         if self.height % (multiple := self.structure.size_multiple) or self.width % multiple:
             raise ConvertError(
-                f"the image size {self.width}x{self.height} contradicts the checkpoint, whose levels "
+                f"the image size {self.width}x{self.height} contradicts the checkpoint, "
+                "whose levels "
                 f"need a multiple of {multiple}; give the size that the model was trained at"
             )
 

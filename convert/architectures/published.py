@@ -67,7 +67,7 @@ PUBLISHED = (
          "128", 256, 2, _M128, "32,16,8", f"{_CLASSES} {_H4}"),
     _adm("guided-diffusion's 256x256_diffusion",
          "256", 256, 2, _M256, "32,16,8", f"{_CLASSES} {_C64}"),
-    _adm("guided-diffusion's 256x256_diffusion_uncond or LSUN models, DPS's imagenet256 or RePaint's",
+    _adm("guided-diffusion's 256x256_diffusion_uncond or LSUN models, DPS's or RePaint's",
          "256", 256, 2, _M256, "32,16,8", _C64),
     _adm("guided-diffusion's 512x512_diffusion",
          "512", 256, 2, _M512, "32,16,8", f"{_CLASSES} {_C64}"),

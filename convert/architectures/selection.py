@@ -100,7 +100,8 @@ def _refuse_lookalikes(network: Network, everything: Tensors) -> None:
         )
     if any(name.endswith(".qkv.weight") and t.ndim == 4 for name, t in network.tensors.items()):
         raise ConvertError(
-            "this is a consistency_models checkpoint (its qkv.weight has rank 4), which needs other "
+            "this is a consistency_models checkpoint (its qkv.weight has rank 4), which "
+            "needs other "
             f"sampling mathematics and is not supported; {_RAW}"
         )
 

@@ -45,6 +45,7 @@ def contradictions(structure: Structure, flags: Flags, **more: object) -> Iterat
 def contradiction(name: str, flags: Flags, shown: str) -> ConvertError:
     origin = "" if flags[name].origin == "given" else f" (from {flags[name].origin})"
     return ConvertError(
-        f"--{name} {spell(flags[name].value)}{origin} contradicts the checkpoint, whose shapes show "
+        f"--{name} {spell(flags[name].value)}{origin} contradicts the checkpoint, whose "
+        "shapes show "
         f"{shown}; use the flags that this model was trained with"
     )

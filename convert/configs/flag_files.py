@@ -17,6 +17,8 @@ Pair = tuple[str | None, str | None]
 MAX_BYTES = 100_000
 _YAML_KEY = re.compile(r"""^\s*["']?[\w.]+["']?\s*:(\s|$)""", re.MULTILINE)
 _NULLS = ("", "~", "null", "none")
+# For the others, a value that was left empty is more likely a slip than a wish for the default.
+_MAY_BE_NULL = ("channel_mult", "num_head_channels", "num_heads_upsample")
 _DDRM_NAMES = {
     "ch": "num_channels",
     "ch_mult": "channel_mult",
@@ -40,8 +42,14 @@ def _from_ddrm(document: Mapping[str, Any]) -> dict[str, Any]:
     variance = model.pop("var_type", None)
     if model.get("type") == "simple" and variance is not None:
         model["sigma_small"] = variance == "fixedsmall"
-    size = {"image_size": _section(document, "data").get("image_size"), "rescale_timesteps": False}
-    values = size | _section(document, "classifier") | _section(document, "diffusion") | model
+    size = {k: v for k, v in _section(document, "data").items() if k == "image_size"}
+    values = (
+        size
+        | {"rescale_timesteps": False}
+        | _section(document, "classifier")
+        | _section(document, "diffusion")
+        | model
+    )
     return {_DDRM_NAMES.get(name, name): value for name, value in values.items()}
 
 
@@ -75,7 +83,7 @@ def _mapping_pairs(document: object) -> Iterator[Pair]:
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, dict | list) for item in items):
             yield name, "a nested value"
-        elif (text := spell(value)).lower() not in _NULLS:
+        elif (text := spell(value)).lower() not in _NULLS or name not in _MAY_BE_NULL:
             yield name, text
 
 
@@ -101,7 +109,7 @@ def read_flag_file(path: Path) -> Flags:
     with blaming(path):
         try:
             with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_BYTES + 1)
+                text = file.read(MAX_BYTES + 1).replace("\N{NO-BREAK SPACE}", " ")
         except UnicodeDecodeError as error:
             raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
         if len(text) > MAX_BYTES:

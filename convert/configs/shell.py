@@ -11,8 +11,8 @@ from convert.errors import ConvertError
 _MAX_EXPANSION = 1_000_000
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
-# What word processors and web pages make of quotes and spaces.
-_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
+# What word processors and web pages make of quotes.
+_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 
 def _words(text: str) -> list[str]:

@@ -51,7 +51,8 @@ def opaque_kind(dtype: str) -> str | None:
 
 def unknown(tensor: str, dtype: str) -> ConvertError:
     return ConvertError(
-        f"the tensor '{tensor}' has the unknown dtype {dtype[:100]}; cast it to float32 and save again"
+        f"the tensor '{tensor}' has the unknown dtype {dtype[:100]}; cast it to float32 "
+        "and save again"
     )
 
 

@@ -28,7 +28,7 @@ def magnitudes(values: Floats) -> Words:
 
 @cache
 def _least_exponents(log_count: int) -> Words:
-    """Below 2^-14, f16 is subnormal. np.maximum is vectorised for an array, and not for a scalar."""
+    """Below 2^-14, f16 is subnormal. np.maximum is vectorised for an array, not for a scalar."""
     return np.full(1 << log_count, 127 - 14, np.uint32)
 
 

@@ -33,7 +33,7 @@ def _by_role(name: str, file_type: str) -> str:
 
 
 class Recipe:
-    """The file's type, and patterns of tensor names that overrule it; the last that matches wins."""
+    """The file's type, and name patterns that overrule it. The last that matches wins."""
 
     def __init__(self, file_type: str, overrides: Mapping[str, str]) -> None:
         for name in (file_type, *overrides.values()):
@@ -52,7 +52,8 @@ class Recipe:
     def check_all_used(self) -> None:
         if self._unused:
             raise ConvertError(
-                f"no matrix or kernel matches {some_of(map(repr, self._unused))}; patterns go by the "
+                f"no matrix or kernel matches {some_of(map(repr, self._unused))}; "
+                "patterns go by the "
                 "names in the GGUF file, such as 'down.0.*' or '*.attn.qkv.weight'"
             )
 

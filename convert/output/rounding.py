@@ -12,7 +12,7 @@ Levels = NDArray[np.int8]
 
 BLOCK = 32
 # How far beyond the lowest level a block's largest weight is put, in levels. ggml takes 0.
-_OVERSHOOTS = np.float32([-1.5, -1, -0.5, 0, 0.3, 0.6, 0.9, 1.3])
+_OVERSHOOTS = np.array([-1.5, -1, -0.5, 0, 0.3, 0.6, 0.9, 1.3], np.float32)
 # Between the activations of two neighbouring pixels.
 _CORRELATION = 0.9
 
@@ -35,7 +35,7 @@ def _round_columns(columns: Floats, bits: int) -> tuple[Floats, Floats]:
     scales, best_fit = np.zeros_like(to_unit), np.zeros_like(to_unit)
     for overshoot in _OVERSHOOTS:
         levels = _levels(columns, to_unit * ((1 << bits - 1) + overshoot), bits)
-        # For given levels, least squares gives the scale; the more they explain, the less the error.
+        # Least squares gives the scale for these levels. The more they explain, the less the error.
         overlap = (levels * columns).sum(axis=0)
         scale = _ratio(overlap, np.square(levels, out=levels).sum(axis=0))
         fit = scale * overlap
@@ -62,7 +62,7 @@ def _error_shares() -> Floats:
 
 
 def round_kernel(values: Floats, bits: int) -> tuple[Floats, Levels]:
-    """As round_blocks, for [outputs, 3, 3, inputs], so that the errors of a kernel's taps cancel."""
+    """As round_blocks, for [outputs, 3, 3, inputs], so that the errors of the taps cancel."""
     outputs = len(values)
     taps = values.reshape(outputs, 9, -1, BLOCK).transpose(1, 3, 0, 2).reshape(9, BLOCK, -1).copy()
     scales = np.empty_like(taps[:, 0])

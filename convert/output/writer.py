@@ -112,8 +112,8 @@ def write_gguf(
     sizes = [data_bytes(output) for output in outputs]
     os.truncate(path, start + sum(map(_padded, sizes)))
 
-    # glibc gives freed arrays back to the system, and faults them in again for the next piece, until
-    # it has seen a larger one freed. That more than doubled the time.
+    # glibc gives freed arrays back to the system, and faults them in again for the next piece,
+    # until it has seen a larger one freed. That more than doubled the time.
     np.empty(30 << 20, np.uint8)
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     pool = ThreadPoolExecutor(threads)

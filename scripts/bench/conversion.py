@@ -20,7 +20,8 @@ for name, tensor in torch.load(source).items():
     values = tensor.numpy()
     if values.ndim > 1 and kind == "q8_0" and values[0].size % 32 == 0:
         stored = gguf.GGMLQuantizationType.Q8_0
-        writer.add_tensor(name, gguf.quantize(values.reshape(len(values), -1), stored), raw_dtype=stored)
+        blocks = gguf.quantize(values.reshape(len(values), -1), stored)
+        writer.add_tensor(name, blocks, raw_dtype=stored)
     else:
         writer.add_tensor(name, values.astype(numpy.float16) if values.ndim > 1 else values)
 writer.write_header_to_file()
@@ -56,7 +57,8 @@ def compare_conversion(case: Case, folder: Path, rounds: int) -> None:
             for side in zip(*runs, strict=True)
         )
         print(
-            f"{kind}: the usual script {usual[0]:.2f} s in {usual[1]:.0f} MB, ours {ours[0]:.2f} s in "
+            f"{kind}: the usual script {usual[0]:.2f} s in {usual[1]:.0f} MB, ours "
+            f"{ours[0]:.2f} s in "
             f"{ours[1]:.0f} MB: {usual[0] / ours[0]:.2f} times as fast",
             flush=True,
         )

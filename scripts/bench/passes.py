@@ -93,7 +93,8 @@ def profile(setup: Setup, rounds: int) -> None:
     started = time.perf_counter()
     network, run = engines.load_ours(setup)
     print(
-        f"loaded in {time.perf_counter() - started:.2f} s; PyTorch's float32 GEMM runs at {gemm:.0f} GFLOP/s"
+        f"loaded in {time.perf_counter() - started:.2f} s; PyTorch's float32 GEMM runs at "
+        f"{gemm:.0f} GFLOP/s"
     )
     passes = []
     for _ in range(rounds + 1):

@@ -35,7 +35,7 @@ data:
 """,
     "json": """{
 \t"image_size": 256, "attention_resolutions": [32, 16, 8],
-\t"learn_sigma": true, "num_head_channels": 64, "num_heads": null, "SHA": "00"
+\t"learn_sigma": true, "num_head_channels": 64, "num_heads_upsample": null, "SHA": "00"
 }""",
     "variables": """#!/bin/sh
 # MODEL_FLAGS="--image_size 64"
@@ -67,7 +67,10 @@ def test_each_layout_however_it_is_saved(tmp_path, layout, encoding, line_end):
 
 
 def test_the_second_file_of_dps(tmp_path):
-    text = "sampler: ddpm\nsteps: 500\nnoise_schedule: cosine\nmodel_mean_type: start_x\ntimestep_respacing: 1000"
+    text = (
+        "sampler: ddpm\nsteps: 500\nnoise_schedule:\u00a0Cosine\nmodel_mean_type: "
+        "start_x\ntimestep_respacing: 1000"
+    )
     assert values_of(tmp_path, text) == {
         "diffusion_steps": 500,
         "noise_schedule": "cosine",
@@ -111,6 +114,7 @@ def test_ddrm_with_ddpm_weights(tmp_path):
         ("image_size: [64", "YAML is malformed"),
         ('{"image_size": 64,}', "JSON is malformed"),
         ('{"image_size": 64, "image_size": 32}', "given twice"),
+        ("image_size: 64\nnoise_schedule:", "make it linear or cosine"),
         ("learn_sigma: perhaps", "True or False"),
         ("model_mean_type: previous_x", "not supported"),
         ('FLAGS="--image_size 64', "check the quotes"),

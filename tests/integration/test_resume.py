@@ -64,7 +64,10 @@ def test_a_folder_of_the_journals_name_is_not_taken_over(tmp_path, converted):
 
 @pytest.mark.parametrize("runner", ["python", "adm-run"])
 def test_several_ranks_without_mpi4py_are_refused(tmp_path, converted, runner):
-    hidden = "import sys; sys.modules['mpi4py'] = None; from runtime_bridge.cli import main; sys.exit(main())"
+    hidden = (
+        "import sys; sys.modules['mpi4py'] = None; from runtime_bridge.cli import main; "
+        "sys.exit(main())"
+    )
     command = [sys.executable, "-c", hidden, "sample"] if runner == "python" else program("adm-run")
     message = refusal(
         command,

@@ -1,4 +1,7 @@
-"""These compare us with PyTorch, guided-diffusion and diffusers. scripts/install_peers.sh adds them."""
+"""Tests beside PyTorch, guided-diffusion and diffusers. scripts/install_peers.sh adds those.
+
+One test downloads google/ddpm-cifar10-32.
+"""
 
 import warnings
 from importlib.util import find_spec

@@ -1,3 +1,4 @@
+import filecmp
 import json
 import re
 
@@ -7,7 +8,7 @@ from diffusers import DDPMScheduler, UNet2DModel
 
 import convert
 from runtime_bridge import Model
-from tests.support.cases import relative_error, synthesized
+from tests.support.cases import reference, relative_error, synthesized
 from tests.support.networks import metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -122,6 +123,22 @@ def test_the_original_ddpm_naming_and_old_attention_names(tmp_path):
     state = {re.sub("|".join(old), lambda m: old[m[0]], k): v for k, v in unet.state_dict().items()}
     torch.save(state, tmp_path / "diffusion_pytorch_model.bin")
     assert_same_outputs(tmp_path, unet, tmp_path / "out.gguf")
+
+
+def test_cifar_10_under_the_ddpm_naming_needs_no_flags_and_is_the_same_model(tmp_path):
+    folder = convert.hub.download("hf:google/ddpm-cifar10-32").parent
+    unet = UNet2DModel.from_pretrained(folder, low_cpu_mem_usage=False)
+    torch.save(with_ddpm_names(unet), tmp_path / "model.ckpt")
+    convert.to_gguf(tmp_path / "model.ckpt", tmp_path / "ddpm.gguf", "f32")
+    convert.to_gguf(folder, tmp_path / "diffusers.gguf", "f32")
+    assert filecmp.cmp(tmp_path / "ddpm.gguf", tmp_path / "diffusers.gguf", shallow=False)
+    data = reference("ddpm-cifar10-32")
+    assert (
+        relative_error(
+            Model(tmp_path / "ddpm.gguf", "cpu").forward(data["x"], data["t"]), data["out"]
+        )
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize("schedule", ["linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"])
