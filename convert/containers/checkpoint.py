@@ -1,5 +1,6 @@
 """Tells the containers apart by their content, and reads any of them."""
 
+import gc
 import os
 import stat
 from collections.abc import Mapping
@@ -17,7 +18,14 @@ _HEAD_BYTES = 512
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Tensors:
     """Describe every tensor of a checkpoint, by name. No tensor data is read."""
-    return _read(Path(path), may_be_index=True)
+    # A pickle makes objects in bulk, and the collector would pass over them again and again.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _read(Path(path), may_be_index=True)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _read(path: Path, may_be_index: bool) -> Tensors:

@@ -3,13 +3,15 @@
 from convert.errors import LimitError
 
 PICKLE_BYTES = 100_000_000
-PICKLE_OPCODES = 4_000_000  # a tensor takes about 30
+PICKLE_OPCODES = 3_000_000  # weighted by their cost; a tensor takes about 40
 MEMO_INDEX = PICKLE_OPCODES
 CLASSES = 10_000
 NESTING = 500
+KEY_WEIGHT = 2000  # the values in one dictionary key
 STEPS = 5_000_000  # of hashing, of copying arguments, and of following shared references
+OBJECT_STEPS = 20  # making or visiting an object takes about as long as this many
 INDEX_BYTES = 16 << 20  # a zip directory, a safetensors header or a JSON file
-TENSORS = 100_000
+TENSORS = 70_000
 SHARDS = 10_000
 NAME_LENGTH = 1000
 RANK = 32

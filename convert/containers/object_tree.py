@@ -13,7 +13,6 @@ Children = list[tuple[Any, Any]]  # key, object
 
 _CONTAINERS = (Stub, dict, list, tuple, set, frozenset)
 _NO_KEY = object()  # adds nothing to the name
-_OBJECT_COST = 8  # visiting an object takes about as long as this many other steps
 
 
 def _pairs(value: object) -> Children:
@@ -44,12 +43,15 @@ class _Graph:
         elif isinstance(node, dict):
             found = list(node.items())
         elif isinstance(node, list | tuple):
+            limits.require(2 * len(node), limits.STEPS, self.budget.what)
             found = list(enumerate(node))
         else:
             stubs = (member for member in node if isinstance(member, Stub))
             found = list(enumerate(sorted(stubs, key=lambda stub: stub.serial)))
-        self.budget.spend(1 + len(found))
-        return [(key, child) for key, child in found if isinstance(child, _CONTAINERS)]
+        self.budget.spend(2 * len(found))
+        containers = [pair for pair in found if isinstance(pair[1], _CONTAINERS)]
+        self.budget.spend(limits.OBJECT_STEPS * len(containers))
+        return containers
 
     def _of_object(self, stub: Stub) -> Children:
         state = stub.state
@@ -92,7 +94,6 @@ class _Graph:
             if is_tensor(node):
                 fruitful.append(id(node))
                 continue
-            self.budget.spend(_OBJECT_COST)
             children[id(node)] = self.children(node)
             for _, child in children[id(node)]:
                 if id(child) not in parents and child is not root:
@@ -133,7 +134,7 @@ def _walk(root: Any) -> Iterator[tuple[str, Stub]]:
             yield name or "", node
         elif id(node) in children and id(node) not in path:
             limits.require(depth, limits.NESTING, "the nesting of its objects")
-            graph.budget.spend(_OBJECT_COST * len(children[id(node)]))
+            graph.budget.spend(limits.OBJECT_STEPS * len(children[id(node)]))
             path[id(node)] = None
             for position, (key, child) in reversed(list(enumerate(children[id(node)]))):
                 pending.append((_extended(name, key, position), child, depth + 1))

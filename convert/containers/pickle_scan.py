@@ -1,13 +1,13 @@
 """A look at a pickle's opcodes before the unpickler runs them.
 
 The unpickler trusts its input: it allocates whatever a length or a memo index asks for, and hashes
-keys by unbounded recursion. So the scan follows the stack, keeping for each value only its weight,
-which is the work of hashing it, and the depth of its tuples.
+keys by unbounded recursion. So the scan follows the stack, keeping for each value only its weight:
+the work of hashing it, which is also at least the depth of that recursion.
 """
 
 import mmap
 import pickletools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from convert.containers import limits
 from convert.errors import DamagedError, LimitError, TruncatedError
@@ -21,14 +21,22 @@ _LENGTH_WIDTHS = {
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
-_PLAIN = (1, 0)
 # Large integers are easy to choose so that their hashes collide, which makes a dict quadratic.
 _LARGE_INTEGER_WEIGHT = 500
-_SET_COST = 4  # an empty set takes as much memory as several other values
+_HASHING_ROLES = {"pairs", "ADDITEMS", "FROZENSET"}
+_IN_PLACE_ROLES = {"pairs", "ADDITEMS", "APPENDS", "BUILD", "DUP"}
+# An opcode that takes values counts twice. These take more time, or more memory, still.
+_COSTS = {
+    "EMPTY_LIST": 2,
+    "EMPTY_DICT": 2,
+    "pairs": 4,
+    "ADDITEMS": 4,
+    "FROZENSET": 8,
+    "EMPTY_SET": 8,
+}
 
 
-@dataclass(frozen=True, slots=True)
-class _Opcode:
+class _Opcode(NamedTuple):
     role: str
     argument: int  # bytes, or one of pickletools' codes for a length that varies
     pops: int  # below the mark, if it takes one
@@ -41,7 +49,7 @@ def _describe(opcode: pickletools.OpcodeInfo) -> _Opcode:
     roles = {
         "put": ("PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"),
         "get": ("GET", "BINGET", "LONG_BINGET"),
-        "tuple": ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "FROZENSET"),
+        "tuple": ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"),
         "pairs": ("DICT", "SETITEM", "SETITEMS"),
         "integer": ("INT", "LONG", "LONG1", "LONG4"),
         "forbidden": ("EXT1", "EXT2", "EXT4", "NEXT_BUFFER", "READONLY_BUFFER"),
@@ -49,14 +57,15 @@ def _describe(opcode: pickletools.OpcodeInfo) -> _Opcode:
     role = next((role for role, names in roles.items() if opcode.name in names), opcode.name)
     before = opcode.stack_before
     marked = pickletools.markobject in before
+    pops = before.index(pickletools.markobject) if marked else len(before)
     argument = opcode.arg.n if opcode.arg else 0
     return _Opcode(
         role=role,
         argument=_TWO_LINES if opcode.name in ("GLOBAL", "INST") else argument,
-        pops=before.index(pickletools.markobject) if marked else len(before),
+        pops=0 if role in ("put", "forbidden") else pops,
         marked=marked,
         pushes=bool(opcode.stack_after),
-        cost=_SET_COST if opcode.name in ("EMPTY_SET", "FROZENSET") else 1,
+        cost=_COSTS.get(role, 2 if role != "put" and (pops or marked) else 1),
     )
 
 
@@ -65,39 +74,29 @@ _OPCODES = {ord(opcode.code): _describe(opcode) for opcode in pickletools.opcode
 
 class _Stack:
     def __init__(self) -> None:
-        self.values: list[tuple[int, int]] = []
+        self.weights: list[int] = []
         self.marks: list[int] = []
         self.hashing = limits.Budget("the work of hashing its dictionary keys")
 
-    def combine(self, opcode: _Opcode) -> None:
+    def combine(self, role: str, pops: int, marked: bool, pushes: bool) -> None:
         """Carry out an opcode that takes values off the stack."""
-        role, values = opcode.role, self.values
-        if role == "POP" and self.marks and self.marks[-1] == len(values):
+        weights = self.weights
+        if role == "POP" and self.marks and self.marks[-1] == len(weights):
             self.marks.pop()
             return
-        if role == "DUP":
-            values.append(values[-1])
-            return
-        first = (self.marks.pop() if opcode.marked else len(values)) - opcode.pops
+        first = (self.marks.pop() if marked else len(weights)) - pops
         if first < 0:
             raise IndexError
-        taken = values[first:]
-        result = _PLAIN
-        if role == "tuple":
-            weights, depths = zip(_PLAIN, *taken, strict=True)
-            result = min(sum(weights), limits.STEPS + 1), max(depths) + 1
-            limits.require(result[1], limits.NESTING, "the nesting of its objects")
-            if opcode.cost == _SET_COST:
-                self.hashing.spend(result[0])
-        elif role == "pairs":
-            self.hashing.spend(sum(weight for weight, _ in taken[len(taken) % 2 :: 2]))
-        elif role == "ADDITEMS":
-            self.hashing.spend(sum(weight for weight, _ in taken))
-        elif role in ("BUILD", "APPENDS"):
-            result = taken[0]  # given nothing to add, these leave even a tuple in place
-        if role in ("pairs", "ADDITEMS") and opcode.pops:
+        taken, result = weights[first:], 1
+        if role in _HASHING_ROLES:
+            keys = taken[len(taken) % 2 :: 2] if role == "pairs" else taken
+            limits.require(max(keys, default=0), limits.KEY_WEIGHT, "the work of hashing one key")
+            self.hashing.spend(sum(keys))
+        if role == "tuple" or role == "FROZENSET":
+            result = min(1 + sum(taken), limits.STEPS)
+        elif pops and role in _IN_PLACE_ROLES:  # given nothing to add, these leave even a tuple
             result = taken[0]
-        values[first:] = [result] if opcode.pushes else []
+        weights[first:] = (result,) * (pushes + (role == "DUP"))
 
 
 def _variable_argument(data: Buffer, position: int, kind: int) -> tuple[int, int]:
@@ -113,43 +112,41 @@ def _variable_argument(data: Buffer, position: int, kind: int) -> tuple[int, int
 
 def _scan(data: Buffer, position: int) -> int:
     stack = _Stack()
-    values = stack.values
-    memo: dict[int, tuple[int, int]] = {}
-    opcodes = 0
-    while opcodes <= limits.PICKLE_OPCODES:
-        if position >= len(data):
-            limits.require(len(data), limits.PICKLE_BYTES, "the size in bytes of its pickle")
+    weights, size = stack.weights, len(data)
+    memo: dict[int, int] = {}
+    allowance = limits.PICKLE_OPCODES
+    while allowance >= 0:
+        if position >= size:
+            limits.require(size, limits.PICKLE_BYTES, "the size in bytes of its pickle")
             raise TruncatedError("the pickle is truncated")
-        opcode = _OPCODES[data[position]]
-        role = opcode.role
-        opcodes += opcode.cost
-        if opcode.argument >= 0:
+        role, argument, pops, marked, pushes, cost = _OPCODES[data[position]]
+        allowance -= cost
+        if argument >= 0:
             start = position + 1
-            position = start + opcode.argument
+            position = start + argument
         else:
-            start, position = _variable_argument(data, position + 1, opcode.argument)
+            start, position = _variable_argument(data, position + 1, argument)
 
-        if role == "put" or role == "get":
+        if pops or marked:
+            if role == "STOP":
+                return position
+            stack.combine(role, pops, marked, pushes)
+        elif role == "put" or role == "get":
             text = data[start:position]
-            index = int(text) if opcode.argument == _LINE else int.from_bytes(text, "little")
+            index = int(text) if argument == _LINE else int.from_bytes(text, "little")
             if role == "get":
-                values.append(memo[index])
+                weights.append(memo[index])
             elif index > limits.MEMO_INDEX:
                 limits.require(index, limits.MEMO_INDEX, "a memo index in its pickle")
             else:
-                memo[index if text else len(memo)] = values[-1]
+                memo[index if text else len(memo)] = weights[-1]
         elif role == "MARK":
-            stack.marks.append(len(values))
-        elif role == "STOP":
-            return position
+            stack.marks.append(len(weights))
         elif role == "forbidden":
             raise DamagedError("the pickle refers to objects outside the file")
-        elif opcode.pops or opcode.marked:
-            stack.combine(opcode)
-        elif role == "integer" and position - start > 5:
-            values.append((_LARGE_INTEGER_WEIGHT + position - start, 0))
-        elif opcode.pushes:
-            values.append(_PLAIN if position - start < 64 else ((position - start) // 32, 0))
+        elif pushes:
+            large = role == "integer" and position - start > 5
+            weights.append((position - start) // 32 + (_LARGE_INTEGER_WEIGHT if large else 1))
     raise LimitError(f"the number of its opcodes is past the limit of {limits.PICKLE_OPCODES:,}")
 
 

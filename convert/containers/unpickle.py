@@ -25,7 +25,7 @@ class Stub:
     state: Any
 
     def __new__(cls, /, *args: Any, **keywords: Any) -> "Stub":
-        cls.budget.spend(1 + len(args) + len(keywords))
+        cls.budget.spend(limits.OBJECT_STEPS + len(args) + len(keywords))
         stub = super().__new__(cls)
         stub.args = args
         stub.elements = []
@@ -74,7 +74,7 @@ class _InertUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
         # Python 2 strings hold both names and raw data; as bytes, neither can fail to decode.
         super().__init__(io.BytesIO(data), encoding="bytes")
-        self.budget = limits.Budget("the number of arguments in its pickle")
+        self.budget = limits.Budget("the number of objects and arguments in its pickle")
         self.classes: dict[tuple[str, str], type[Stub]] = {}
         self.persistent_ids: list[PersistentId] = []
 

@@ -118,7 +118,7 @@ def deflated_zeros(path):
 BOMBS = {
     "memo index": of_pickle(lambda: b"\x80\x02Nr\xff\xff\xff\x7f."),
     "truncated": of_pickle(lambda: b"\x80\x04\x8e" + struct.pack("<Q", 1 << 40) + b"."),
-    "nesting of": of_pickle(lambda: b"\x80\x02})" + b"\x85" * 1_000_000 + b"Ns."),
+    "hashing one": of_pickle(lambda: b"\x80\x02})" + b"\x85" * 1_000_000 + b"Ns."),
     "nesting of its": of_pickle(lambda: b"\x80\x02" + b"]" * 100_000 + b"a" * 99_999 + b"."),
     "hashing": of_pickle(lambda: b"\x80\x02})" + b"2\x86" * 60 + b"Ns."),
     "hashing its": of_pickle(colliding_keys),
@@ -128,7 +128,7 @@ BOMBS = {
     ),
     "classes": of_pickle(lambda: b"".join(b"ca\n%d\n" % i for i in range(20_000)) + b"."),
     "size in bytes of its data.pkl": of_pickle(lambda: bytes(100_000_001)),
-    "its tensors": lambda path: tf.save([tf.tensor(VALUES[:1])] * 100_001, path),
+    "its tensors": lambda path: tf.save([tf.tensor(VALUES[:1])] * 70_001, path),
     "tensors|references": lambda path: tf.save(
         doubling(tf.tensor(VALUES[:1]), lambda x: [x, x]), path
     ),
