@@ -103,8 +103,8 @@ def quantisation(models: Models) -> None:
 
 
 def samplers(models: Models) -> None:
-    counts = (10, 15, 20, 30, 50)
-    for name, seeds in (("digits", 16), ("cifar10", 5)):
+    counts = (10, 20, 30, 50)
+    for name, seeds in (("digits", 16), ("cifar10", 4)):
         model = models.load(name)
         truth = model.sample(seeds, sampler="ddim", steps=1000)
         runs = {
@@ -115,8 +115,8 @@ def samplers(models: Models) -> None:
         print_row(name, *counts)
         for sampler in ("ddim", "dpmpp2m"):
             print_row(sampler, *(np.median(psnr(runs[sampler, n], truth)) for n in counts))
-        shown = {f"{s} {n}": images[:8] for (s, n), images in runs.items() if n in (10, 30, 50)}
-        draw(f"samplers_{name}", {"ddim 1000": truth[:8], **shown})
+    shown = {f"{s} {n}": images for (s, n), images in runs.items()}
+    draw("samplers", {"ddim 1000": truth, **shown})
 
 
 def restoration(models: Models) -> None:

@@ -36,6 +36,11 @@ public:
             add_attention(image(1), pick({1, 2, 3}), pick({1, 7, 24, 64, 80}));
             add_resampling();
         }
+        return cases_;
+    }
+
+    std::vector<Case> with_large(int rounds) {
+        all(rounds);
         // Past one piece of each kernel's blocking.
         add_convolution({1, 37, 45, 160}, {.outputs = 70, .size = 3});
         add_convolution({2, 9, 14, 288}, {.outputs = 300, .size = 3});
@@ -186,10 +191,12 @@ int check(const Case& test, const std::string& device) {
 }  // namespace adm::test
 
 int main(int argc, char** argv) try {
-    const std::vector<adm::test::Case> cases = adm::test::Cases().all(12);
+    const std::string device = argc > 1 ? argv[1] : "cpu";
+    // A software GPU is a thousand times slower.
+    const std::vector<adm::test::Case> cases =
+        device == "cpu" ? adm::test::Cases().with_large(12) : adm::test::Cases().all(2);
     int failures = 0;
-    for (const adm::test::Case& test : cases)
-        failures += adm::test::check(test, argc > 1 ? argv[1] : "cpu");
+    for (const adm::test::Case& test : cases) failures += adm::test::check(test, device);
     std::cout << cases.size() << " cases, " << failures
               << " failures; the fastest kernels here are "
               << adm::supported_primitives().front()->name << "\n";

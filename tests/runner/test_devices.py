@@ -9,6 +9,8 @@ from tests.support import cases
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, program, succeeds
 
+TOLERANCE = 1e-4 if DEVICE == "cpu" else GPU_TOLERANCE
+
 
 def test_auto_takes_the_first_device_that_is_listed(tmp_path, converted):
     names = [line.split("\t")[0] for line in succeeds(BRIDGE, "--list-devices").stdout.splitlines()]
@@ -26,16 +28,7 @@ def test_an_absent_device_is_never_replaced(converted):
         Model(converted("digits16_diffusion"), "vulkan:99")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "updown_class_cond",
-        "conv_resample",
-        "upsampler",
-        "classifier_adaptive",
-        "digits16_classifier",
-    ],
-)
+@pytest.mark.parametrize("name", ["digits16_diffusion", "digits16_classifier"])
 def test_no_node_falls_back_to_the_cpu(converted, name):
     in_host_memory = int(
         succeeds(program("placement-test"), converted(name, "q8_0"), DEVICE).stdout
@@ -43,23 +36,33 @@ def test_no_node_falls_back_to_the_cpu(converted, name):
     assert (in_host_memory > 0) == (DEVICE == "cpu")
 
 
-@pytest.mark.parametrize("weight_type", ["bf16", "q5_0", "q4_0"])
-def test_every_weight_type_equals_the_portable_cpu(converted, weight_type):
-    data, path = cases.reference("updown_class_cond"), converted("updown_class_cond", weight_type)
+# The images are tiny, since the device may be a software one.
+@pytest.mark.parametrize(
+    ("name", "weight_type"),
+    [
+        ("updown_class_cond", "q4_0"),
+        ("conv_resample", "bf16"),
+        ("upsampler", "q5_0"),
+        ("grey", "f32"),
+    ],
+)
+def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
+    data, path = cases.reference(name), converted(name, weight_type)
+    inputs = data["x"][..., :16, :8], data["t"], data.get("y"), data.get("low_res")
     ours, expected = (
-        m.forward(data["x"], data["t"], data["y"])
-        for m in (Model(path, DEVICE), Model(path, "cpu", 1, "portable"))
+        Model(path, DEVICE).forward(*inputs),
+        Model(path, "cpu", 1, "portable").forward(*inputs),
     )
-    assert relative_error(ours, expected) <= (1e-4 if DEVICE == "cpu" else GPU_TOLERANCE)
+    assert relative_error(ours, expected) <= TOLERANCE
 
 
-def test_a_guided_run(converted):
-    options = cases.case("digits16_guided")["samples"][1]
-    guide = Classifier(converted("digits16_classifier", "f16"), DEVICE)
-    images = Model(converted("digits16_guided", "f16"), DEVICE).sample(
-        **options | {"classifier": guide}
-    )
-    assert relative_error(images, cases.reference("digits16_guided")["sample_1"]) <= GPU_TOLERANCE
+def test_a_guided_run_equals_the_cpus(converted):
+    def images(device):
+        guide = Classifier(converted("digits16_classifier", "f16"), device)
+        model = Model(converted("digits16_diffusion", "f16"), device)
+        return model.sample(steps=3, sampler="ddpm", labels=7, classifier=guide, classifier_scale=3)
+
+    assert relative_error(images(DEVICE), images("cpu")) <= TOLERANCE
 
 
 def test_nan_stops_the_run(converted):

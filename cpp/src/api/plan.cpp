@@ -6,9 +6,10 @@
 namespace adm {
 namespace {
 
-// docs/sampling.md has the measurements behind these two.
-constexpr Sampler default_sampler = Sampler::ddim;
-constexpr Index default_steps = 50;
+// docs/sampling.md has the measurements behind these.
+constexpr Sampler default_sampler = Sampler::dpmpp2m;
+constexpr Index default_steps = 30;
+constexpr Index first_order_steps = 50;  // the default of the other samplers
 // Small images share a pass, so that each weight that is read from memory does more work.
 constexpr Index pixels_per_pass = 16384;
 constexpr Index max_default_batch = 16;
@@ -52,11 +53,13 @@ Process plan_process(const DiffusionConfig& config, const adm_sample_options& op
         fail(Fault::argument, "both steps and a respacing were given; leave one out");
     }
     const Index total = std::ssize(config.betas);
-    const Index count = options.steps != 0 ? options.steps : std::min(default_steps, total);
+    const Sampler sampler = plan_sampler(options);
+    const Index usual = sampler == default_sampler ? default_steps : first_order_steps;
+    const Index count = options.steps != 0 ? options.steps : std::min(usual, total);
     const std::vector<Index> timesteps = options.respacing != nullptr
                                              ? respace_timesteps(total, options.respacing)
                                              : spread_timesteps(total, count);
-    Process process{&config, make_schedule(config, timesteps), plan_sampler(options), options.eta};
+    Process process{&config, make_schedule(config, timesteps), sampler, options.eta};
     std::vector<Step>& steps = process.steps;
     if (options.task == ADM_INVERT) steps = reversed(steps);
     if (options.task == ADM_EDIT) {
