@@ -1,6 +1,6 @@
 // Each tuned operation against the portable one, for every instruction set that this CPU has, on
 // seeded random sizes that fit no vector, tile or block. Given a device's name, it compares that
-// device with the CPU instead.
+// device with the CPU instead; a number after that asks for only so many rounds of small sizes.
 #include <iostream>
 
 #include "harness.h"
@@ -192,9 +192,8 @@ int check(const Case& test, const std::string& device) {
 
 int main(int argc, char** argv) try {
     const std::string device = argc > 1 ? argv[1] : "cpu";
-    // A software GPU is a thousand times slower.
     const std::vector<adm::test::Case> cases =
-        device == "cpu" ? adm::test::Cases().with_large(12) : adm::test::Cases().all(2);
+        argc > 2 ? adm::test::Cases().all(std::stoi(argv[2])) : adm::test::Cases().with_large(12);
     int failures = 0;
     for (const adm::test::Case& test : cases) failures += adm::test::check(test, device);
     std::cout << cases.size() << " cases, " << failures
