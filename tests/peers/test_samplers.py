@@ -89,17 +89,15 @@ def test_ddpm_with_each_variance_respacing_and_size(
 @pytest.mark.parametrize(("respacing", "scale"), [("10", 0), ("ddim20", 0), ("10", 2)])
 def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
     guide, steps = Classifier(converted("digits16_classifier"), "cpu"), schedule(respacing)
-    # We clip the estimate before guidance, so diffusers is given the finished estimate.
-    solver = DPMSolverMultistepScheduler(
-        trained_betas=BETAS, prediction_type="sample", lower_order_final=False
-    )
+    clipping = {"thresholding": True, "sample_max_value": 1}
+    solver = DPMSolverMultistepScheduler(trained_betas=BETAS, lower_order_final=False, **clipping)
     solver.set_timesteps(timesteps=[t for t, _, _ in steps])
     torch.manual_seed(SEED)
     x = torch.randn(SHAPE)
     for t, alpha_bar, _ in steps:
-        x0, _ = estimates(network, x, t, alpha_bar)
-        x0 += scale * (1 - alpha_bar) / alpha_bar**0.5 * torch.from_numpy(guide.gradient(x, t, 4))
-        x = solver.step(x0, t, x).prev_sample
+        gradient = torch.from_numpy(guide.gradient(x, t, 4))
+        eps = network(x, torch.tensor([t]))[:, :3] - scale * (1 - alpha_bar) ** 0.5 * gradient
+        x = solver.step(eps, t, x).prev_sample
     guidance = {"classifier": guide, "classifier_scale": scale, "labels": 4} if scale else {}
     assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", respacing=respacing, **guidance), x)
 

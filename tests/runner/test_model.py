@@ -77,6 +77,15 @@ def test_guidance_chooses_the_digit(digits, guide):
     assert np.mean(guide.logits(images, 0).argmax(1) == labels) >= 0.8
 
 
+@pytest.mark.parametrize("sampler", [None, "ddim", "dpmpp2m"])
+def test_guidance_does_not_blow_up_at_the_noisiest_step(digits, guide, sampler):
+    images = digits.sample(
+        10, sampler=sampler, steps=30, labels=range(10), classifier=guide, classifier_scale=3
+    )
+    assert np.mean(images > 0.99) < 0.2  # a run that has blown up is all black and white
+    assert np.sum(guide.logits(images, 0).argmax(1) == np.arange(10)) >= 7
+
+
 def test_an_upsampler_enlarges_by_its_factor(converted):
     upsampler = Model(converted("upsampler"), "cpu")
     assert upsampler.sample(2, steps=1, low_res=np.zeros((1, 3, 4, 6))).shape == (2, 3, 16, 24)

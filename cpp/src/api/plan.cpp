@@ -38,7 +38,8 @@ Sampler plan_sampler(const adm_sample_options& options) {
     }
     if (options.sampler == nullptr) {
         const bool given_noise = options.task == ADM_GENERATE && options.image.data != nullptr;
-        return noisy || given_noise ? Sampler::ddim : default_sampler;  // an inversion is DDIM's
+        if (noisy || given_noise) return Sampler::ddim;  // an inversion is DDIM's
+        return options.classifier != nullptr ? Sampler::ddpm : default_sampler;
     }
     const Sampler sampler = sampler_named(options.sampler);
     if (noisy && sampler != Sampler::ddim) {
@@ -56,9 +57,13 @@ Process plan_process(const DiffusionConfig& config, const adm_sample_options& op
     const Sampler sampler = plan_sampler(options);
     const Index usual = sampler == default_sampler ? default_steps : first_order_steps;
     const Index count = options.steps != 0 ? options.steps : std::min(usual, total);
+    // On a cosine schedule the noisiest step has next to no signal, and guided DDIM blows up there.
+    const bool is_ddim = sampler == Sampler::ddim || sampler == Sampler::inversion;
+    const auto spaced =
+        is_ddim && options.classifier != nullptr ? strided_timesteps : spread_timesteps;
     const std::vector<Index> timesteps = options.respacing != nullptr
                                              ? respace_timesteps(total, options.respacing)
-                                             : spread_timesteps(total, count);
+                                             : spaced(total, count);
     Process process{&config, make_schedule(config, timesteps), sampler, options.eta};
     std::vector<Step>& steps = process.steps;
     if (options.task == ADM_INVERT) steps = reversed(steps);

@@ -70,8 +70,16 @@ private:
         } else {
             std::ranges::fill(fresh_, 0.0F);
         }
-        estimate_x0(*process_->config, step, x, out.first(x.size()), x0);
-        if (sampler != Sampler::ddpm) guide_x0(step, frame.gradient, x0);
+        estimate_x0(process_->config->prediction, step, x, out.first(x.size()), x0);
+        // Guidance is divided by the signal, so near pure noise it is huge. DDIM leaves it
+        // unclipped, as in guided-diffusion. DPM-Solver++ clips the guided estimate, as in its
+        // paper.
+        const bool is_ddim = sampler == Sampler::ddim || sampler == Sampler::inversion;
+        if (!is_ddim && sampler != Sampler::ddpm) guide_x0(step, frame.gradient, x0);
+        if (process_->config->clip_denoised) {
+            for (float& value : x0) value = std::clamp(value, -1.0F, 1.0F);
+        }
+        if (is_ddim) guide_x0(step, frame.gradient, x0);
         switch (sampler) {
             case Sampler::ddpm:
                 return ddpm_step(step, before, process_->config->variance, frame);

@@ -58,6 +58,12 @@ std::vector<Index> spread_timesteps(Index total, Index count) {
     return timesteps;
 }
 
+std::vector<Index> strided_timesteps(Index total, Index count) {
+    std::vector<Index> timesteps = spread_timesteps(total, count);
+    for (Index i = 0; count > 1 && i < count; ++i) timesteps[i] = i * total / count;
+    return timesteps;
+}
+
 std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
     if (respacing.empty()) return spread_timesteps(total, total);
     if (respacing.starts_with("ddim")) {

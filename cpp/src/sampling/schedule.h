@@ -23,7 +23,9 @@ struct Step {
 
 // Ascending indices into the `total` training steps.
 std::vector<Index> spread_timesteps(Index total, Index count);
-// The same, from guided-diffusion's timestep_respacing: "250", "10,20,30" or "ddim25".
+// The same, but stopping a stride short of the noisiest, as "ddimN" does where N divides the total.
+std::vector<Index> strided_timesteps(Index total, Index count);
+// From guided-diffusion's timestep_respacing: "250", "10,20,30" or "ddim25".
 std::vector<Index> respace_timesteps(Index total, std::string_view respacing);
 
 // The steps in the order in which they are taken, the noisiest first.

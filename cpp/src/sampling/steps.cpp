@@ -34,14 +34,13 @@ double half_log_snr(double alpha_bar) { return std::log(alpha_bar / (1 - alpha_b
 
 }  // namespace
 
-void estimate_x0(const DiffusionConfig& config, const Step& step, std::span<const float> x,
+void estimate_x0(Prediction kind, const Step& step, std::span<const float> x,
                  std::span<const float> prediction, std::span<float> x0) {
-    const bool direct = config.prediction == Prediction::xstart;
+    const bool direct = kind == Prediction::xstart;
     const double of_x = direct ? 0 : 1 / step.signal();
     const double of_prediction = direct ? 1 : -step.sigma() / step.signal();
     for (size_t i = 0; i < x.size(); ++i) {
-        const double value = of_x * x[i] + of_prediction * prediction[i];
-        x0[i] = static_cast<float>(config.clip_denoised ? std::clamp(value, -1.0, 1.0) : value);
+        x0[i] = static_cast<float>(of_x * x[i] + of_prediction * prediction[i]);
     }
 }
 

@@ -18,7 +18,7 @@ struct Frame {
 };
 
 // What the network's prediction says of the clean image.
-void estimate_x0(const DiffusionConfig& config, const Step& step, std::span<const float> x,
+void estimate_x0(Prediction kind, const Step& step, std::span<const float> x,
                  std::span<const float> prediction, std::span<float> x0);
 
 // Guidance for the samplers that follow the score: Dhariwal and Nichol 2021, algorithm 2.
