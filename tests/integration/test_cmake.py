@@ -37,7 +37,7 @@ def test_the_example_finds_the_package_converts_once_and_verifies(tmp_path):
     lists = tmp_path / "examples/plain_c/CMakeLists.txt"
     lists.write_text(lists.read_text().replace("q8_0", "f16"))
     assert converts()
-    assert "0 tests failed out of 2" in succeeds(["ctest", "--test-dir", "build"], **options).stdout
+    assert succeeds(["ctest", "--test-dir", "build"], **options).stdout.count(" Passed ") == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF")
