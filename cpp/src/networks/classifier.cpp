@@ -1,7 +1,6 @@
 #include "networks/classifier.h"
 
 #include <memory>
-#include <ranges>
 
 #include "networks/unet.h"
 #include "operations/small.h"
@@ -78,7 +77,7 @@ Image classifier_gradient(Scope scope, const ClassifierHead& head, Image x, Imag
     scope.tape = &tape;
     auto [g, magnitude] =
         log_softmax_backward(scope.ops, classifier_logits(scope, head, x), one_hot);
-    for (const auto& backward : std::views::reverse(tape)) g = backward(g);
+    for (auto backward = tape.rbegin(); backward != tape.rend(); ++backward) g = (*backward)(g);
     return rescaled(scope.ops, g, magnitude);
 }
 
