@@ -3,6 +3,20 @@
 #include <algorithm>
 
 namespace adm {
+namespace {
+
+// `whole.b` is [panel of columns][depth][panel width].
+void multiply_panels(const Primitives& simd, const Product& whole) {
+    for (Index first = 0; first < whole.columns; first += simd.panel_width) {
+        Product panel = whole;
+        panel.b += first * whole.depth;
+        panel.c.data += first;
+        panel.columns = std::min(simd.panel_width, whole.columns - first);
+        simd.multiply(panel);
+    }
+}
+
+}  // namespace
 
 // [panel of tokens][channel][panel width]
 void TokenPanels::pack_for_scores(ConstRows in, float* packed) const {
@@ -19,14 +33,8 @@ void TokenPanels::pack_for_scores(ConstRows in, float* packed) const {
 }
 
 void TokenPanels::scores(ConstRows a, Index rows, const float* packed, Rows out) const {
-    for (Index first = 0; first < tokens; first += simd->panel_width) {
-        simd->multiply({.a = a,
-                        .b = packed + first * channels,
-                        .c = {out.data + first, out.stride},
-                        .rows = rows,
-                        .depth = channels,
-                        .columns = std::min(simd->panel_width, tokens - first)});
-    }
+    multiply_panels(
+        *simd, {.a = a, .b = packed, .c = out, .rows = rows, .depth = channels, .columns = tokens});
 }
 
 // [panel of channels][token][panel width]
@@ -43,15 +51,13 @@ void TokenPanels::pack_for_mixing(ConstRows in, float* packed) const {
 
 void TokenPanels::mix(ConstRows a, Index rows, const float* packed, Rows out,
                       bool accumulate) const {
-    for (Index first = 0; first < channels; first += simd->panel_width) {
-        simd->multiply({.a = a,
-                        .b = packed + first * tokens,
-                        .c = {out.data + first, out.stride},
-                        .rows = rows,
-                        .depth = tokens,
-                        .columns = std::min(simd->panel_width, channels - first),
-                        .accumulate = accumulate});
-    }
+    multiply_panels(*simd, {.a = a,
+                            .b = packed,
+                            .c = out,
+                            .rows = rows,
+                            .depth = tokens,
+                            .columns = channels,
+                            .accumulate = accumulate});
 }
 
 }  // namespace adm
