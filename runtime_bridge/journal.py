@@ -72,10 +72,13 @@ class Journal:
         with replacing(path) as partial:
             partial.write_text(json.dumps(self._settings, indent=1))
 
+    def forget(self, is_lost: Callable[[range], bool]) -> None:
+        with writing(self.folder):
+            for images in filter(is_lost, self._finished()):
+                self._path(images).unlink()
+
     def remaining(self, count: int, batch_size: int) -> list[range]:
         """The batch size may differ from the earlier run's, since it does not change the images."""
-        if self.folder.exists():
-            self.open()
         batches, position = [], 0
         for done in [*self._finished(), range(count, count)]:
             batches += cut(range(position, done.start), batch_size)
@@ -84,8 +87,6 @@ class Journal:
 
     def add(self, images: range, pixels: Pixels | None) -> None:
         """`pixels` is None where the images have been saved elsewhere."""
-        if not self.folder.exists():
-            self.open()
         with replacing(self._path(images), durable=True) as partial, partial.open("wb") as file:
             np.savez(file, pixels=np.zeros(0) if pixels is None else pixels)
 

@@ -63,6 +63,10 @@ def _png_path(folder: str, seed: int) -> Path:
     return Path(folder, f"seed_{seed:06}.png")
 
 
+def folder_holds(target: str, seeds: range) -> bool:
+    return all(_png_path(target, seed).is_file() for seed in seeds)
+
+
 def check_output(
     target: str, seeds: range, image_shape: tuple[int, int, int], inputs: Sequence[Path]
 ) -> None:
@@ -107,21 +111,30 @@ def _write_npz(path: Path, count: int, batches: Iterator[Samples]) -> None:
 
 
 def write_samples(
-    target: str, count: int, batches: Iterable[Samples], settings: Mapping[str, str]
+    target: str,
+    count: int,
+    batches: Iterable[Samples],
+    settings: Mapping[str, str],
+    journal: Path | None = None,
 ) -> None:
-    """`batches` may be lazy. Only a grid keeps them all in memory."""
+    """`batches` may be lazy. Only a grid keeps them all in memory.
+
+    A `journal` folder takes the partial files, and what it records as done must be on the disk.
+    """
     kind = kind_of_output(target)
     if kind == "folder":
         for batch in batches:
             for i, pixels in enumerate(batch.pixels):
-                with replacing(_png_path(target, batch.seed + i)) as partial:
+                with replacing(
+                    _png_path(target, batch.seed + i), journal is not None, journal
+                ) as partial:
                     write_png(
                         partial,
                         pixels,
                         png_record(settings, batch.seed + i, batch.labels and [batch.labels[i]]),
                     )
         return
-    with replacing(target, durable=True) as partial:
+    with replacing(target, durable=True, staging=journal) as partial:
         if kind == "npz":
             _write_npz(partial, count, iter(batches))
         else:

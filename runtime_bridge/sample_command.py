@@ -17,6 +17,7 @@ from runtime_bridge.models import Model, label_of_seed
 from runtime_bridge.outputs import (
     Samples,
     check_output,
+    folder_holds,
     journal_folder,
     kind_of_output,
     write_samples,
@@ -117,11 +118,15 @@ class Run:
             )
         )
 
-    def write(self, batches: Iterator[tuple[range, Pixels]]) -> None:
+    def write(self, batches: Iterator[tuple[range, Pixels]], journal: Path | None = None) -> None:
         samples = (
             Samples(self.args.seed + i.start, pixels, self.labels(i)) for i, pixels in batches
         )
-        write_samples(self.args.output, self.count, samples, self.settings)
+        write_samples(self.args.output, self.count, samples, self.settings, journal)
+
+    def lacks_pictures(self, images: range) -> bool:
+        seed = self.args.seed
+        return not folder_holds(self.args.output, range(seed + images.start, seed + images.stop))
 
     def summary(self, seconds: float) -> Iterator[str]:
         plan, seed = self.plan, self.args.seed
@@ -148,19 +153,23 @@ def _sampled(run: Run, batches: list[range], quiet: bool) -> Iterator[tuple[rang
 
 def _sample_with_journal(run: Run, journal: Journal, ranks: Ranks, quiet: bool) -> None:
     in_folder = kind_of_output(run.args.output) == "folder"
-    if ranks.size > 1:
+    if ranks.size > 1 or journal.folder.exists():
         ranks.from_first(journal.open)
+    if in_folder:
+        ranks.from_first(partial(journal.forget, run.lacks_pictures))
     # Smaller batches than usual, if that is what it takes to give each rank some.
     size = min(run.plan.batch_size, -(-run.count // ranks.size))
     batches = ranks.from_first(partial(journal.remaining, run.count, size))
     if (done := run.count - sum(map(len, batches))) and not quiet:
         say([f"carrying on after {done} of {run.count} images, from {journal.folder}"])
     for images, pixels in _sampled(run, batches[ranks.rank :: ranks.size], quiet):
+        if not journal.folder.exists():  # not sooner, so that a run that fails leaves nothing
+            journal.open()
         if in_folder:
-            run.write(iter([(images, pixels)]))
+            run.write(iter([(images, pixels)]), journal.folder)
         journal.add(images, None if in_folder else pixels)
     if not in_folder:
-        ranks.from_first(lambda: run.write(journal.batches(run.count)))
+        ranks.from_first(lambda: run.write(journal.batches(run.count), journal.folder))
     ranks.from_first(journal.remove)
 
 

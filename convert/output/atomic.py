@@ -48,13 +48,17 @@ def writing(target: StrPath) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(target: StrPath, durable: bool = False) -> Iterator[Path]:
+def replacing(
+    target: StrPath, durable: bool = False, staging: Path | None = None
+) -> Iterator[Path]:
     """Give an empty file to write, which takes the target's place only if nothing goes wrong.
 
-    A `durable` one is on the disk by then, and so outlasts a power cut.
+    A `durable` one is on the disk by then, and so outlasts a power cut. It is written beside
+    the target, or in `staging`, a folder there whose owner will remove what a kill leaves behind.
     """
     final = Path(os.path.realpath(target))  # a link stays a link
-    partial = final.with_name(f".{final.name[:40]}.{secrets.token_hex(4)}.part")
+    folder = final.parent if staging is None or os.path.islink(target) else staging
+    partial = folder / f".{final.name[:40]}.{secrets.token_hex(4)}.part"
     try:
         with writing(target):
             partial.touch(exist_ok=False)

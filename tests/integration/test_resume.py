@@ -9,6 +9,7 @@ from tests.support.commands import (
     contents,
     program,
     refusal,
+    run,
     start,
     succeeds,
     wait_until,
@@ -46,11 +47,20 @@ def test_a_folder_carries_on_too(tmp_path, converted):
     model = converted("digits16_diffusion")
     succeeds(SAMPLE, model, "-o", tmp_path / "whole")
     killed_run(model, tmp_path / "parts", tmp_path / "parts/.unfinished")
-    succeeds(SAMPLE, model, "-o", tmp_path / "parts")
-    images = {
-        name: data for name, data in contents(tmp_path / "parts").items() if name.endswith(".png")
-    }
-    assert images == contents(tmp_path / "whole")
+    (tmp_path / "parts/seed_000000.png").unlink()  # it must be made again
+    assert "carrying on after" in succeeds(SAMPLE, model, "-o", tmp_path / "parts").stderr
+    assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
+
+
+def test_a_kill_while_the_batches_are_joined_leaves_no_stray_file(tmp_path, converted):
+    model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
+    dying = (
+        "import os; from runtime_bridge import cli, outputs; "
+        "outputs._write_npz = lambda *_: os.kill(os.getpid(), 9); cli.main()"
+    )
+    assert run([sys.executable, "-c", dying], *SAMPLE[3:], model, "-o", target).returncode == -9
+    assert "after 40 of 40" in succeeds(SAMPLE, model, "-o", target).stderr
+    assert list(tmp_path.iterdir()) == [target]
 
 
 def test_a_folder_of_the_journals_name_is_not_taken_over(tmp_path, converted):
