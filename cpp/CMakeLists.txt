@@ -11,6 +11,7 @@ function(adm_add_primitives target name lanes panel_vectors)
 endfunction()
 
 add_library(adm_core STATIC
+    src/base/control_groups.cpp
     src/base/system.cpp
     src/base/workers.cpp
     src/file/config.cpp
@@ -50,6 +51,10 @@ add_library(adm_core STATIC
     src/api/run.cpp)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
+if(GGML_BACKEND_DL)
+    set_property(SOURCE src/operations/devices.cpp PROPERTY COMPILE_DEFINITIONS
+                 ADM_GGML_MODULES="${GGML_BACKEND_DIR}")
+endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     adm_add_primitives(adm_core avx512 16 4 -mavx512f -mavx2 -mfma -mf16c)
@@ -63,7 +68,7 @@ endif()
 
 add_library(adm SHARED src/api/adm.cpp)
 add_library(adm::adm ALIAS adm)
-target_include_directories(adm PUBLIC 
+target_include_directories(adm PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
@@ -72,6 +77,8 @@ if(APPLE)
     target_link_options(adm PRIVATE "LINKER:-exported_symbol,_adm_*")
 else()  # hidden visibility alone would still export the standard library's templates
     target_link_options(adm PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+    # A ggml that the host shares keeps our logger, so our code must outlast dlclose.
+    target_link_options(adm PRIVATE "LINKER:-z,nodelete")
 endif()
 
 if(ADM_BUILD_RUNNER AND NOT SKBUILD)

@@ -1,4 +1,4 @@
-// Fuzzes the GGUF loader with libFuzzer; docs/contributing.md has the commands. An input is a
+// Fuzzes the GGUF loader with libFuzzer; see scripts/fuzz.sh. An input is a
 // header. Zeros stand for the tensors' data, so that mutations fall where they matter.
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,9 +11,10 @@
 namespace {
 
 constexpr size_t data_bytes = 6 << 20;
-constexpr adm::Index most_pixels = 1024;  // a valid header can ask for any amount of work
+constexpr adm::Index most_pixels = 256;  // a valid header can ask for any amount of work
 
 void use(adm_model& model) {
+    model.describe();
     const adm::Shape& shape = model.config.image;
     if (shape.pixels() == 0 || shape.pixels() > most_pixels) return;
     const std::vector<float> x(shape.size());
@@ -33,8 +34,7 @@ void use(adm_model& model) {
 
 }  // namespace
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data,
-                                      size_t size) {  // NOLINT(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     static const int file = memfd_create("model", 0);
     if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) < 0 ||
         ftruncate(file, static_cast<off_t>(size + data_bytes)) != 0)

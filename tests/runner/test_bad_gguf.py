@@ -1,3 +1,5 @@
+import struct
+
 import gguf
 import numpy as np
 import pytest
@@ -55,6 +57,8 @@ def good(converted):
         ("adm.unet.blocks", ([1, 2], Type.ARRAY, Type.UINT32), "is missing"),
         ("adm.unet.downsample", (["none", "none"], Type.ARRAY, Type.STRING), "misplaced"),
         ("adm.diffusion.betas", ([0.5, 1.0], Type.ARRAY, Type.FLOAT64), "between 0 and 1"),
+        ("adm.diffusion.betas", ([1e-6] * 100_001, Type.ARRAY, Type.FLOAT64), "over 100000 steps"),
+        ("adm.kind", ("x" * 10_000, Type.STRING), "value 'x{80}'"),
     ],
 )
 def test_a_bad_key(tmp_path, good, key, field, cause):
@@ -84,6 +88,24 @@ def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
     with pytest.raises(BridgeError, match=r"cut\.gguf: .*truncated"):
         Model(path)
     assert capfd.readouterr() == ("", "")
+
+
+def test_too_many_tensors(tmp_path, good):
+    extra = {f"extra.{i}": np.zeros(0, np.float32) for i in range(20_000)}
+    with pytest.raises(BridgeError, match=r"bad\.gguf: .*past the limit of 20000"):
+        Model(rewritten(good, tmp_path / "bad.gguf", tensors=extra))
+
+
+def test_a_header_of_a_billion_texts_is_not_read(tmp_path):
+    count, path = 1 << 30, tmp_path / "bad.gguf"
+    with path.open("wb") as file:
+        file.write(
+            struct.pack("<4sIQQQcIIQ", b"GGUF", 3, 0, 1, 1, b"k", Type.ARRAY, Type.STRING, count)
+        )
+        file.truncate(file.tell() + 8 * count)
+    with pytest.raises(BridgeError, match=r"bad\.gguf: .*past the limit of 32 MiB"):
+        Model(path)
+    path.unlink()
 
 
 @settings(max_examples=300)

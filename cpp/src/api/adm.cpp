@@ -87,7 +87,12 @@ adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count) {
 adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
     return guarded([&] {
         required(model, "model") = nullptr;
-        *model = new adm_model(&required(path, "path"), choice_of(options));
+        try {
+            *model = new adm_model(&required(path, "path"), choice_of(options));
+        } catch (const std::bad_alloc&) {
+            fail(Fault::memory, path, ": the model does not fit in the memory that this process ",
+                 "may use; allow it more, or convert with --type q8_0");
+        }
     });
 }
 

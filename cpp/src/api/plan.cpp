@@ -66,7 +66,10 @@ Process plan_process(const DiffusionConfig& config, const adm_sample_options& op
                                              : spaced(total, count);
     Process process{&config, make_schedule(config, timesteps), sampler, options.eta};
     std::vector<Step>& steps = process.steps;
-    if (options.task == ADM_INVERT) steps = reversed(steps);
+    if (options.task == ADM_INVERT) {
+        if (steps.size() < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
+        steps = reversed(steps);
+    }
     if (options.task == ADM_EDIT) {
         const double kept =
             within("the strength", options.strength, 0, 1) * static_cast<double>(steps.size());
@@ -201,8 +204,9 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     model.network.check_low_res(plan.low_res);
     plan.images = plan_size(model, options, plan);
     plan.canvas = plan_canvas(model, options, plan.images);
+    // Against the whole limit, since the caller may hold their memory already.
     require_memory(4.0 * static_cast<double>(count) * static_cast<double>(plan.images.size()),
-                   "the images", "ask for fewer at a time");
+                   memory_limit(), "the images", "ask for fewer at a time");
     plan.images.batch = count;
     if (options.classifier != nullptr) {
         check_guide(model, options, plan.canvas);

@@ -85,11 +85,19 @@ Networks networks_of(adm_model& model, const adm_sample_options& options, const 
     return networks;
 }
 
+// At most ten values for each one of the batch, and a generator for each image.
+double sampler_bytes(const Shape& batch) {
+    return 10.0 * sizeof(float) * static_cast<double>(batch.size()) +
+           static_cast<double>(batch.batch * sizeof(Noise));
+}
+
 void sample_batch(adm_model& model, const adm_sample_options& options, const Plan& plan,
                   Range batch, Progress& progress, float* images) {
     Shape shape = plan.canvas;
     shape.batch = batch.count;
     const Start start = start_of(options, plan);
+    require_memory(sampler_bytes(shape), memory_left(), "the sampler",
+                   "use a smaller batch or image");
     std::vector<float> canvas(shape.size());
     std::vector<int32_t> labels;
     std::vector<Noise> noise;

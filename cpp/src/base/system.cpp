@@ -5,65 +5,50 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <cmath>
 #include <fstream>
 #include <iomanip>
 #include <memory>
 #include <new>
-#include <string>
 #include <thread>
 #include <utility>
 
+#include "base/control_groups.h"
 #include "base/error.h"
 
 namespace adm {
 namespace {
 
-namespace fs = std::filesystem;
-
-// Lowers `cores` to the CPU quota of the process's control group, version 1 or 2.
-Index within_cpu_quota(Index cores) {
-    const auto apply = [&](std::istream& quota_text, std::istream& period_text) {
-        Index quota = 0;
-        Index period = 0;
-        if (quota_text >> quota && period_text >> period && quota > 0 && period > 0) {
-            cores = std::min(cores, divide_up(quota, period));
-        }
-    };
-    const fs::path root = "/sys/fs/cgroup";
-    std::ifstream quota(root / "cpu/cpu.cfs_quota_us");
-    std::ifstream period(root / "cpu/cpu.cfs_period_us");
-    apply(quota, period);
-
-    std::ifstream groups("/proc/self/cgroup");
-    for (std::string line; std::getline(groups, line);) {
-        if (!line.starts_with("0::")) continue;
-        fs::path group = root;
-        for (const fs::path& part : fs::path(line.substr(3))) {
-            group /= part.relative_path();
-            std::ifstream limit(group / "cpu.max");
-            apply(limit, limit);
-        }
-    }
-    return cores;
-}
+double page_bytes() { return static_cast<double>(sysconf(_SC_PAGESIZE)); }
 
 }  // namespace
 
 int usable_cores() {
-    Index cores = std::thread::hardware_concurrency();
+    double cores = std::thread::hardware_concurrency();
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-    return static_cast<int>(std::max<Index>(1, within_cpu_quota(cores)));
+    return static_cast<int>(std::max(1.0, std::min(cores, std::ceil(ControlGroups().cores()))));
 }
 
-void require_memory(double bytes, std::string_view purpose, std::string_view remedy) {
-    const auto installed = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    if (bytes <= installed) return;
-    fail(Fault::memory, std::fixed, std::setprecision(1), purpose, " would take ", bytes / 1e9,
-         " GB of memory, and this machine has ", installed / 1e9, " GB; ", remedy);
+double memory_limit() {
+    const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+    return std::min(installed, ControlGroups().memory_bytes());
+}
+
+double memory_left() {
+    double mapped = 0;
+    double resident = 0;
+    double of_files = 0;  // which the kernel can drop
+    std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
+    return std::max(0.0, memory_limit() - (resident - of_files) * page_bytes());
+}
+
+void require_memory(double bytes, double room, std::string_view purpose, std::string_view remedy) {
+    if (bytes <= room) return;
+    fail(Fault::memory, std::fixed, std::setprecision(2), purpose, " would take ", bytes / 1e9,
+         " GB of memory, and there is room for ", room / 1e9, " GB; ", remedy);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {

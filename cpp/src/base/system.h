@@ -11,8 +11,13 @@ namespace adm {
 // The cores that this process may use, after its affinity mask and its container's CPU quota.
 int usable_cores();
 
+// The bytes that this process may hold: the machine's, or fewer in a container or a cluster's job.
+double memory_limit();
+// The same, less what it holds now.
+double memory_left();
+
 // Refuses an allocation that the kernel would grant and then kill the process for touching.
-void require_memory(double bytes, std::string_view purpose, std::string_view remedy);
+void require_memory(double bytes, double room, std::string_view purpose, std::string_view remedy);
 
 // Asks for huge pages, where there are any. They spare page faults and TLB misses.
 void prefer_huge_pages(void* memory, size_t bytes);

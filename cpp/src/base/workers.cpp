@@ -2,7 +2,6 @@
 
 #include <array>
 #include <chrono>
-#include <system_error>
 #include <utility>
 
 namespace adm {
@@ -37,7 +36,7 @@ Workers::~Workers() {
 std::thread Workers::start(int thread) {
     try {
         if (thread < threads_) return std::thread(&Workers::help, this, thread);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others do its share
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the others do its share
     }
     return {};
 }

@@ -12,6 +12,7 @@ constexpr Index format_version = 1;
 constexpr Index max_channels = 65536;
 constexpr Index max_levels = 12;
 constexpr Index max_blocks = 32;
+constexpr size_t max_diffusion_steps = 100'000;
 constexpr Index max_classes = Index{1} << 24;
 
 // `names` lists the enumerators in their order.
@@ -133,6 +134,9 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
         .timestep_scale = file.real("adm.diffusion.timestep_scale", 1e-6F, 1e6F),
         .clip_denoised = file.flag("adm.diffusion.clip_denoised"),
     };
+    if (diffusion.betas.size() > max_diffusion_steps) {
+        file.refuse("the schedule has over ", max_diffusion_steps, " steps");
+    }
     const auto valid = [](double beta) { return beta > 0 && beta < 1; };
     if (!std::ranges::all_of(diffusion.betas, valid)) file.refuse("a beta is not between 0 and 1");
     return diffusion;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <span>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -13,6 +14,22 @@
 
 namespace adm {
 namespace {
+
+// ggml keeps a header at several times its size, and a graph's room grows with the tensors. The
+// largest network of ours has 2 MB and 15,000 of them; a language model's vocabulary has 15 MB.
+constexpr size_t max_header_bytes = size_t{32} << 20;
+constexpr int64_t max_tensors = 20'000;
+constexpr size_t max_text_bytes = 80;
+
+size_t read_at(void* file, void* into, uint64_t offset, size_t bytes) {
+    auto* stream = static_cast<FILE*>(file);
+    const auto position = static_cast<off_t>(offset);
+    if (ftello(stream) != position && fseeko(stream, position, SEEK_SET) != 0) return 0;
+    return std::fread(into, 1, bytes, stream);
+}
+
+// A text is a short name. The rest of a long one would only flood a message.
+std::string clipped(std::string_view text) { return std::string(text.substr(0, max_text_bytes)); }
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -27,10 +44,12 @@ Value within(const GgufFile& file, const char* key, Value value, Value least, Va
 GgufFile::GgufFile(std::string path) : path_(std::move(path)) {
     const size_t file_size = open();
     const QuietGgml quiet;
-    header_.reset(gguf_init_from_file_ptr(file_.get(), {.no_alloc = true, .ctx = nullptr}));
+    header_.reset(gguf_init_from_callback(read_at, file_.get(), 0,
+                                          std::min(file_size, max_header_bytes),
+                                          {.no_alloc = true, .ctx = nullptr}));
     if (!header_) {
-        fail(Fault::file, path_, ": the GGUF header is truncated or damaged; copy the file again, ",
-             "or convert the checkpoint again");
+        fail(Fault::file, path_, ": the GGUF header is truncated, damaged or past the limit of ",
+             max_header_bytes >> 20, " MiB; copy the file again, or convert the checkpoint again");
     }
     index_tensors(file_size);
 }
@@ -42,7 +61,7 @@ size_t GgufFile::open() {
         fail(Fault::file, path_, ": not a regular file; name the .gguf file that `python -m ",
              "convert` wrote");
     }
-    file_.reset(std::fopen(path_.c_str(), "rb"));
+    file_.reset(std::fopen(path_.c_str(), "rbe"));
     if (!file_) {
         fail(Fault::file, path_, ": cannot be opened (", last_system_error(), "); check the path");
     }
@@ -56,6 +75,11 @@ size_t GgufFile::open() {
 
 void GgufFile::index_tensors(size_t file_size) {
     const gguf_context* header = header_.get();
+    if (gguf_get_n_tensors(header) > max_tensors) {
+        fail(Fault::file, path_, ": its ", gguf_get_n_tensors(header),
+             " tensors are past the limit of ", max_tensors,
+             "; use a diffusion model written by `python -m convert`");
+    }
     size_t needed = 0;
     for (int64_t id = 0; id < gguf_get_n_tensors(header); ++id) {
         StoredTensor tensor{
@@ -127,7 +151,7 @@ float GgufFile::real(const char* key, float least, float most) const {
 }
 
 std::string GgufFile::text(const char* key) const {
-    return gguf_get_val_str(header_.get(), find(key, GGUF_TYPE_STRING));
+    return clipped(gguf_get_val_str(header_.get(), find(key, GGUF_TYPE_STRING)));
 }
 
 std::vector<Index> GgufFile::integers(const char* key, Index least, Index most) const {
@@ -147,7 +171,8 @@ std::vector<double> GgufFile::reals(const char* key) const {
 std::vector<std::string> GgufFile::texts(const char* key) const {
     const int64_t id = find_array(key, GGUF_TYPE_STRING);
     std::vector<std::string> values(gguf_get_arr_n(header_.get(), id));
-    for (size_t i = 0; i < values.size(); ++i) values[i] = gguf_get_arr_str(header_.get(), id, i);
+    for (size_t i = 0; i < values.size(); ++i)
+        values[i] = clipped(gguf_get_arr_str(header_.get(), id, i));
     return values;
 }
 

@@ -97,19 +97,20 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
 
 void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
     check_labels(inputs.labels, config_->unet.class_count);
-    run(inputs, false, inputs.labels.data(), out, keep_going);
+    prepare(inputs, false);
+    run(inputs, inputs.labels.data(), out, keep_going);
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
     const Index classes = config_->unet.out_channels;
     check_labels(inputs.labels, classes);
+    prepare(inputs, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
     for (size_t i = 0; i < inputs.labels.size(); ++i) one_hot[i * classes + inputs.labels[i]] = 1;
-    run(inputs, true, one_hot.data(), out, keep_going);
+    run(inputs, one_hot.data(), out, keep_going);
 }
 
-void Network::run(const Inputs& inputs, bool for_gradient, const void* labels, float* out,
-                  const KeepGoing& keep_going) {
+void Network::prepare(const Inputs& inputs, bool for_gradient) {
     const Shape& shape = inputs.x.shape;
     check_shape(shape);
     check_low_res(inputs.low_res);
@@ -119,6 +120,10 @@ void Network::run(const Inputs& inputs, bool for_gradient, const void* labels, f
         pass->graph.allocate();
         pass_ = std::move(pass);
     }
+}
+
+void Network::run(const Inputs& inputs, const void* labels, float* out,
+                  const KeepGoing& keep_going) {
     if (inputs.low_res.data != nullptr) {
         Graph::write(pass_->x, beside_enlarged(inputs.x, inputs.low_res).data());
     } else {

@@ -50,8 +50,8 @@ private:
     };
 
     std::unique_ptr<Pass> build(const Shape& shape, bool for_gradient);
-    void run(const Inputs& inputs, bool for_gradient, const void* labels, float* out,
-             const KeepGoing& keep_going);
+    void prepare(const Inputs& inputs, bool for_gradient);
+    void run(const Inputs& inputs, const void* labels, float* out, const KeepGoing& keep_going);
 
     const ModelConfig* config_;
     const Backend* backend_;

@@ -1,7 +1,5 @@
 #include "operations/backend.h"
 
-#include <ggml-cpu.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -50,14 +48,26 @@ Backend::Backend(const BackendChoice& choice)
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
     simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
-    if (is_cpu()) ggml_backend_cpu_set_n_threads(get(), is_tuned() ? 1 : threads_);
+    if (is_cpu()) {
+        // ggml's threads spin for each other, and it aborts if one of them cannot be started.
+        const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());
+        extension<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(get(), threads);
+    }
+}
+
+double Backend::memory_bytes() const {
+    if (is_cpu()) return memory_limit();
+    size_t free = 0;
+    size_t total = 0;
+    ggml_backend_dev_memory(device_.handle, &free, &total);
+    return static_cast<double>(total);
 }
 
 void Backend::compute(ggml_cgraph* graph, KeepGoing keep_going) const {
     const auto should_abort = [](void* ask) { return !(*static_cast<KeepGoing*>(ask))(); };
     if (is_cpu()) {
-        ggml_backend_cpu_set_abort_callback(get(), keep_going ? +should_abort : nullptr,
-                                            &keep_going);
+        extension<ggml_backend_set_abort_callback_t>("ggml_backend_set_abort_callback")(
+            get(), keep_going ? +should_abort : nullptr, &keep_going);
     }
     const QuietGgml quiet;
     const ggml_status status = ggml_backend_graph_compute(get(), graph);

@@ -46,9 +46,18 @@ public:
     bool supports(const ggml_tensor* node) const { return ggml_backend_supports_op(get(), node); }
     const char* kernels() const { return is_tuned() ? simd_->name : "portable"; }
 
+    double memory_bytes() const;  // in all
+
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
+    // Through the registry, which also serves a ggml whose back ends are modules.
+    template <typename Function>
+    Function extension(const char* name) const {
+        return reinterpret_cast<Function>(
+            ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device_.handle), name));
+    }
+
     Device device_;
     Preferences preferences_;
     ggml_backend_ptr backend_;

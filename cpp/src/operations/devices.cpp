@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <string_view>
 
 #include "base/error.h"
 #include "base/quiet_ggml.h"
@@ -23,14 +25,34 @@ constexpr std::array<GpuKind, 3> gpu_kinds{{
     {"vulkan", "Vulkan", "GGML_VULKAN"},
 }};
 
-// Without touching the registry, which would start every GPU's driver.
-Device cpu_device() {
-#if defined(__x86_64__)
+#ifdef ADM_GGML_MODULES
+// ggml's own search for modules would include the working directory, so it is never asked.
+ggml_backend_reg_t cpu_registry() {
+    static std::mutex loading;
+    const std::scoped_lock lock(loading);
+    if (ggml_backend_reg_by_name("CPU") == nullptr &&
+        std::string_view(ADM_GGML_MODULES).starts_with('/')) {
+        const QuietGgml quiet;
+        ggml_backend_load_all_from_path(ADM_GGML_MODULES);
+    }
+    if (ggml_backend_reg_t registry = ggml_backend_reg_by_name("CPU")) return registry;
+    fail(Fault::device, "this ggml's back ends are modules, and the CPU's is not loaded; call ",
+         "ggml_backend_load_all first, or build ggml with an absolute GGML_BACKEND_DIR");
+}
+#else
+// Not by its name, which would start every GPU's driver.
+ggml_backend_reg_t cpu_registry() {
+#ifdef __x86_64__
     if (ggml_cpu_has_avx2() != 0 && !__builtin_cpu_supports("avx2")) {
         fail(Fault::device, "this CPU lacks AVX2; build with -DADM_X86_BASELINE=OFF");
     }
 #endif
-    ggml_backend_dev_t handle = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+    return ggml_backend_cpu_reg();
+}
+#endif
+
+Device cpu_device() {
+    ggml_backend_dev_t handle = ggml_backend_reg_dev_get(cpu_registry(), 0);
     return {"cpu", "cpu", ggml_backend_dev_description(handle), handle};
 }
 

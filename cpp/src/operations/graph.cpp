@@ -6,6 +6,7 @@ namespace adm {
 namespace {
 
 constexpr size_t max_inputs = 8;
+constexpr size_t table_bytes_per_node = 1024;
 constexpr const char* remedy = "use a smaller batch or image";
 
 // Every layer takes its weights from the file, once, so the file bounds the size of a graph.
@@ -15,8 +16,8 @@ size_t node_limit(const Weights& weights) { return 512 + 64 * weights.count(); }
 
 Graph::Graph(const Backend& backend, Weights& weights)
     : backend_(&backend),
-      input_context_(new_context(max_inputs)),
-      context_(new_context(node_limit(weights), /*with_graph=*/true)),
+      input_context_(max_inputs),
+      context_(node_limit(weights), /*with_graph=*/true),
       graph_(ggml_new_graph_custom(context_.get(), node_limit(weights), false)),
       operations_(backend.is_tuned()
                       ? tuned_operations(context_.get(), graph_, weights, backend.machine())
@@ -48,12 +49,18 @@ void Graph::allocate() {
         fail(Fault::device, "the ", backend_->device().name, " device cannot run ",
              ggml_op_desc(node), " on ", ggml_nelements(node), " values; ", remedy, ", or the CPU");
     }
+    // The allocator aborts if it cannot get its tables, as under `ulimit -v`. This throws instead.
+    static_cast<void>(Pages((size_t{1} << 20) + table_bytes_per_node * ggml_graph_n_nodes(graph_)));
     ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend_->get());
     if (backend_->is_cpu()) {
         size_t bytes = 0;
         const ggml_gallocr_ptr trial(ggml_gallocr_new(type));
         ggml_gallocr_reserve_n_size(trial.get(), graph_, nullptr, nullptr, &bytes);
-        require_memory(static_cast<double>(bytes), "the activations", remedy);
+        for (ggml_tensor* input = ggml_get_first_tensor(input_context_.get()); input != nullptr;
+             input = ggml_get_next_tensor(input_context_.get(), input)) {
+            bytes += 2 * ggml_nbytes(input);  // and the copy from which it is written
+        }
+        require_memory(static_cast<double>(bytes), memory_left(), "the activations", remedy);
     }
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));
     allocator_.reset(ggml_gallocr_new(type));

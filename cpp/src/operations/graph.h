@@ -27,9 +27,9 @@ public:
 private:
     const Backend* backend_;
     // Inputs have memory of their own, since the allocator would reuse theirs.
-    ggml_context_ptr input_context_;
+    Context input_context_;
     ggml_backend_buffer_ptr input_buffer_;
-    ggml_context_ptr context_;
+    Context context_;
     ggml_cgraph* graph_;
     ggml_gallocr_ptr allocator_;
     std::unique_ptr<Operations> operations_;

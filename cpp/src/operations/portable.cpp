@@ -222,7 +222,8 @@ private:
     ggml_tensor* attention_weights(ggml_tensor* q, ggml_tensor* k, float scale) {
         // Also keeps ggml's count of their bytes from overflowing.
         require_memory(std::pow(q->ne[0], 2) * static_cast<double>(q->ne[2] * q->ne[3] * 4),
-                       "attention's scores", "use a smaller batch or image");
+                       backend_->memory_bytes(), "attention's scores",
+                       "use a smaller batch or image");
         ggml_tensor* scores = product(transposed(k), transposed(q));
         return ggml_soft_max_ext(context(), scores, nullptr, scale, 0);
     }

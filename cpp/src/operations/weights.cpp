@@ -46,15 +46,8 @@ std::string describe(const std::array<Index, 4>& extent) {
 
 }  // namespace
 
-ggml_context_ptr new_context(size_t tensors, bool with_graph) {
-    const size_t graph_bytes = with_graph ? ggml_graph_overhead_custom(tensors, false) : 0;
-    return ggml_context_ptr(ggml_init({.mem_size = tensors * ggml_tensor_overhead() + graph_bytes,
-                                       .mem_buffer = nullptr,
-                                       .no_alloc = true}));
-}
-
 Weights::Weights(const GgufFile& file, const Backend& backend)
-    : file_(&file), backend_(&backend), context_(new_context(2 * count() + 1)) {}
+    : file_(&file), backend_(&backend), context_(2 * count() + 1) {}
 
 const StoredTensor& Weights::find(const std::string& name, const Extent& extent) {
     const auto found = file_->tensors().find(name);
@@ -114,7 +107,10 @@ void Weights::load() {
     for (const auto& [key, packed] : packed_) bytes += static_cast<double>(packed.bytes());
     for (const auto& [key, tensor] : tensors_) bytes += static_cast<double>(ggml_nbytes(tensor));
     if (backend_->is_cpu()) {
-        require_memory(bytes, file_->path() + ": the weights", "convert with --type q8_0");
+        require_memory(bytes, memory_left(), file_->path() + ": the weights",
+                       backend_->is_tuned()
+                           ? "convert with --type q8_0, or q4_0"
+                           : "use the default kernels, which keep the file's type");
     }
     upload();
     pack();
@@ -124,6 +120,7 @@ void Weights::upload() {
     const QuietGgml quiet;
     buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
     if (!buffer_) {
+        if (backend_->is_cpu()) throw std::bad_alloc();
         fail(Fault::memory, file_->path(), ": the weights do not fit in the ",
              backend_->device().name, " device's memory; use an f16 file, or the CPU");
     }

@@ -10,6 +10,7 @@
 #include "file/gguf_file.h"
 #include "kernels/packed_weights.h"
 #include "operations/backend.h"
+#include "operations/context.h"
 #include "operations/kernel_layout.h"
 
 namespace adm {
@@ -54,15 +55,12 @@ private:
 
     const GgufFile* file_;
     const Backend* backend_;
-    ggml_context_ptr context_;
+    Context context_;
     ggml_backend_buffer_ptr buffer_;
     std::set<std::string> used_;
     std::map<Key, ggml_tensor*> tensors_;
     std::map<Key, PackedWeights> packed_;
     Pages packed_memory_;
 };
-
-// A context for this many tensors, whose data lives elsewhere, and for a graph of as many nodes.
-ggml_context_ptr new_context(size_t tensors, bool with_graph = false);
 
 }  // namespace adm

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ggml-cpp.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace adm {
+
+// A ggml context for this many tensors, whose data lives elsewhere, and for a graph of as many
+// nodes. The memory is ours, because ggml aborts where it cannot get its own.
+class Context {
+public:
+    explicit Context(size_t tensors, bool with_graph = false) {
+        const size_t bytes = tensors * ggml_tensor_overhead() +
+                             (with_graph ? ggml_graph_overhead_custom(tensors, false) : 0);
+        memory_.reset(new std::byte[bytes]);  // unwritten, so that only the used part takes room
+        context_.reset(
+            ggml_init({.mem_size = bytes, .mem_buffer = memory_.get(), .no_alloc = true}));
+    }
+
+    ggml_context* get() const { return context_.get(); }
+
+private:
+    std::unique_ptr<std::byte[]> memory_;
+    ggml_context_ptr context_;
+};
+
+}  // namespace adm
