@@ -19,6 +19,9 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+# A parent project with no build type would otherwise get kernels that are many times slower.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+
 include(GNUInstallDirs)
 include(cmake/ggml.cmake)
 

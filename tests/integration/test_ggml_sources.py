@@ -1,0 +1,110 @@
+"""Each way of getting ggml into a build. The slow tests compile ggml and libadm afresh."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+
+from tests.support.cases import DATA, ROOT
+from tests.support.commands import BIN, BRIDGE, ENVIRONMENT, run, succeeds
+
+TINY = DATA / "format_1/tiny.gguf"
+UNOPTIMISED = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_FLAGS_DEBUG=", "-DCMAKE_CXX_FLAGS_DEBUG="]
+HOST = """
+#include <adm.h>
+#include <ggml-backend.h>
+int main(int argc, char** argv) {
+    adm_model* model = NULL;
+    adm_sample_options options;
+    float image[3 * 8 * 8];
+    adm_sample_options_init(&options, sizeof options);
+    options.steps = 2;
+    return argc != 2 || !ggml_backend_reg_by_name("CPU") || adm_model_load(argv[1], NULL, &model) ||
+           adm_sample(model, &options, image, 3 * 8 * 8);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def ggml():
+    cache = (BIN.parent / "CMakeCache.txt").read_text()
+    return re.search(r"^ggml_SOURCE_DIR:STATIC=(.*)$", cache, re.MULTILINE)[1]
+
+
+def parent(folder, before, after=""):
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(parent C CXX)\n"
+        f'{before}\nadd_subdirectory("{ROOT}" adm)\n{after}\n'
+    )
+    return folder
+
+
+def configure(source, folder, *options):
+    return run(["cmake", "-S", source, "-B", folder], *options)
+
+
+def build(source, folder, *options):
+    configured = configure(source, folder, *UNOPTIMISED, *options)
+    assert configured.returncode == 0, configured.stderr
+    succeeds(["cmake", "--build", folder, "--parallel", os.cpu_count()], timeout=1200)
+    return " ".join((configured.stdout + configured.stderr).split())
+
+
+def test_a_parent_with_no_build_type_gets_optimised_kernels_and_keeps_its_own_flags(tmp_path, ggml):
+    options = [
+        f"-DADM_GGML_DIR={ggml}",
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+        f"-DPython_EXECUTABLE={sys.executable}",
+        "-DCMAKE_DISABLE_FIND_PACKAGE_adm=ON",
+    ]
+    assert configure(ROOT / "examples/plain_c", tmp_path, *options).returncode == 0
+    commands = json.loads((tmp_path / "compile_commands.json").read_text())
+    plain = [entry["file"] for entry in commands if " -O3 " not in entry["command"]]
+    assert plain == [str(ROOT / "examples/plain_c/main.c")]
+
+
+def test_an_old_ggml_of_a_parent_is_refused(tmp_path):
+    old = "add_library(ggml STATIC IMPORTED)\nset_target_properties(ggml PROPERTIES VERSION 0.9.4)"
+    assert "ggml is 0.9.4" in configure(parent(tmp_path, old), tmp_path / "build").stderr
+
+
+def test_a_folder_that_is_not_ggml_is_refused(tmp_path):
+    stderr = configure(ROOT, tmp_path, f"-DADM_GGML_DIR={DATA}").stderr
+    assert "holds no include/ggml.h" in " ".join(stderr.split())
+
+
+@pytest.mark.slow
+def test_a_parents_ggml_is_reused(tmp_path, ggml):
+    (tmp_path / "host.c").write_text(HOST)
+    host = "add_executable(host host.c)\ntarget_link_libraries(host PRIVATE adm::adm ggml)"
+    source = parent(tmp_path, f'add_subdirectory("{ggml}" ggml)', host)
+    log = build(source, tmp_path / "build", "-DBUILD_SHARED_LIBS=OFF")
+    assert "Using the parent project's ggml" in log
+    assert len(list(tmp_path.rglob("libggml-base.*"))) == 1
+    succeeds([tmp_path / "build/host", TINY])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="asks glibc what it loads")
+def test_an_installed_ggml_loads_no_module_from_the_working_directory(tmp_path, ggml):
+    prefix, modules = tmp_path / "prefix", tmp_path / "prefix/modules"
+    (tmp_path / "CMakeLists.txt").write_text(
+        f'cmake_minimum_required(VERSION 3.21)\nproject(p C CXX)\nadd_subdirectory("{ggml}" ggml)\n'
+    )
+    as_modules = ["-DGGML_BACKEND_DL=ON", "-DGGML_NATIVE=OFF", f"-DGGML_BACKEND_DIR={modules}"]
+    where = [f"-DCMAKE_INSTALL_PREFIX={prefix}", "-DCMAKE_INSTALL_RPATH=$ORIGIN"]
+    build(tmp_path, tmp_path / "ggml", "-DBUILD_SHARED_LIBS=ON", *as_modules, *where)
+    succeeds(["cmake", "--install", tmp_path / "ggml"])
+
+    system = ["-DADM_SYSTEM_GGML=ON", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    log = build(ROOT, tmp_path / "adm", *system, "-DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON")
+    assert "adm-run is left out" in log
+
+    (tmp_path / "libggml-cpu-planted.so").write_bytes((modules / "libggml-cpu.so").read_bytes())
+    watching = {"ADM_LIBRARY": str(tmp_path / "adm/bin/libadm.so"), "LD_DEBUG": "files"}
+    verify = [*BRIDGE, "verify", TINY, TINY.with_suffix(".npz")]
+    loaded = succeeds(verify, cwd=tmp_path, env=ENVIRONMENT | watching).stderr
+    assert str(modules / "libggml-cpu.so") in loaded
+    assert "planted" not in loaded
