@@ -1,4 +1,4 @@
-# adm_add_gguf(<name> SOURCE <checkpoint or folder> [TYPE <type>] [CONFIG <file>...]
+# adm_add_gguf(<name> SOURCE <checkpoint, folder or hf:name> [TYPE <type>] [CONFIG <file>...]
 #              [FLAGS <word>...] [REFERENCE <file.npz>])
 #
 # Adds the target <name>, which converts the source to <name>.gguf in the current binary folder when
@@ -11,13 +11,17 @@ function(adm_add_gguf name)
                             "and REFERENCE besides")
     endif()
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-    set(environment "${CMAKE_COMMAND}" -E env "PYTHONPATH=${ADM_PYTHON_PATH}")
+    set(run "${Python_EXECUTABLE}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run_module.py" "${ADM_PYTHON_PATH}")
     set(output "${CMAKE_CURRENT_BINARY_DIR}/${name}.gguf")
 
-    cmake_path(ABSOLUTE_PATH arg_SOURCE NORMALIZE)
-    set(inputs "${arg_SOURCE}")
-    if(IS_DIRECTORY "${arg_SOURCE}")
-        file(GLOB_RECURSE inputs CONFIGURE_DEPENDS "${arg_SOURCE}/*")
+    # The inputs that are known now, which another rule may make. The depfile adds the rest.
+    set(inputs "")
+    if(NOT arg_SOURCE MATCHES "^hf:")
+        cmake_path(ABSOLUTE_PATH arg_SOURCE NORMALIZE)
+        set(inputs "${arg_SOURCE}")
+        if(IS_DIRECTORY "${arg_SOURCE}")
+            file(GLOB_RECURSE inputs CONFIGURE_DEPENDS "${arg_SOURCE}/*")
+        endif()
     endif()
     foreach(config IN LISTS arg_CONFIG)
         cmake_path(ABSOLUTE_PATH config NORMALIZE)
@@ -30,8 +34,9 @@ function(adm_add_gguf name)
     file(GLOB_RECURSE converter "${ADM_PYTHON_PATH}/convert/*.py")
 
     add_custom_command(OUTPUT "${output}"
-        COMMAND ${environment} "${Python_EXECUTABLE}" -m convert "${arg_SOURCE}" "${output}" ${arg_FLAGS}
+        COMMAND ${run} convert "${arg_SOURCE}" "${output}" --depfile "${output}.d" ${arg_FLAGS}
         DEPENDS ${inputs} ${converter}
+        DEPFILE "${output}.d"
         COMMENT "Converting ${name}.gguf" VERBATIM)
     add_custom_target(${name} ALL DEPENDS "${output}")
     set(${name}_FILE "${output}" PARENT_SCOPE)
@@ -39,7 +44,7 @@ function(adm_add_gguf name)
     if(arg_REFERENCE)
         cmake_path(ABSOLUTE_PATH arg_REFERENCE NORMALIZE)
         add_test(NAME ${name}.verify
-            COMMAND ${environment} "ADM_LIBRARY=$<TARGET_FILE:adm::adm>" "${Python_EXECUTABLE}"
-                    -m runtime_bridge verify "${output}" "${arg_REFERENCE}")
+            COMMAND "${CMAKE_COMMAND}" -E env "ADM_LIBRARY=$<TARGET_FILE:adm::adm>"
+                    ${run} runtime_bridge verify "${output}" "${arg_REFERENCE}")
     endif()
 endfunction()

@@ -12,7 +12,7 @@ write_basic_package_version_file("${PROJECT_BINARY_DIR}/adm-config-version.cmake
 install(TARGETS adm EXPORT adm-targets)
 install(EXPORT adm-targets NAMESPACE adm:: DESTINATION "${package_folder}")
 install(FILES cpp/include/adm.h TYPE INCLUDE)
-install(FILES cmake/adm-config.cmake cmake/adm_add_gguf.cmake
+install(FILES cmake/adm-config.cmake cmake/adm_add_gguf.cmake cmake/run_module.py
               "${PROJECT_BINARY_DIR}/adm-config-version.cmake" DESTINATION "${package_folder}")
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/licenses/adm")
 # So that adm_add_gguf runs the converter of the same release as the library.

@@ -13,6 +13,7 @@ from convert import __version__
 from convert.architectures import flags
 from convert.conversion import to_gguf
 from convert.errors import ConvertError, MissingFlagsError, UsageError
+from convert.output.depfile import write_depfile
 from convert.output.recipes import FILE_TYPES
 from convert.reports import list_checkpoint, listing_lines, summary_lines
 from convert.terminal import progress_bar, run_command, say
@@ -85,6 +86,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
     )
     add("--raw", action="store_true", help="write any checkpoint's tensors under their own names")
     add("--allow-non-finite", action="store_true", help="with --raw, keep NaN and infinity")
+    add("--depfile", metavar="FILE", help="also write a Make rule that names the files read")
     add("--list", action="store_true", help="show the tensors and the architecture; write nothing")
     add("--json", action="store_true", help="print the summary or the list as JSON")
     add("--quiet", action="store_true", help="show neither progress nor the summary")
@@ -129,6 +131,8 @@ def _convert(args: argparse.Namespace, command: str) -> int:
     except MissingFlagsError as error:
         say([f"error: {error.path}: {error.message}:", f"  {command} {error.completion}"])
         return 1
+    if args.depfile:
+        write_depfile(args.depfile, summary.target, summary.inputs)
     if args.json:
         print(json.dumps(asdict(summary)))
     elif not args.quiet:

@@ -38,6 +38,7 @@ class Summary:
     source_bytes: int
     target_bytes: int
     bytes_by_type: dict[str, int]
+    inputs: list[str]  # every file that the result was made from
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,8 @@ def to_gguf(
     """Convert a checkpoint, or a folder that holds one. The options are the command line's.
 
     `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
-    to types. `progress` is called with the bytes
-    written and the bytes in all. On any failure, `target` is left as it was.
+    to types. `progress` is called with the bytes written and the bytes in all. On any failure,
+    `target` is left as it was.
     """
     given = parse_flags(flags)
     configs = [
@@ -183,4 +184,5 @@ def to_gguf(
         source_bytes=source_bytes,
         target_bytes=target_bytes,
         bytes_by_type=dict(bytes_by_type.most_common()),
+        inputs=sorted(map(os.path.abspath, {*data_files, *plan.config_paths})),
     )

@@ -9,35 +9,71 @@ import pytest
 
 import convert
 from runtime_bridge.library import library
-from tests.support.cases import ROOT
-from tests.support.commands import BIN, ENVIRONMENT, succeeds
+from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS, ROOT
+from tests.support.commands import BIN, ENVIRONMENT, program, refusal, succeeds
 
 
-def test_the_example_finds_the_package_converts_once_and_verifies(tmp_path):
-    options = {"cwd": tmp_path, "env": {k: v for k, v in ENVIRONMENT.items() if k != "PYTHONPATH"}}
-    succeeds(["cmake", "--install", BIN.parent, "--prefix", tmp_path / "prefix"], **options)
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed prefix")
+    succeeds(["cmake", "--install", BIN.parent, "--prefix", folder])
+    return folder
+
+
+class Project:
+    """A user's project, built where the checkout is not on Python's path."""
+
+    def __init__(self, source, prefix, *options):
+        self.folder = source / "build"
+        self.environment = {k: v for k, v in ENVIRONMENT.items() if k != "PYTHONPATH"}
+        found = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython_EXECUTABLE={sys.executable}"]
+        succeeds(["cmake", "-S", source, "-B", self.folder], *found, *options, env=self.environment)
+
+    def converts(self):
+        built = succeeds(["cmake", "--build", self.folder], env=self.environment)
+        return bool(re.search(r"Converting \w+\.gguf", built.stdout))
+
+    def passed(self):
+        tested = succeeds(["ctest", "--test-dir", self.folder], env=self.environment)
+        return tested.stdout.count(" Passed ")
+
+
+def test_the_example_finds_the_package_converts_once_and_verifies(tmp_path, prefix):
     for part in ("examples", "models", "tests/data/trained"):  # and no source to fall back on
         shutil.copytree(ROOT / part, tmp_path / part)
-    configure = [
-        "cmake",
-        "-S",
-        "examples/plain_c",
-        "-B",
-        "build",
-        f"-DPython_EXECUTABLE={sys.executable}",
-    ]
-    succeeds(configure, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}", **options)
-
-    def converts():
-        return "Converting digits.gguf" in succeeds(["cmake", "--build", "build"], **options).stdout
-
-    assert (converts(), converts()) == (True, False)
+    project = Project(tmp_path / "examples/plain_c", prefix)
+    assert (project.converts(), project.converts()) == (True, False)
     os.utime(tmp_path / "models/digits16_diffusion.pt")
-    assert converts()
+    assert project.converts()
     lists = tmp_path / "examples/plain_c/CMakeLists.txt"
     lists.write_text(lists.read_text().replace("q8_0", "f16"))
-    assert converts()
-    assert succeeds(["ctest", "--test-dir", "build"], **options).stdout.count(" Passed ") == 2
+    assert project.converts()
+    assert project.passed() == 2
+
+
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+def test_an_input_that_only_the_converter_knows_of(tmp_path, prefix, generator):
+    flags = shutil.copy(DIGITS_FLAGS, tmp_path / "my model.flags")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(user C)\nfind_package(adm REQUIRED)\n"
+        f'adm_add_gguf(digits SOURCE "{DIGITS}" FLAGS --config "{flags}")\n'
+    )
+    project = Project(tmp_path, prefix, "-G", generator)
+    (project.folder / "convert.py").write_text("raise SystemExit('not ours')")
+    assert (project.converts(), project.converts()) == (True, False)
+    os.utime(flags)
+    assert (project.converts(), project.converts()) == (True, False)
+
+
+def test_a_python_without_the_dependencies_is_named():
+    bare = [sys.executable, "-S", ROOT / "cmake/run_module.py", ROOT, "convert"]
+    assert f"{sys.executable} lacks" in refusal(bare, "--version")
+
+
+def test_the_installed_runner_finds_its_library(tmp_path, prefix):
+    program("adm-run")
+    succeeds([prefix / "bin/adm-run", DATA / "format_1/tiny.gguf", "-o", tmp_path / "a.png"])
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF")
