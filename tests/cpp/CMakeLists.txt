@@ -5,7 +5,8 @@ adm_add_primitives(operations-test wide 16 4 -Wno-psabi)
 add_test(NAME operations COMMAND operations-test)
 
 add_executable(api-test api_test.c)
-target_link_libraries(api-test PRIVATE adm)
+find_package(Threads REQUIRED)
+target_link_libraries(api-test PRIVATE adm Threads::Threads)
 add_test(NAME api COMMAND api-test "${PROJECT_SOURCE_DIR}/tests/data/format_1/tiny.gguf")
 
 add_executable(placement-test placement_test.cpp)

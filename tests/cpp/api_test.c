@@ -1,5 +1,6 @@
 /* The C API, from plain C. Under AddressSanitizer this also shows that nothing leaks. */
 #include <adm.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -89,6 +90,36 @@ static void test_many_lives(const char* path, const float* expected) {
     }
 }
 
+typedef struct {
+    const char* path;
+    adm_model* shared;
+    const float* expected;
+    bool agrees;
+} thread_job;
+
+static void* sample_shared_and_own(void* argument) {
+    thread_job* job = argument;
+    const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu", .threads = 3};
+    const adm_sample_options options = short_run();
+    adm_model* models[2] = {job->shared, NULL};
+    job->agrees = adm_model_load(job->path, &on_cpu, &models[1]) == ADM_OK;
+    for (int i = 0; i < 10 && job->agrees; ++i) {
+        float image[image_floats] = {0};
+        job->agrees = adm_sample(models[i % 2], &options, image, image_floats) == ADM_OK &&
+                      same(image, job->expected);
+    }
+    adm_model_free(models[1]);
+    return NULL;
+}
+
+static void test_threads(const char* path, adm_model* model, const float* expected) {
+    thread_job jobs[2] = {{path, model, expected, false}, {path, model, expected, false}};
+    pthread_t other;
+    EXPECT(pthread_create(&other, NULL, sample_shared_and_own, &jobs[0]) == 0);
+    sample_shared_and_own(&jobs[1]);
+    EXPECT(pthread_join(other, NULL) == 0 && jobs[0].agrees && jobs[1].agrees);
+}
+
 int main(int argc, char** argv) {
     const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu"};
     adm_model* model = NULL;
@@ -99,6 +130,7 @@ int main(int argc, char** argv) {
     float image[image_floats] = {0};
     test_bad_arguments(argv[1], model);
     test_sampling(model, image);
+    test_threads(argv[1], model, image);
     adm_model_free(model);
     test_many_lives(argv[1], image);
     return failures == 0 ? 0 : 1;
