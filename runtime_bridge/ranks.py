@@ -33,7 +33,7 @@ def _join_world() -> tuple[Any, Any]:
     except (ImportError, RuntimeError) as error:
         raise BridgeError(
             f"without mpi4py each of the {_launched()} ranks would do the same work; install it, "
-            "with `pip install '.[mpi]'` in the checkout"
+            "with `pip install mpi4py`"
         ) from error
     if MPI.COMM_WORLD.size != _launched():
         raise BridgeError(
@@ -89,5 +89,6 @@ class Ranks:
             if self._world is not None:
                 expected = isinstance(error, BridgeError | ConvertError)
                 say([f"error: {error}" if expected else f"rank {self.rank} stopped: {error!r}"])
-                self._world.Abort(getattr(error, "exit_status", 1))
+                self._world.Abort(status := getattr(error, "exit_status", 1))
+                os._exit(status)  # MPICH's Abort can return before the launcher acts
             raise

@@ -51,6 +51,8 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(unknown)}")
+    if not (find_spec("torch") and find_spec("guided_diffusion")):
+        parser.error("it needs PyTorch and guided-diffusion; run scripts/install_peers.sh")
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", PYTHONWARNINGS="ignore")
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -9,11 +9,12 @@ source "$(dirname "$0")/setup.sh"
 build
 mkdir -p out
 
-set -x
 if [ $# = 1 ]; then
+    set -x
     python -m convert models/digits16_diffusion.pt out/digits.gguf --config models/digits16_diffusion.flags
     python -m runtime_bridge sample out/digits.gguf -o out/digits.png --num-samples 36 --sampler ddpm
 else
+    set -x
     python -m convert hf:google/ddpm-cifar10-32 out/cifar10.gguf
     python -m runtime_bridge sample out/cifar10.gguf -o out/cifar10.png --num-samples 16
 fi

@@ -29,7 +29,9 @@ tools/bin/python -m zipfile --list dist/*.whl | grep -E 'ggml/LICENSE|py.typed|l
 try dist/*.whl
 if [ "$(uname -m)" = x86_64 ]; then
     echo "== on the first CPU with AVX2"
-    qemu-x86_64 -cpu Haswell environment/bin/python -m runtime_bridge sample digits.gguf -o old.png --steps 2 2>&1 | grep avx2
+    on() { qemu-x86_64 -cpu "$1" environment/bin/python -m runtime_bridge sample digits.gguf -o old.png --steps 2 "${@:2}" 2>&1; }
+    on Haswell | grep avx2
+    on Haswell --kernels portable | grep portable
 fi
 try dist/*.tar.gz
 try "git+file://$checkout"
