@@ -121,6 +121,7 @@ _CHECKED = {
 _PLAIN = {
     "adm_version": (c_char_p, ()),
     "adm_last_error": (c_char_p, ()),
+    "adm_default_threads": (c_int32, ()),
     "adm_model_free": (None, (c_void_p,)),
     "adm_label_of_seed": (c_int32, (c_uint64, c_int32)),
 }

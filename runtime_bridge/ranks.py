@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from convert import ConvertError
 from convert.terminal import say
 from runtime_bridge.errors import BridgeError
+from runtime_bridge.library import library
 from runtime_bridge.records import list_devices
 
 Result = TypeVar("Result")
@@ -68,9 +69,8 @@ class Ranks:
             if hasattr(os, "sched_getaffinity")
             else set(range(os.cpu_count() or 1))
         )
-        return max(
-            1, len(cores) // sum(bool(cores & theirs) for theirs in self._machine.allgather(cores))
-        )
+        sharers = sum(bool(cores & theirs) for theirs in self._machine.allgather(cores))
+        return max(1, int(library().adm_default_threads()) // sharers)
 
     def from_first(self, action: Callable[[], Result]) -> Result:
         """What `action` gives on rank 0, which runs it once every rank has come this far."""

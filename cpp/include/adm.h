@@ -57,6 +57,10 @@ typedef struct adm_device {
  * rows, and sets *count to the number that there are. */
 ADM_API adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count);
 
+/* The threads that a model takes by default: the cores that the affinity mask and the container's
+ * quota allow. Processes that share those cores should divide this among them. */
+ADM_API int32_t adm_default_threads(void);
+
 /* Models */
 
 typedef struct adm_model adm_model;

@@ -84,6 +84,12 @@ adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count) {
     });
 }
 
+int32_t adm_default_threads(void) {
+    int32_t threads = 1;
+    guarded([&] { threads = adm::default_threads(); });
+    return threads;
+}
+
 adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
     return guarded([&] {
         required(model, "model") = nullptr;

@@ -36,10 +36,12 @@ const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
 
 }  // namespace
 
+int default_threads() { return std::min(usable_cores(), max_threads); }
+
 Backend::Backend(const BackendChoice& choice)
     : device_(choose_device(choice)),
       preferences_(choice.preferences.value_or(preferences_of(device_))),
-      threads_(choice.threads != 0 ? choice.threads : std::min(usable_cores(), max_threads)) {
+      threads_(choice.threads != 0 ? choice.threads : default_threads()) {
     const QuietGgml quiet;
     backend_.reset(ggml_backend_dev_init(device_.handle, nullptr));
     if (!backend_)

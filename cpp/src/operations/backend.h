@@ -12,6 +12,7 @@
 namespace adm {
 
 constexpr int max_threads = 512;
+int default_threads();
 
 // Which of two equivalent ways the portable operations take, where the back end supports both.
 struct Preferences {
