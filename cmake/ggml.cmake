@@ -73,6 +73,8 @@ function(adm_build_ggml tree)
     if(DEFINED CACHE{CMAKE_BUILD_TYPE})  # ggml turns a parent's empty one into Release
         set_property(CACHE CMAKE_BUILD_TYPE PROPERTY VALUE "${build_type}")
     endif()
+    # In a debug build it would assert that values are finite, which is for a file to decide.
+    target_compile_definitions(ggml-cpu PRIVATE NDEBUG)
     # Our warnings are not for ggml's headers.
     foreach(target ggml ggml-base)
         get_target_property(folders ${target} INTERFACE_INCLUDE_DIRECTORIES)

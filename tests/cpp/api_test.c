@@ -1,5 +1,6 @@
 /* The C API, from plain C. Under AddressSanitizer this also shows that nothing leaks. */
 #include <adm.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -66,6 +67,7 @@ static void test_sampling(adm_model* model, float* image) {
     adm_model_info info = {.size = sizeof info};
     EXPECT(adm_model_describe(model, &info) == ADM_OK && info.width == side &&
            info.kind == ADM_UNET);
+    EXPECT(info.threads == adm_default_threads());
     adm_sample_options options = short_run();
     adm_sample_plan plan = {.size = sizeof plan};
     EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.float_count == image_floats);
@@ -76,6 +78,20 @@ static void test_sampling(adm_model* model, float* image) {
     EXPECT(adm_sample(model, &options, image, image_floats) == ADM_CANCELLED && done == 2);
     options.progress = NULL;
     EXPECT(adm_sample(model, &options, image, image_floats) == ADM_OK);
+}
+
+/* A ggml that is built with assertions aborts on these. */
+static void test_values_that_are_not_finite(const char* path, const char* kernels) {
+    const adm_load_options options = {.size = sizeof options, .device = "cpu", .kernels = kernels};
+    const float x[image_floats] = {INFINITY};
+    const float timestep = NAN;
+    const adm_batch batch = {
+        .size = sizeof batch, .x = {x, 1, 3, side, side}, .timesteps = &timestep};
+    float out[2 * image_floats] = {0};
+    adm_model* model = NULL;
+    EXPECT(adm_model_load(path, &options, &model) == ADM_OK);
+    EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_OK && isnan(out[0]));
+    adm_model_free(model);
 }
 
 static void test_many_lives(const char* path, const float* expected) {
@@ -132,6 +148,8 @@ int main(int argc, char** argv) {
     test_sampling(model, image);
     test_threads(argv[1], model, image);
     adm_model_free(model);
+    test_values_that_are_not_finite(argv[1], "auto");
+    test_values_that_are_not_finite(argv[1], "portable");
     test_many_lives(argv[1], image);
     return failures == 0 ? 0 : 1;
 }

@@ -25,7 +25,7 @@ STORAGES = {f"data/{key}": bytes(range(256)) * 4 for key in range(12)}
 
 
 def write_seeds(corpus):
-    corpus.mkdir(exist_ok=True)
+    corpus.mkdir(parents=True, exist_ok=True)
     for path in (DATA / "kinds").glob("*.pt"):
         (corpus / path.name).write_bytes(path.read_bytes())
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:

@@ -90,6 +90,14 @@ def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("kernels", ["auto", "portable"])
+def test_infinite_weights_stop_a_run(tmp_path, good, kernels):
+    damage = {"time.0.bias": np.full(128, np.inf, np.float32)}
+    model = Model(rewritten(good, tmp_path / "bad.gguf", tensors=damage), kernels=kernels)
+    with pytest.raises(BridgeError, match="NaN or infinity"):
+        model.sample(steps=2)
+
+
 def test_too_many_tensors(tmp_path, good):
     extra = {f"extra.{i}": np.zeros(0, np.float32) for i in range(20_000)}
     with pytest.raises(BridgeError, match=r"bad\.gguf: .*past the limit of 20000"):

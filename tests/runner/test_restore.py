@@ -52,6 +52,11 @@ def test_inversion_returns_to_the_image(model, digits):
     assert psnr(model.sample(noise=model.invert(digits, steps=200), steps=200), digits) >= 35
 
 
+def test_one_step_cannot_invert(model, digits):
+    with pytest.raises(ArgumentError, match="at least 2"):
+        model.invert(digits, steps=1)
+
+
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
     [
