@@ -19,3 +19,4 @@ adm_add_gguf(digits
 add_executable(draw-digit main.c)
 target_link_libraries(draw-digit PRIVATE adm::adm)
 add_test(NAME draw COMMAND draw-digit "${digits_FILE}")
+set_tests_properties(draw PROPERTIES PASS_REGULAR_EXPRESSION "  ##+  ")

@@ -1,12 +1,16 @@
-/* Samples one image, and draws its first channel in text. */
+/* Samples one image, and draws it in text. */
 #include <adm.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static void draw(const float* image, int height, int width) {
-    for (int y = 0; y < height; ++y) {
-        for (int x = 0; x < width; ++x) fputs(image[y * width + x] > -0.4F ? "##" : "  ", stdout);
-        putchar('\n');
+static void draw(const float* image, const adm_sample_plan* plan) {
+    const int pixels = plan->height * plan->width;
+    for (int i = 0; i < pixels; ++i) {
+        bool lit = false;
+        for (int channel = 0; channel < plan->channels; ++channel)
+            lit = lit || image[channel * pixels + i] > 0;
+        fputs(lit ? "##" : "  ", stdout);
+        if ((i + 1) % plan->width == 0) putchar('\n');
     }
 }
 
@@ -19,14 +23,15 @@ int main(int argc, char** argv) {
     adm_sample_options options;
     adm_sample_plan plan = {.size = sizeof plan};
     adm_sample_options_init(&options, sizeof options);
-    options.seed = 7;
+    options.seed = 11;
+    options.sampler = "ddpm"; /* it suits a briefly trained model */
 
     adm_status status = adm_model_load(argv[1], NULL, &model);
     if (status == ADM_OK) status = adm_plan(model, &options, &plan);
     if (status == ADM_OK) {
         float* image = malloc(plan.float_count * sizeof *image);
         status = adm_sample(model, &options, image, plan.float_count);
-        if (status == ADM_OK) draw(image, plan.height, plan.width);
+        if (status == ADM_OK) draw(image, &plan);
         free(image);
     }
     if (status != ADM_OK) fprintf(stderr, "%s\n", adm_last_error());
