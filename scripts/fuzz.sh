@@ -16,6 +16,6 @@ cmake --build build-fuzz --parallel "$(getconf _NPROCESSORS_ONLN)" --target "fuz
 
 python -m tests.fuzz.seeds build-fuzz
 cd build-fuzz
-mkdir -p $corpus
-ADM_FUZZ_MODELS=models "bin/fuzz-$1" $corpus -max_total_time="${2:-900}" -timeout=20 \
+mkdir -p "$corpus"
+ADM_FUZZ_MODELS=models "bin/fuzz-$1" "$corpus" -max_total_time="${2:-900}" -timeout=20 \
     -len_control=0 -print_funcs=0 -print_final_stats=1

@@ -16,6 +16,8 @@ import numpy as np
 from tests.support import torch_files
 from tests.support.cases import DATA
 
+# What an editable install's own loader imports, atheris leaves without coverage.
+sys.meta_path[:] = [hook for hook in sys.meta_path if "editable" not in type(hook).__module__]
 with atheris.instrument_imports(include=["convert.containers"]):
     import convert
 
