@@ -18,19 +18,26 @@ def run_interruptibly(call: Callable[[Any], object], progress: Progress | None) 
     that is raised inside a callback. Here any exception cancels the call and then propagates.
     """
     reports: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
-    cancelled = threading.Event()
+    cancelled, calling = threading.Event(), threading.Lock()
 
     def report(done: int, total: int, _user: object) -> bool:
         reports.put((done, total))
         return not cancelled.is_set()
 
+    def call_unless_cancelled() -> None:
+        with calling:
+            if not cancelled.is_set():
+                call(ProgressCallback(report))
+
     with ThreadPoolExecutor(1) as pool:
         try:
-            running = pool.submit(call, ProgressCallback(report))
+            running = pool.submit(call_unless_cancelled)
             running.add_done_callback(lambda _: reports.put(None))
             while (counts := reports.get()) is not None:
                 if progress is not None:
                     progress(*counts)
         finally:
             cancelled.set()
+            with calling:  # the pool would not wait for a thread whose start was interrupted
+                pass
     running.result()

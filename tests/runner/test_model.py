@@ -1,5 +1,7 @@
 import os
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime_bridge import ArgumentError, BridgeError, Classifier, Model
+from runtime_bridge.interruptible import run_interruptibly
 from runtime_bridge.models import label_of_seed
 from tests.support import cases
 from tests.support.cases import relative_error
@@ -221,3 +224,24 @@ def test_the_profile_counts_a_convolutions_arithmetic(digits):
     digits.forward(cases.reference("digits16_diffusion")["x"][:1], 0)
     first = next(row for row in digits.profile() if row.operation == "conv 3x3")
     assert (first.flops, first.width) == (2 * 16 * 16 * 32 * 27, 16)
+
+
+def test_an_interrupt_as_the_thread_starts_leaves_no_call_running(monkeypatch):
+    """Python would end under the call, and abort."""
+    entered, left, start = threading.Event(), threading.Event(), threading.Thread.start
+
+    def call(report):
+        entered.set()
+        while report(0, 1, None):
+            time.sleep(0.05)
+        left.set()
+
+    def interrupted_start(thread):
+        start(thread)
+        entered.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    with pytest.raises(KeyboardInterrupt):
+        run_interruptibly(call, None)
+    assert left.is_set()
