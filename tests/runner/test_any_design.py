@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from runtime_bridge import Classifier, Model
 from tests.support import synthetic
-from tests.support.cases import relative_error
+from tests.support.cases import PASS_TOLERANCE, relative_error
 
 
 def results(path, design, batch, **options):
@@ -28,6 +28,6 @@ def test_the_tuned_kernels_agree_with_ggml(tmp_path, design, batch, threads):
     stock = results(path, design, batch, kernels="portable", threads=1)
     for result, expected in zip(ours, stock, strict=True):
         if expected.any():
-            assert relative_error(result, expected) < 1e-3
+            assert relative_error(result, expected) < PASS_TOLERANCE["f32"]
         else:  # a norm of single values has no gradient
             assert np.abs(result).max() < 1e-5

@@ -112,7 +112,7 @@ def keys(design):
         "unet.sinusoid_channels": design.sinusoid,
         "unet.embedding_channels": design.embedding,
         "unet.frequency_shift": 0.0,
-        "unet.norm_epsilon": 1e-2,  # a group may hold a single value
+        "unet.norm_epsilon": 1.0,  # with less, the norm of a tiny group would magnify rounding
         "unet.scale_shift": design.scale_shift,
         "unet.downsample_padding": design.padding,
         "unet.middle_heads": design.middle_heads,
