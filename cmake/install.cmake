@@ -1,5 +1,12 @@
 # What `cmake --install` and a wheel get.
 
+set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+get_target_property(ggml_type ${ADM_GGML_TARGET} TYPE)
+if(NOT ggml_type STREQUAL STATIC_LIBRARY)  # it is installed beside libadm, or stays where it is
+    set_property(TARGET adm APPEND PROPERTY INSTALL_RPATH "${origin}")
+    set_property(TARGET adm PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
 if(SKBUILD)
     install(TARGETS adm LIBRARY DESTINATION runtime_bridge)
     return()
@@ -20,7 +27,6 @@ install(DIRECTORY convert runtime_bridge DESTINATION "${package_folder}/python"
         FILES_MATCHING PATTERN "*.py" PATTERN "__pycache__" EXCLUDE)
 
 if(TARGET adm-run)
-    set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
     set_target_properties(adm-run PROPERTIES INSTALL_RPATH "${origin}/../${CMAKE_INSTALL_LIBDIR}")
     install(TARGETS adm-run)
 endif()

@@ -184,5 +184,5 @@ def to_gguf(
         source_bytes=source_bytes,
         target_bytes=target_bytes,
         bytes_by_type=dict(bytes_by_type.most_common()),
-        inputs=sorted(map(os.path.abspath, {*data_files, *plan.config_paths})),
+        inputs=sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)}),
     )

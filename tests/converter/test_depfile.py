@@ -12,7 +12,7 @@ def test_make_sees_every_input_whatever_its_name(tmp_path):
     def is_stale(*options):
         return run(["make", "--question", "a.gguf"], *options, cwd=tmp_path).returncode
 
-    assert [is_stale(), is_stale("-W", flags), is_stale("-W", DIGITS)] == [0, 1, 1]
+    assert [is_stale(), is_stale("-W", flags.name), is_stale("-W", DIGITS)] == [0, 1, 1]
 
 
 def test_it_never_replaces_an_input(tmp_path):

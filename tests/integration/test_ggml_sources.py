@@ -101,9 +101,13 @@ def test_an_installed_ggml_loads_no_module_from_the_working_directory(tmp_path, 
     system = ["-DADM_SYSTEM_GGML=ON", f"-DCMAKE_PREFIX_PATH={prefix}"]
     log = build(ROOT, tmp_path / "adm", *system, "-DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON")
     assert "adm-run is left out" in log
+    succeeds(["cmake", "--install", tmp_path / "adm", "--prefix", tmp_path / "elsewhere"])
 
     (tmp_path / "libggml-cpu-planted.so").write_bytes((modules / "libggml-cpu.so").read_bytes())
-    watching = {"ADM_LIBRARY": str(tmp_path / "adm/bin/libadm.so"), "LD_DEBUG": "files"}
+    watching = {
+        "ADM_LIBRARY": str(next(tmp_path.glob("elsewhere/*/libadm.so"))),
+        "LD_DEBUG": "files",
+    }
     verify = [*BRIDGE, "verify", TINY, TINY.with_suffix(".npz")]
     loaded = succeeds(verify, cwd=tmp_path, env=ENVIRONMENT | watching).stderr
     assert str(modules / "libggml-cpu.so") in loaded
