@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -21,11 +21,12 @@ _SETTINGS = "settings.json"
 _BATCH_NAME = re.compile(r"(\d+)-(\d+)\.npz")
 
 
-def digest(path: Path) -> str:
+def digest(paths: Iterable[Path]) -> str:
     summed = hashlib.sha256()
-    with blaming(path), path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            summed.update(piece)
+    for path in paths:
+        with blaming(path), path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                summed.update(piece)
     return summed.hexdigest()
 
 
@@ -43,6 +44,11 @@ class Journal:
     @cached_property
     def _settings(self) -> Mapping[str, str]:
         return self._describe()
+
+    @cached_property
+    def _signature(self) -> str:
+        """Each batch carries it, since two runs can start a journal in the same instant."""
+        return hashlib.sha256(json.dumps(self._settings, sort_keys=True).encode()).hexdigest()
 
     def _path(self, images: range) -> Path:
         return self.folder / f"{images.start}-{images.stop}.npz"
@@ -88,19 +94,20 @@ class Journal:
     def add(self, images: range, pixels: Pixels | None) -> None:
         """`pixels` is None where the images have been saved elsewhere."""
         with replacing(self._path(images), durable=True) as partial, partial.open("wb") as file:
-            np.savez(file, pixels=np.zeros(0) if pixels is None else pixels)
+            np.savez(file, pixels=np.zeros(0) if pixels is None else pixels, run=self._signature)
 
     def batches(self, count: int) -> Iterator[tuple[range, Pixels]]:
         position = 0
         for images in self._finished():
             try:
-                pixels = read_arrays(self._path(images), ["pixels"]).get("pixels")
+                saved = read_arrays(self._path(images), ["pixels", "run"])
             except BridgeError:
-                pixels = None
+                saved = {}
+            pixels = saved.get("pixels") if str(saved.get("run")) == self._signature else None
             if pixels is None or len(pixels) != len(images) or images.start != position:
                 raise BridgeError(
-                    f"{self._path(images)}: the batch is damaged or out of place; delete it, and "
-                    "run the command again"
+                    f"{self._path(images)}: the batch is damaged, out of place or another run's; "
+                    "delete it, and run the command again"
                 )
             position = images.stop
             yield images, pixels

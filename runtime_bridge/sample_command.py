@@ -96,7 +96,7 @@ class Run:
         }
         return {
             **self.settings,
-            **{name: " ".join(map(digest, paths)) for name, paths in files.items()},
+            **{name: digest(paths) for name, paths in files.items()},
             "seed": str(args.seed),
             "number of samples": str(self.count),
             "size": f"{plan.width}x{plan.height}",
@@ -163,8 +163,9 @@ def _sample_with_journal(run: Run, journal: Journal, ranks: Ranks, quiet: bool) 
     if (done := run.count - sum(map(len, batches))) and not quiet:
         say([f"carrying on after {done} of {run.count} images, from {journal.folder}"])
     for images, pixels in _sampled(run, batches[ranks.rank :: ranks.size], quiet):
-        if not journal.folder.exists():  # not sooner, so that a run that fails leaves nothing
-            journal.open()
+        # Not sooner, so that a run that fails leaves nothing. Each time, since another run may
+        # have started it meanwhile.
+        journal.open()
         if in_folder:
             run.write(iter([(images, pixels)]), journal.folder)
         journal.add(images, None if in_folder else pixels)

@@ -18,8 +18,8 @@ from tests.support.commands import (
 SAMPLE = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
 
 
-def killed_run(model, target, journal):
-    with start(SAMPLE, model, "-o", target, "--batch-size", 1) as process:
+def killed_run(model, target, journal, *options):
+    with start(SAMPLE, model, "-o", target, "--batch-size", 1, *options) as process:
         wait_until((journal / "1-2.npz").exists, process)
         process.kill()
         process.communicate()
@@ -41,6 +41,33 @@ def test_a_killed_run_carries_on_to_the_same_file(tmp_path, converted):
     assert "carrying on after" in succeeds(SAMPLE, model, "-o", target, "--batch-size", 7).stderr
     assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
     assert not journal.exists()
+
+
+def test_two_runs_that_start_together_are_not_mixed(tmp_path, converted):
+    model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
+    killed_run(model, tmp_path / "first.npz", first := tmp_path / "first.npz.unfinished")
+    journal = tmp_path / "samples.npz.unfinished"
+    overtaken = (  # the first run's batches appear while the second makes its own first one
+        "import shutil, sys; from runtime_bridge import cli; "
+        "from runtime_bridge.sample_command import Run; sample = Run.sample; "
+        f"appear = lambda: shutil.copytree({str(first)!r}, {str(journal)!r}, dirs_exist_ok=True); "
+        "Run.sample = lambda *given: appear() and sample(*given); sys.exit(cli.main())"
+    )
+    second = [sys.executable, "-c", overtaken, *SAMPLE[3:], "--batch-size", 1, "--seed", 100]
+    assert "another seed" in refusal(second, model, "-o", target)
+    assert contents(journal) == contents(first)
+
+
+def test_a_batch_of_another_run_is_not_joined(tmp_path, converted):
+    model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
+    killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
+    killed_run(model, tmp_path / "b.npz", other := tmp_path / "b.npz.unfinished", "--seed", 100)
+    shutil.copy(other / "0-1.npz", journal)
+    assert "0-1.npz: the batch" in refusal(SAMPLE, model, "-o", target)
+    (journal / "0-1.npz").unlink()
+    succeeds(SAMPLE, model, "-o", target)
+    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
 
 
 def test_a_folder_carries_on_too(tmp_path, converted):
