@@ -1,6 +1,7 @@
 """Runs the command lines as a user would."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -44,7 +45,12 @@ def refusal(command, *args, status=1, **options):
 
 def start(command, *args):
     words = [*map(str, command), *map(str, args)]
-    return subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+    # A shell's background job ignores Ctrl-C, and would hand that down.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def wait_until(condition, process):
