@@ -57,26 +57,29 @@ class Journal:
         names = (_BATCH_NAME.fullmatch(path.name) for path in self.folder.glob("*.npz"))
         return sorted((range(int(n[1]), int(n[2])) for n in names if n), key=lambda r: r.start)
 
-    def open(self) -> None:
-        """Start the journal, or check that the one there is of this run."""
-        path = self.folder / _SETTINGS
-        if path.exists():
-            saved, ours = read_object(path), self._settings
-            if changed := [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]:
-                raise BridgeError(
-                    f"{self.folder}: it holds an unfinished run with another {', '.join(changed)}; "
-                    "repeat that run's command to finish it, or delete this folder to start afresh"
-                )
-            return
+    def _start(self) -> None:
         with writing(self.folder):
             self.folder.mkdir(exist_ok=True)
-            if any(not entry.name.endswith(".part") for entry in self.folder.iterdir()):
-                raise BridgeError(
-                    f"{self.folder}: this name is needed for the run's batches; move "
-                    "the folder away"
-                )
-        with replacing(path) as partial:
-            partial.write_text(json.dumps(self._settings, indent=1))
+            names = [entry.name for entry in self.folder.iterdir() if entry.suffix != ".part"]
+        if not names:
+            with replacing(self.folder / _SETTINGS) as partial:
+                partial.write_text(json.dumps(self._settings, indent=1))
+        elif _SETTINGS not in names:
+            raise BridgeError(
+                f"{self.folder}: this name is needed for the run's batches; move the folder away"
+            )
+
+    def open(self) -> None:
+        """Start the journal if there is none, and check that it is of this run."""
+        path, ours = self.folder / _SETTINGS, self._settings
+        if not path.exists():
+            self._start()
+        saved = read_object(path)
+        if changed := [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]:
+            raise BridgeError(
+                f"{self.folder}: it holds an unfinished run with another {', '.join(changed)}; "
+                "repeat that run's command to finish it, or delete this folder to start afresh"
+            )
 
     def forget(self, is_lost: Callable[[range], bool]) -> None:
         with writing(self.folder):
