@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time adm-gguf beside its peers, in one run and on equal threads. Use an idle Linux machine.
 
-docs/speed.md tells what to install.
+docs/speed.md tells what to install. For a GPU, see check_device.py.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bench import engines, passes
-from bench.cases import CASES
+from bench.cases import CASES, CPU_CASES
 from bench.conversion import compare_conversion
 
 
@@ -31,17 +31,16 @@ def _installed(peers: tuple[str, ...]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(CASES)}")
+    add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(CPU_CASES)}")
     peers = engines.FLOAT32_PEERS + engines.EXTRA_PEERS
     add(
         "--peers",
         nargs="+",
         metavar="PEER",
-        choices=[*peers, "eager-fp16", "ours-1-thread", "ours-q8_0", "ours-q4_0"],
+        choices=[*peers, "ours-1-thread", "ours-q8_0", "ours-q4_0"],
         help="%(choices)s",
     )
     add("--type", default="f16", help="of our file (default: f16)")
-    add("--device", default="cpu", choices=("cpu", "cuda"))
     add("--batch", type=int, help="default: the case's own")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=5)
@@ -61,14 +60,13 @@ def main() -> None:
         if args.convert:
             compare_conversion(CASES["256x256_diffusion_uncond"], folder, args.rounds)
             return
-        for name in args.cases or CASES:
+        for name in args.cases or CPU_CASES:
             case = replace(CASES[name], batch=args.batch or CASES[name].batch)
-            setup = engines.Setup(case, folder, args.threads, args.type, args.device)
+            setup = engines.Setup(case, folder, args.threads, args.type)
             if args.profile:
                 passes.profile(setup, args.rounds)
             else:
-                usual = _installed(peers) if args.device == "cpu" else ["eager-fp16"]
-                passes.compare(setup, args.peers or usual, args.rounds)
+                passes.compare(setup, args.peers or _installed(peers), args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,28 +1,37 @@
 #!/usr/bin/env bash
-# On a machine with an NVIDIA GPU, and with no network: builds for CUDA, checks the published
-# architectures, and benchmarks beside PyTorch in fp16. It installs nothing; docs/gpus.md lists what
-# the machine's Python needs.
+# On a machine with an NVIDIA GPU, and with no network: builds for CUDA, runs the device tests, and
+# compares full-size networks with PyTorch's. It installs nothing; docs/gpus.md lists what it needs.
+# ADM_TEST_DEVICE=cpu rehearses it without a GPU.
 set -euo pipefail
-if [ $# != 2 ]; then
-    echo "usage: scripts/check_cuda.sh GGML_SOURCE_FOLDER REFERENCE_FOLDER" >&2
+if [ $# -lt 2 ]; then
+    echo "usage: scripts/check_cuda.sh GGML_SOURCE_FOLDER LOG_FOLDER [arguments of check_device.py]" >&2
     exit 2
 fi
-ggml=$(realpath "$1")
-reference=$(realpath "$2")
+mkdir -p "$2"
+ggml=$(realpath "$1") logs=$(realpath "$2")
+shift 2
 cd "$(dirname "$0")/.."
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} ADM_LIBRARY=$PWD/build-cuda/bin/libadm.so
-python3 -c 'import gguf, guided_diffusion, PIL, torch, tqdm, yaml' # before the long build
+export ADM_TEST_DEVICE=${ADM_TEST_DEVICE:-cuda} PYTHONUNBUFFERED=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
+build=$PWD/build-$ADM_TEST_DEVICE
+export ADM_BIN=$build/bin ADM_LIBRARY=$build/bin/libadm.so
+python3 -c 'import gguf, guided_diffusion, hypothesis, ml_dtypes, PIL, pytest, torch, tqdm, yaml' # before the long build
 
-cmake -B build-cuda -DGGML_CUDA=ON -DADM_GGML_DIR="$ggml" -DADM_BUILD_TESTS=ON \
-    -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}"
-cmake --build build-cuda --parallel "$(nproc)" --target adm operations-test
-python3 -m runtime_bridge --list-devices
+# step NAME COMMAND...: keeps the output as it comes.
+step() {
+    echo "== $SECONDS s: $1"
+    "${@:2}" 2>&1 | tee "$logs/$1.log"
+}
+compile() {
+    cmake -B "$build" -DGGML_"${ADM_TEST_DEVICE^^}"=ON -DADM_GGML_DIR="$ggml" -DADM_BUILD_TESTS=ON \
+        -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" &&
+        cmake --build "$build" --parallel "$(nproc)" --target adm operations-test placement-test
+}
+step build compile | tail -n 5
 
 failed=0
-build-cuda/bin/operations-test cuda || failed=1
-python3 "$reference/check.py" --device cuda --type f16 "$reference"/published/*.json || failed=1
-for batch in 1 8; do
-    python3 scripts/benchmark.py --device cuda --batch $batch --folder build-cuda/models \
-        64x64_diffusion 256x256_diffusion_uncond || failed=1
-done
+step operations "$ADM_BIN/operations-test" "$ADM_TEST_DEVICE" &
+step tests python3 -m pytest --quiet tests/runner/test_{devices,references,any_design}.py || failed=1
+wait $! || failed=1
+step networks python3 scripts/check_device.py --device "$ADM_TEST_DEVICE" "$@" || failed=1
+echo "== $SECONDS s: $([ $failed = 0 ] && echo passed || echo FAILED)"
 exit $failed

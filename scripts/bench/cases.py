@@ -113,6 +113,10 @@ class Case:
         return folder / (self.name.rpartition("/")[2] + suffix)
 
 
+_CLASSES = {"class_cond": True}
+_WIDE = _ADM | {"num_channels": 256}
+_FOUR_HEADS = {"num_heads": 4, "num_head_channels": -1}
+
 CASES = {
     case.name: case
     for case in (
@@ -120,16 +124,20 @@ CASES = {
             "64x64_diffusion",
             64,
             flags=_ADM
-            | {
-                "num_channels": 192,
-                "num_res_blocks": 3,
-                "class_cond": True,
-                "use_new_attention_order": True,
-            },
+            | _CLASSES
+            | {"num_channels": 192, "num_res_blocks": 3, "use_new_attention_order": True},
         ),
         Case("ffhq_10m", 256, flags=_ADM | {"num_res_blocks": 1, "attention_resolutions": "16"}),
-        Case("256x256_diffusion_uncond", 256, flags=_ADM | {"num_channels": 256}),
+        Case("256x256_diffusion_uncond", 256, flags=_WIDE),
         Case(_CIFAR, 32, batch=16),
         Case("256x256_classifier", 256),
+        Case("128x128_diffusion", 128, flags=_WIDE | _CLASSES | _FOUR_HEADS),
+        Case("512x512_diffusion", 512, flags=_WIDE | _CLASSES),
+        Case(
+            "cifar10_uncond_50M_500K",
+            32,
+            flags=_FOUR_HEADS | {"learn_sigma": True, "num_res_blocks": 3, "channel_mult": "1,2,2,2"},
+        ),
     )
 }
+CPU_CASES = list(CASES)[:5]

@@ -27,9 +27,9 @@ def _row(*cells: object) -> None:
 def _title(setup: Setup) -> None:
     case = setup.case
     work = "gradient" if case.is_classifier else "pass"
-    where = f"{setup.threads} threads" if setup.device == "cpu" else setup.device
     print(
-        f"\n{case.name}: one {work} at batch {case.batch}, {where}, ours from {setup.weight_type}"
+        f"\n{case.name}: one {work} at batch {case.batch}, {setup.threads} threads, "
+        f"ours from {setup.weight_type}"
     )
     apart(case.gguf, setup.folder, setup.weight_type)
 

@@ -1,6 +1,7 @@
 // Each tuned operation against the portable one, for every instruction set that this CPU has, on
 // seeded random sizes that fit no vector, tile or block. Given a device's name, it compares that
-// device with the CPU instead; a number after that asks for only so many rounds of small sizes.
+// device with the CPU instead; "emulated" stands for our CUDA kernels on an emulated GPU. A number
+// after that asks for only so many rounds of small sizes.
 #include <iostream>
 
 #include "harness.h"
@@ -46,6 +47,10 @@ public:
         add_convolution({2, 9, 14, 288}, {.outputs = 300, .size = 3});
         add_convolution({1, 11, 10, 416}, {.outputs = 530});
         add_attention({1, 19, 29, 1}, 2, 40);
+        add_attention({2, 9, 15, 1}, 1, 192);
+        add_convolution({1, 8, 8, 448}, {.outputs = 128, .size = 3});
+        add_convolution({1, 1, 1, 1024}, {.outputs = 192});
+        add_convolution({1, 12, 10, 192}, {.outputs = 64, .size = 3, .stride = 2});
         return cases_;
     }
 
@@ -111,6 +116,15 @@ private:
                 return ops.downsample(ops.norm(in[0], layer(), {1e-5F, silu, in[1]}));
             },
             static_cast<float>(pick({0, 20})));
+        const Conv conv{pick({6, 64, 130}), pick({1, 3})};
+        add("conv of a norm", {conv.outputs, conv.size, x.channels + 32},
+            {x, with_channels(x, 32), with_channels(x, conv.outputs)},
+            [=](Operations& ops, Images in) {
+                Conv with_addend = conv;
+                with_addend.addend = ops.upsample(in[2]);
+                const Image normed = ops.norm(ops.concat(in[0], in[1]), {"norm"}, {1e-5F, silu});
+                return ops.conv(ops.upsample(normed), layer(), with_addend);
+            });
         add("norm of a concatenation", {x.channels + 64}, {x, with_channels(x, 64)},
             [=](Operations& ops, Images in) {
                 return ops.upsample(ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, silu}));
@@ -162,17 +176,20 @@ int check(const Case& test, const std::string& device) {
         std::cout << join("FAILED ", test.name, ": ", what..., "\n");
         ++failures;
     };
-    for (const bool other_way : {false, true}) {  // flash attention rounds to f16, on the CPU too
-        BackendChoice choice{.device = device, .kernels = "portable", .threads = 1};
-        if (other_way)
-            choice.preferences = {.direct_conv = false, .flash_attention = device == "cpu"};
-        if (device == "cpu" && !other_way) continue;
+    const auto compare = [&](const BackendChoice& choice, double tolerance, const char* way) {
         const double error = relative_error(compute(test, file, choice), expected);
-        const bool exact = device == "cpu" && !test.name.starts_with("attention of");
-        expect(error <= (exact ? cpu_tolerance : device_tolerance), device,
-               other_way ? ", the other way," : "", " is off by ", error);
+        expect(error <= tolerance, choice.device, ", ", way, ", is off by ", error);
+    };
+    if (device == "emulated") {
+        compare({.device = "cpu", .kernels = "cuda", .threads = 1}, device_tolerance, "emulated");
+        return failures;
     }
-    if (device != "cpu") return failures;
+    if (device != "cpu") {
+        compare({.device = device, .kernels = "portable"}, device_tolerance, "portable");
+        if (device.starts_with("cuda"))
+            compare({.device = device, .kernels = "cuda"}, device_tolerance, "our kernels");
+        return failures;
+    }
     std::vector<const Primitives*> builds = supported_primitives();
     builds.push_back(&wide::primitives);
     for (const Primitives* simd : builds) {

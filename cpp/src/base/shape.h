@@ -6,6 +6,8 @@ namespace adm {
 
 using Index = int64_t;
 
+constexpr Index norm_groups = 32;
+
 // The extent of a batch of images. It says nothing of their order in memory.
 struct Shape {
     Index batch = 1;

@@ -8,8 +8,6 @@
 
 namespace adm {
 
-constexpr Index norm_groups = 32;
-
 // The cut depends on the image alone, so that results do not depend on threads or the batch.
 inline Split split_image(const Shape& shape) {
     return {shape.pixels(), 1, divide_up(shape.pixels(), 256)};

@@ -37,8 +37,8 @@ Image embed(Operations& ops, const UnetConfig& config, Image sinusoid, ggml_tens
     const Index channels = config.embedding_channels;
     std::optional<Image> label;
     if (labels != nullptr) label = lookup(ops, labels, {"label"}, config.class_count, channels);
-    const Image hidden = silu(ops, ops.conv(sinusoid, {"time.0"}, {channels}));
-    return silu(ops, ops.conv(hidden, {"time.1"}, {.outputs = channels, .addend = label}));
+    const Image hidden = ops.silu(ops.conv(sinusoid, {"time.0"}, {channels}));
+    return ops.silu(ops.conv(hidden, {"time.1"}, {.outputs = channels, .addend = label}));
 }
 
 Image conv_layer(const Scope& scope, const Layer& layer, Image x, const Conv& options) {

@@ -1,6 +1,7 @@
 #include "operations/backend.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/error.h"
 #include "base/quiet_ggml.h"
@@ -12,26 +13,9 @@ namespace {
 
 // Naming an instruction set asks for the CPU.
 Device choose_device(const BackendChoice& choice) {
-    const bool any_kernels = choice.kernels == "auto" || choice.kernels == "portable";
-    return find_device(choice.device == "auto" && !any_kernels ? "cpu" : choice.device);
-}
-
-// Metal's direct convolution takes one thread for each output. The CPU is the reference, so it
-// must not round keys and values to f16 as flash attention does.
-Preferences preferences_of(const Device& device) {
-    return {.direct_conv = device.kind != "metal", .flash_attention = device.kind != "cpu"};
-}
-
-const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
-    std::string names = "auto";
-    if (on_cpu) {
-        for (const Primitives* simd : supported_primitives()) {
-            if (name == "auto" || name == simd->name) return simd;
-            names += join(", ", simd->name);
-        }
-    }
-    if (name == "auto" || name == "portable") return nullptr;
-    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names, " or portable");
+    const std::string& kernels = choice.kernels;
+    const bool is_simd = kernels != "auto" && kernels != "portable" && kernels != "cuda";
+    return find_device(choice.device == "auto" && is_simd ? "cpu" : choice.device);
 }
 
 }  // namespace
@@ -40,16 +24,16 @@ int default_threads() { return std::min(usable_cores(), max_threads); }
 
 Backend::Backend(const BackendChoice& choice)
     : device_(choose_device(choice)),
-      preferences_(choice.preferences.value_or(preferences_of(device_))),
       threads_(choice.threads != 0 ? choice.threads : default_threads()) {
-    const QuietGgml quiet;
+    const QuietGgml quiet(QuietGgml::except_errors);
     backend_.reset(ggml_backend_dev_init(device_.handle, nullptr));
     if (!backend_)
         fail(Fault::device, "the ", device_.name, " device did not start; check its driver");
     if (threads_ < 1 || threads_ > max_threads) {
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
-    simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
+    simd_ = choice.simd;
+    if (simd_ == nullptr && choice.kernels != "portable") choose_kernels(choice.kernels);
     if (is_cpu()) {
         // ggml's threads spin for each other, and it aborts if one of them cannot be started.
         const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());
@@ -57,12 +41,41 @@ Backend::Backend(const BackendChoice& choice)
     }
 }
 
-double Backend::memory_bytes() const {
-    if (is_cpu()) return memory_limit();
+void Backend::choose_kernels(const std::string& name) {
+    std::string names = "auto";
+    for (const Primitives* simd : is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
+        if (name == "auto" || name == simd->name) {
+            simd_ = simd;
+            return;
+        }
+        names += join(", ", simd->name);
+    }
+    gpu_ = cuda::open_gpu(device_.kind, device_.number);
+    if (name == "auto" || (gpu_ && name == "cuda")) return;
+    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names,
+         gpu_ ? ", cuda" : "", " or portable");
+}
+
+const char* Backend::kernels() const {
+    if (gpu_) return "cuda";
+    return is_tuned() ? simd_->name : "portable";
+}
+
+bool Backend::supports(const ggml_tensor* node) const {
+    // CUDA's kernels count values in an int, and do not say so.
+    const auto is_countable = [&](const ggml_tensor* tensor) {
+        return !is_cuda() || tensor == nullptr || ggml_nelements(tensor) < INT_MAX - (1 << 16);
+    };
+    return is_countable(node) && std::ranges::all_of(node->src, is_countable) &&
+           ggml_backend_supports_op(get(), node);
+}
+
+Backend::Memory Backend::memory() const {
+    if (is_cpu()) return {memory_left(), memory_limit()};
     size_t free = 0;
     size_t total = 0;
     ggml_backend_dev_memory(device_.handle, &free, &total);
-    return static_cast<double>(total);
+    return {static_cast<double>(free), static_cast<double>(total)};
 }
 
 void Backend::compute(ggml_cgraph* graph, KeepGoing keep_going) const {
@@ -71,7 +84,7 @@ void Backend::compute(ggml_cgraph* graph, KeepGoing keep_going) const {
         extension<ggml_backend_set_abort_callback_t>("ggml_backend_set_abort_callback")(
             get(), keep_going ? +should_abort : nullptr, &keep_going);
     }
-    const QuietGgml quiet;
+    const QuietGgml quiet(QuietGgml::except_errors);
     const ggml_status status = ggml_backend_graph_compute(get(), graph);
     if (status == GGML_STATUS_ABORTED) fail(Fault::cancelled, "cancelled");
     if (status == GGML_STATUS_ALLOC_FAILED) throw std::bad_alloc();

@@ -3,9 +3,10 @@
 #include <ggml-cpp.h>
 
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 
+#include "cuda/gpu.h"
 #include "kernels/stage.h"
 #include "operations/devices.h"
 
@@ -14,19 +15,12 @@ namespace adm {
 constexpr int max_threads = 512;
 int default_threads();
 
-// Which of two equivalent ways the portable operations take, where the back end supports both.
-struct Preferences {
-    bool direct_conv;      // or im2col and a matrix product
-    bool flash_attention;  // or a whole matrix of scores
-};
-
 struct BackendChoice {
     std::string device = "auto";   // as find_device takes it
-    std::string kernels = "auto";  // or portable, or the name of an instruction set
+    std::string kernels = "auto";  // or portable, cuda, or the name of an instruction set
     int threads = 0;               // 0: every core that the process may use
     // For tests, which must reach the code that this machine would not choose.
     const Primitives* simd = nullptr;
-    std::optional<Preferences> preferences;
 };
 
 // Asked between the nodes of a graph. Returning false cancels the computation.
@@ -39,19 +33,26 @@ public:
 
     ggml_backend_t get() const { return backend_.get(); }
     bool is_cpu() const { return device_.kind == "cpu"; }
+    bool is_cuda() const { return device_.kind == "cuda"; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_}; }
+    const cuda::Gpu* gpu() const { return gpu_.get(); }  // null unless our CUDA kernels run
     int threads() const { return threads_; }
     const Device& device() const { return device_; }
-    const Preferences& preferences() const { return preferences_; }
-    bool supports(const ggml_tensor* node) const { return ggml_backend_supports_op(get(), node); }
-    const char* kernels() const { return is_tuned() ? simd_->name : "portable"; }
+    bool supports(const ggml_tensor* node) const;
+    const char* kernels() const;
 
-    double memory_bytes() const;  // in all
+    struct Memory {
+        double free;
+        double total;
+    };
+    Memory memory() const;
 
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
+    void choose_kernels(const std::string& name);
+
     // Through the registry, which also serves a ggml whose back ends are modules.
     template <typename Function>
     Function extension(const char* name) const {
@@ -60,9 +61,9 @@ private:
     }
 
     Device device_;
-    Preferences preferences_;
     ggml_backend_ptr backend_;
     const Primitives* simd_ = nullptr;
+    std::unique_ptr<cuda::Gpu> gpu_;
     int threads_;
 };
 

@@ -1,5 +1,7 @@
 #include "operations/graph.h"
 
+#include <algorithm>
+
 #include "base/quiet_ggml.h"
 
 namespace adm {
@@ -7,10 +9,18 @@ namespace {
 
 constexpr size_t max_inputs = 8;
 constexpr size_t table_bytes_per_node = 1024;
+constexpr size_t cublas_bytes = size_t{256} << 20;
 constexpr const char* remedy = "use a smaller batch or image";
 
 // Every layer takes its weights from the file, once, so the file bounds the size of a graph.
 size_t node_limit(const Weights& weights) { return 512 + 64 * weights.count(); }
+
+std::unique_ptr<Operations> operations_for(const Backend& backend, ggml_context* context,
+                                           ggml_cgraph* graph, Weights& weights) {
+    if (backend.gpu() != nullptr) return cuda_operations(context, graph, weights, *backend.gpu());
+    if (backend.is_tuned()) return tuned_operations(context, graph, weights, backend.machine());
+    return portable_operations(context, graph, weights, backend);
+}
 
 }  // namespace
 
@@ -19,9 +29,7 @@ Graph::Graph(const Backend& backend, Weights& weights)
       input_context_(max_inputs),
       context_(node_limit(weights), /*with_graph=*/true),
       graph_(ggml_new_graph_custom(context_.get(), node_limit(weights), false)),
-      operations_(backend.is_tuned()
-                      ? tuned_operations(context_.get(), graph_, weights, backend.machine())
-                      : portable_operations(context_.get(), graph_, weights, backend)) {}
+      operations_(operations_for(backend, context_.get(), graph_, weights)) {}
 
 ggml_tensor* Graph::planes_input(const Shape& shape) {
     return ggml_new_tensor_4d(input_context_.get(), GGML_TYPE_F32, shape.width, shape.height,
@@ -33,8 +41,9 @@ ggml_tensor* Graph::labels_input(Index batch) {
 }
 
 ggml_tensor* Graph::output(Image x) {
-    // A copy, because marking a view would not keep the memory under it from being reused.
-    ggml_tensor* planes = ggml_cont(context_.get(), operations_->to_planes(x));
+    ggml_tensor* planes = operations_->to_planes(x);
+    // Marking a view would not keep the memory under it from being reused.
+    if (planes->view_src != nullptr) planes = ggml_cont(context_.get(), planes);
     ggml_set_output(planes);
     ggml_build_forward_expand(graph_, planes);
     return planes;
@@ -42,9 +51,12 @@ ggml_tensor* Graph::output(Image x) {
 
 void Graph::allocate() {
     const QuietGgml quiet;
+    size_t largest = 0;  // of the stock nodes
     // The graph runs on one back end, with no scheduler that could move a node to the CPU.
     for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
         const ggml_tensor* node = ggml_graph_node(graph_, i);
+        if (node->op == GGML_OP_CUSTOM) continue;
+        largest = std::max(largest, ggml_nbytes(node));
         if (backend_->supports(node)) continue;
         fail(Fault::device, "the ", backend_->device().name, " device cannot run ",
              ggml_op_desc(node), " on ", ggml_nelements(node), " values; ", remedy, ", or the CPU");
@@ -64,7 +76,11 @@ void Graph::allocate() {
     }
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));
     allocator_.reset(ggml_gallocr_new(type));
-    if (!input_buffer_ || !ggml_gallocr_alloc_graph(allocator_.get(), graph_)) {
+    // CUDA's nodes take scratch memory as they run, and abort without it. Theirs is an f16 copy of
+    // an input, and cuBLAS needs some of its own.
+    const auto scratch = static_cast<double>(largest > 0 ? largest + cublas_bytes : 0);
+    if (!input_buffer_ || !ggml_gallocr_alloc_graph(allocator_.get(), graph_) ||
+        (backend_->is_cuda() && backend_->memory().free < scratch)) {
         fail(Fault::memory, "the activations do not fit in the ", backend_->device().name,
              " device's memory; ", remedy);
     }
@@ -88,7 +104,7 @@ void Graph::write(ggml_tensor* input, const void* data) {
 }
 
 void Graph::run(const KeepGoing& keep_going) {
-    operations_->run([&] { backend_->compute(graph_, keep_going); });
+    operations_->run([&](ggml_cgraph* nodes) { backend_->compute(nodes, keep_going); });
 }
 
 void Graph::read(const ggml_tensor* output, float* data) {

@@ -16,7 +16,11 @@ std::vector<std::byte> converted(std::vector<std::byte> data, ggml_type from, gg
                                  Index count) {
     if (from == to) return data;
     std::vector<float> values(count);
-    ggml_get_type_traits(from)->to_float(data.data(), values.data(), count);
+    if (from == GGML_TYPE_F32) {
+        std::memcpy(values.data(), data.data(), data.size());
+    } else {
+        ggml_get_type_traits(from)->to_float(data.data(), values.data(), count);
+    }
     data.resize(ggml_row_size(to, count));
     ggml_quantize_chunk(to, values.data(), data.data(), 0, 1, count, nullptr);
     return data;
@@ -48,10 +52,11 @@ std::vector<std::byte> read_kernel(const GgufFile& file, const StoredTensor& sto
     const Axes size{taps == 1 ? second : fourth, taps, inputs};
     const Index count = size.output * taps * inputs;
     const ggml_type kept = directed_type(stored.type, direction);
-    const std::vector<std::byte> from = converted(
+    std::vector<std::byte> from = converted(
         converted(file.read(stored, 0, stored.bytes), stored.type, kept, count), kept, type, count);
 
     const bool backward = direction == Direction::backward;
+    if (!backward && (taps == 1 || order == TapOrder::as_in_file)) return from;
     const Index depth = backward ? size.output : size.input;
     Axes stride =
         order == TapOrder::innermost ? Axes{depth * taps, 1, taps} : Axes{depth * taps, depth, 1};

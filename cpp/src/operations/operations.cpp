@@ -17,6 +17,8 @@ ggml_tensor* channel_slice(ggml_context* context, ggml_tensor* planes, Range cha
                                            nb[1], nb[2], nb[3], channels.first * nb[2]));
 }
 
+Image Operations::silu(Image x) { return from_planes(ggml_silu(context_, to_planes(x))); }
+
 ggml_tensor* Operations::schedule(ggml_tensor* node) const {
     ggml_build_forward_expand(graph_, node);
     return node;

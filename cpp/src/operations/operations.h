@@ -77,17 +77,20 @@ public:
     virtual Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) = 0;
     virtual Image upsample(Image x) = 0;  // twice the size, by repeating pixels
     virtual Image concat(Image first, Image second) = 0;
+    virtual Image silu(Image x);  // of a vector
 
-    // Calls `compute`, which runs the graph, with whatever the nodes need in place.
-    virtual void run(const std::function<void()>& compute) { compute(); }
+    // Runs the graph. `compute` hands it, or a stretch of its nodes, to the back end.
+    using Compute = std::function<void(ggml_cgraph*)>;
+    virtual void run(const Compute& compute) { compute(graph_); }
     // Where the latest run's time went. Only the tuned operations keep count.
     virtual std::vector<Timing> timings() const { return {}; }
 
-    // For operations/small.h, which both implementations share.
+    // For operations/small.h, which all implementations share.
     ggml_context* context() const { return context_; }
     Weights& weights() const { return *weights_; }
 
 protected:
+    ggml_cgraph* graph() const { return graph_; }
     // Nodes run in the order in which they are scheduled.
     ggml_tensor* schedule(ggml_tensor* node) const;
     // Moves the pixels of [rows][width][pixel_floats] to the even rows and columns of zeros.
@@ -111,5 +114,8 @@ std::unique_ptr<Operations> portable_operations(ggml_context* context, ggml_cgra
 // Our CPU kernels, on channels-last activations.
 std::unique_ptr<Operations> tuned_operations(ggml_context* context, ggml_cgraph* graph,
                                              Weights& weights, Machine machine);
+// Our CUDA kernels, on channels-last f16 activations.
+std::unique_ptr<Operations> cuda_operations(ggml_context* context, ggml_cgraph* graph,
+                                            Weights& weights, const cuda::Gpu& gpu);
 
 }  // namespace adm

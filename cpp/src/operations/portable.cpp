@@ -2,7 +2,6 @@
 #include <cmath>
 #include <vector>
 
-#include "kernels/group_norm.h"
 #include "operations/operations.h"
 
 namespace adm {
@@ -142,8 +141,8 @@ private:
     ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* kernel, const Conv& options) {
         ggml_context* c = context();
         const auto [batch, height, width, outputs] = options.result(shape_of_planes(planes));
-        ggml_tensor* matrix = ggml_reshape_2d(c, kernel, ggml_nelements(kernel) / outputs, outputs);
         if (options.size == 1 && height * width == 1) {
+            ggml_tensor* matrix = ggml_reshape_2d(c, kernel, kernel->ne[2], outputs);
             return ggml_reshape_4d(
                 c, product(matrix, ggml_reshape_2d(c, planes, matrix->ne[0], batch)), 1, 1, outputs,
                 batch);
@@ -151,23 +150,14 @@ private:
         const auto padding = static_cast<int>(options.padding);
         const auto stride = static_cast<int>(options.stride);
         const int far_padding = static_cast<int>(options.size / 2) - padding;
-        // Only on the far sides, which is all that Metal can do.
         if (far_padding > 0) planes = ggml_pad(c, planes, far_padding, far_padding, 0, 0);
-        ggml_tensor* direct =
-            ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
-        if (backend_->preferences().direct_conv && backend_->supports(direct)) return direct;
-
-        ggml_tensor* patches = ggml_im2col(c, kernel, planes, stride, stride, padding, padding, 1,
-                                           1, true, kernel->type);
-        ggml_tensor* y =
-            product(ggml_reshape_2d(c, patches, matrix->ne[0], width * height * batch), matrix);
-        return ggml_cont(
-            c, ggml_permute(c, ggml_reshape_4d(c, y, width, height, batch, outputs), 0, 1, 3, 2));
+        return ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
     }
 
-    // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels.
+    // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels. The CPU is
+    // the reference, so it must not round keys and values to f16.
     ggml_tensor* flash_attention(const Heads& heads) {
-        if (!backend_->preferences().flash_attention) return nullptr;
+        if (backend_->is_cpu()) return nullptr;
         ggml_context* c = context();
         const auto half = [&](ggml_tensor* t) {
             return ggml_cast(c, transposed(t), GGML_TYPE_F16);
@@ -183,7 +173,6 @@ private:
         return ggml_reshape_2d(context(), planes, ggml_nelements(planes) / groups, groups);
     }
 
-    // Not ggml_group_norm, which on Metal leaves all images but the first unwritten.
     Normalised normalised(Image x, const Layer& layer, const Norm& options) {
         ggml_context* c = context();
         const Index channels = x.shape.channels;
@@ -197,9 +186,8 @@ private:
             bias = ggml_add(c, ggml_mul(c, factor, bias),
                             channel_slice(c, modulation, {channels, channels}));
         }
-        ggml_tensor* groups = ggml_norm(c, by_group(to_planes(x)), options.epsilon);
-        return {groups, gain,
-                ggml_add(c, ggml_mul(c, ggml_reshape(c, groups, to_planes(x)), gain), bias)};
+        ggml_tensor* plain = ggml_group_norm(c, to_planes(x), norm_groups, options.epsilon);
+        return {by_group(plain), gain, ggml_add(c, ggml_mul(c, plain, gain), bias)};
     }
 
     Heads split_heads(Image qkv, Index heads) {
@@ -222,7 +210,7 @@ private:
     ggml_tensor* attention_weights(ggml_tensor* q, ggml_tensor* k, float scale) {
         // Also keeps ggml's count of their bytes from overflowing.
         require_memory(std::pow(q->ne[0], 2) * static_cast<double>(q->ne[2] * q->ne[3] * 4),
-                       backend_->memory_bytes(), "attention's scores",
+                       backend_->memory().total, "attention's scores",
                        "use a smaller batch or image");
         ggml_tensor* scores = product(transposed(k), transposed(q));
         return ggml_soft_max_ext(context(), scores, nullptr, scale, 0);

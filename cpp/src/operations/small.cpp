@@ -16,10 +16,6 @@ ggml_tensor* token_slice(Operations& ops, Image x, Range tokens) {
 
 }  // namespace
 
-Image silu(Operations& ops, Image x) {
-    return ops.from_planes(ggml_silu(ops.context(), ops.to_planes(x)));
-}
-
 Image channels_of(Operations& ops, Image x, Range channels) {
     return ops.from_planes(channel_slice(ops.context(), ops.to_planes(x), channels));
 }

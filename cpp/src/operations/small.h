@@ -1,4 +1,4 @@
-// Operations on vectors and on a classifier's few tokens. They take no time to speak of, so both
+// Operations on vectors and on a classifier's few tokens. They take no time to speak of, so all
 // implementations use stock ggml on planes.
 #pragma once
 
@@ -6,7 +6,6 @@
 
 namespace adm {
 
-Image silu(Operations& ops, Image x);
 Image channels_of(Operations& ops, Image x, Range channels);
 // Rows of a table [classes][channels], chosen by int32 labels.
 Image lookup(Operations& ops, ggml_tensor* labels, const Layer& layer, Index classes,

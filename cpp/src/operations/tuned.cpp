@@ -9,7 +9,7 @@
 #include "kernels/group_norm.h"
 #include "kernels/norm_gradient.h"
 #include "kernels/winograd_conv.h"
-#include "operations/operations.h"
+#include "operations/deferring.h"
 #include "operations/stage_nodes.h"
 
 namespace adm {
@@ -23,45 +23,31 @@ double product_flops(const Shape& result, Index depth) {
     return 2 * static_cast<double>(result.size()) * static_cast<double>(depth);
 }
 
-// A Source whose memory is not yet allocated.
-struct Value {
-    struct Part {
-        ggml_tensor* tensor = nullptr;
-        Index channels = 0;
-    };
+std::vector<ggml_tensor*> reads(const Value& value, std::vector<ggml_tensor*> others = {}) {
+    others.insert(others.end(), {value.parts[0].tensor, value.parts[1].tensor, value.affine});
+    return others;
+}
 
-    Shape shape;
-    std::array<Part, 2> parts;
-    ggml_tensor* affine = nullptr;
-    bool silu = false;
-    bool enlarged = false;
+Source source_of(const Value& value) {
+    const auto& [first, second] = value.parts;
+    return {.shape = value.shape,
+            .parts = {{{floats(first.tensor), first.channels},
+                       {floats(second.tensor), second.channels}}},
+            .affine = floats(value.affine),
+            .silu = value.silu,
+            .enlarged = value.enlarged};
+}
 
-    bool is_as_stored() const { return affine == nullptr && !enlarged; }
-    bool is_one_tensor() const { return is_as_stored() && parts[1].tensor == nullptr; }
-
-    std::vector<ggml_tensor*> reads(std::vector<ggml_tensor*> others = {}) const {
-        others.insert(others.end(), {parts[0].tensor, parts[1].tensor, affine});
-        return others;
-    }
-
-    Source source() const {
-        return {.shape = shape,
-                .parts = {{{floats(parts[0].tensor), parts[0].channels},
-                           {floats(parts[1].tensor), parts[1].channels}}},
-                .affine = floats(affine),
-                .silu = silu,
-                .enlarged = enlarged};
-    }
-};
-
-class Tuned final : public Operations {
+class Tuned final : public Deferring {
 public:
     Tuned(ggml_context* context, ggml_cgraph* graph, Weights& weights, Machine machine)
-        : Operations(context, graph, weights),
+        : Deferring(context, graph, weights),
           machine_(machine),
           nodes_(context, machine.threads) {}
 
-    void run(const std::function<void()>& compute) override { nodes_.with_threads(compute); }
+    void run(const Compute& compute) override {
+        nodes_.with_threads([&] { compute(graph()); });
+    }
     std::vector<Timing> timings() const override { return nodes_.timings(); }
 
     Image from_planes(ggml_tensor* planes) override {
@@ -91,27 +77,19 @@ public:
                         nullptr, {x.channels, options.size});
     }
 
-    Image norm(Image x, const Layer& layer, const Norm& options) override {
-        ggml_tensor* terms = norm_terms(x, layer, options);
-        Value value = values_[x.id];
-        value.affine = terms;
-        value.silu = options.silu;
-        return remember(value);
-    }
-
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
                         std::optional<Image> addend) override {
         const NormGradient kernel(*machine_.simd, x.shape, options.silu);
         ggml_tensor* in = written(x);
         ggml_tensor* terms = norm_terms(x, layer, options);
         nodes_.begin("norm backward", x.shape);
-        const Value gradient = values_[g.id];
-        const Value extra = addend ? values_[addend->id] : Value{};
+        const Value gradient = value_of(g);
+        const Value extra = addend ? value_of(*addend) : Value{};
         const auto operands = [=] {
-            return NormGradient::Operands{gradient.source(), floats(in), floats(terms)};
+            return NormGradient::Operands{source_of(gradient), floats(in), floats(terms)};
         };
         ggml_tensor* sums =
-            stage(kernel.plan_pixels(), kernel.sums_floats(), gradient.reads({in, terms}),
+            stage(kernel.plan_pixels(), kernel.sums_floats(), reads(gradient, {in, terms}),
                   [=](Index task, float* scratch, float* out) {
                       kernel.run_sums(operands(), task, scratch, out);
                   });
@@ -121,9 +99,9 @@ public:
                       kernel.run_corrections(floats(terms), floats(sums), task, out);
                   });
         return image_stage(x.shape, kernel.plan_pixels(),
-                           extra.reads(gradient.reads({in, terms, corrections})),
+                           reads(extra, reads(gradient, {in, terms, corrections})),
                            [=](Index task, float* scratch, float* out) {
-                               const Source added = extra.source();
+                               const Source added = source_of(extra);
                                kernel.run(operands(), floats(corrections),
                                           addend ? &added : nullptr, task, scratch, out);
                            });
@@ -169,22 +147,13 @@ public:
                            });
     }
 
-    Image upsample(Image x) override {
-        if (values_[x.id].enlarged) written(x);
-        Value value = values_[x.id];
-        value.shape.height *= 2;
-        value.shape.width *= 2;
-        value.enlarged = true;
-        return remember(value);
-    }
-
     Image downsample(Image x) override {
-        const Value in = values_[x.id];
+        const Value in = value_of(x);
         const Shape shape{x.shape.batch, x.shape.height / 2, x.shape.width / 2, x.shape.channels};
         nodes_.begin("pool", x.shape);
-        return image_stage(shape, plan_average_pool(x.shape), in.reads(),
+        return image_stage(shape, plan_average_pool(x.shape), reads(in),
                            [=, simd = machine_.simd](Index task, float* scratch, float* out) {
-                               run_average_pool(*simd, in.source(), task, scratch, out);
+                               run_average_pool(*simd, source_of(in), task, scratch, out);
                            });
     }
 
@@ -211,23 +180,15 @@ public:
                                : ggml_repeat_4d(c, share, x.channels, x.pixels(), x.batch, 1)));
     }
 
-    Image concat(Image first, Image second) override {
-        Shape shape = first.shape;
-        shape.channels += second.shape.channels;
-        return remember(
-            {shape,
-             {{{written(first), first.shape.channels}, {written(second), second.shape.channels}}}});
-    }
-
 private:
     Image convolve(Image x, const PackedWeights& kernel, ggml_tensor* bias, const Conv& options) {
         const ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
                                     options.padding};
         ggml_tensor* addend = options.addend ? written(*options.addend) : nullptr;
         const bool per_image = options.addend && options.addend->shape != geometry.output;
-        const Value in = values_[x.id];
+        const Value in = value_of(x);
         const auto operands = [=, packed = &kernel](float* out) {
-            return ConvOperands{.source = in.source(),
+            return ConvOperands{.source = source_of(in),
                                 .weights = packed,
                                 .bias = floats(bias),
                                 .image_bias = per_image ? floats(addend) : nullptr,
@@ -241,26 +202,25 @@ private:
             product_flops(geometry.output, options.size * options.size * x.shape.channels));
         if (!WinogradConv::handles(geometry)) {
             const DirectConv direct(machine_, geometry);
-            return image_stage(geometry.output, direct.plan(), in.reads({addend}),
+            return image_stage(geometry.output, direct.plan(), reads(in, {addend}),
                                [=](Index task, float* scratch, float* out) {
                                    direct.run(operands(out), task, scratch);
                                });
         }
         const WinogradConv winograd(machine_, geometry);
-        ggml_tensor* shared = stage(winograd.plan_shared(), winograd.shared_floats(), in.reads(),
+        ggml_tensor* shared = stage(winograd.plan_shared(), winograd.shared_floats(), reads(in),
                                     [=](Index task, float* scratch, float* out) {
                                         winograd.run_shared(operands(nullptr), task, scratch, out);
                                     });
-        return image_stage(geometry.output, winograd.plan(), in.reads({addend, shared}),
+        return image_stage(geometry.output, winograd.plan(), reads(in, {addend, shared}),
                            [=](Index task, float* scratch, float* out) {
                                winograd.run(operands(out), floats(shared), task, scratch);
                            });
     }
 
-    ggml_tensor* norm_terms(Image x, const Layer& layer, const Norm& options) {
-        if (!values_[x.id].is_as_stored()) written(x);
+    ggml_tensor* norm_terms(Image x, const Layer& layer, const Norm& options) override {
         const Shape shape = x.shape;
-        const auto parts = values_[x.id].parts;
+        const auto parts = value_of(x).parts;
         nodes_.begin("norm", shape);
         const std::array<ggml_tensor*, 2> moments{moments_of(shape, parts[0]),
                                                   moments_of(shape, parts[1])};
@@ -288,38 +248,23 @@ private:
                                x.shape.batch);
     }
 
-    Image remember(const Value& value) {
-        values_.push_back(value);
-        return {value.shape, values_.size() - 1};
-    }
-
-    Image stored(const Shape& shape, ggml_tensor* tensor) {
-        return remember({shape, {{{tensor, shape.channels}}}});
-    }
-
-    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> reads,
+    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> inputs,
                        StageNodes::Task task) {
-        return schedule(nodes_.add(plan, size, std::move(reads), std::move(task)));
+        return schedule(nodes_.add(plan, size, std::move(inputs), std::move(task)));
     }
 
-    Image image_stage(const Shape& shape, Stage plan, std::vector<ggml_tensor*> reads,
+    Image image_stage(const Shape& shape, Stage plan, std::vector<ggml_tensor*> inputs,
                       StageNodes::Task task) {
-        return stored(shape, stage(plan, shape.size(), std::move(reads), std::move(task)));
+        return stored(shape, stage(plan, shape.size(), std::move(inputs), std::move(task)));
     }
 
-    // The image as one tensor, with whatever was pending on it carried out.
-    ggml_tensor* written(Image x) {
-        const Value in = values_[x.id];
-        if (!in.is_one_tensor()) {
-            nodes_.begin("copy", x.shape);
-            const Image copy =
-                image_stage(x.shape, plan_copy(x.shape), in.reads(),
-                            [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
-                                run_copy(*simd, in.source(), task, out);
-                            });
-            values_[x.id] = values_[copy.id];
-        }
-        return values_[x.id].parts[0].tensor;
+    Image copy(Image x) override {
+        const Value in = value_of(x);
+        nodes_.begin("copy", x.shape);
+        return image_stage(x.shape, plan_copy(x.shape), reads(in),
+                           [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
+                               run_copy(*simd, source_of(in), task, out);
+                           });
     }
 
     ggml_tensor* moments_of(Shape shape, Value::Part part) {
@@ -346,7 +291,6 @@ private:
 
     Machine machine_;
     StageNodes nodes_;
-    std::vector<Value> values_;
     std::map<ggml_tensor*, ggml_tensor*> moments_;
 };
 

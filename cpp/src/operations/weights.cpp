@@ -7,6 +7,7 @@
 
 #include "base/quiet_ggml.h"
 #include "base/workers.h"
+#include "cuda/tiled_weights.h"
 
 namespace adm {
 namespace {
@@ -82,10 +83,20 @@ ggml_tensor* Weights::vector(const std::string& name, Index length) {
 
 ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape, Direction direction) {
     const ggml_type stored = find(name, extent_of(shape)).type;
-    const bool wide = backend_->is_cpu() || stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;
+    const bool needs_f32 = stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;
+    // CUDA's convolution would round them to f16 on every pass.
+    const bool wide = backend_->is_cpu() || (needs_f32 && !backend_->is_cuda());
     const auto [outputs, size, inputs] = directed(shape, direction);
     return tensor({name, direction}, wide ? GGML_TYPE_F32 : GGML_TYPE_F16,
                   {size, size, inputs, outputs});
+}
+
+ggml_tensor* Weights::tiled_kernel(const std::string& name, KernelShape shape,
+                                   Direction direction) {
+    find(name, extent_of(shape));
+    const auto [outputs, size, inputs] = tiled_[{name, direction}] = directed(shape, direction);
+    return tensor({name, direction}, GGML_TYPE_F16,
+                  {cuda::tiled_halves(outputs, size * size, inputs), 1, 1, 1});
 }
 
 const PackedWeights& Weights::packed_kernel(const std::string& name, KernelShape shape,
@@ -117,8 +128,10 @@ void Weights::load() {
 }
 
 void Weights::upload() {
-    const QuietGgml quiet;
-    buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
+    {
+        const QuietGgml quiet;
+        buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
+    }
     if (!buffer_) {
         if (backend_->is_cpu()) throw std::bad_alloc();
         fail(Fault::memory, file_->path(), ": the weights do not fit in the ",
@@ -129,11 +142,20 @@ void Weights::upload() {
     std::mutex uploading;
     Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
         const auto& [key, tensor] = jobs[job];
-        const std::vector<std::byte> data = read_kernel(
-            *file_, file_->tensors().at(key.first), tensor->type, key.second, TapOrder::innermost);
+        const std::vector<std::byte> data = contents(key, tensor->type);
         const std::scoped_lock lock(uploading);
         ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
     });
+}
+
+std::vector<std::byte> Weights::contents(const Key& key, ggml_type type) const {
+    const auto read = [&](TapOrder order) {
+        return read_kernel(*file_, file_->tensors().at(key.first), type, key.second, order);
+    };
+    const auto tiled = tiled_.find(key);
+    if (tiled == tiled_.end()) return read(TapOrder::innermost);
+    const auto [outputs, size, inputs] = tiled->second;
+    return cuda::tiled_weights(read(TapOrder::as_in_file), outputs, size * size, inputs);
 }
 
 void Weights::pack() {

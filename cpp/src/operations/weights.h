@@ -37,7 +37,9 @@ public:
     // activations to the kernel's.
     ggml_tensor* kernel(const std::string& name, KernelShape shape,
                         Direction direction = Direction::forward);
-    // For our kernels, in the file's own type.
+    // For our CUDA kernels: cuda/tiled_weights.h.
+    ggml_tensor* tiled_kernel(const std::string& name, KernelShape shape, Direction direction);
+    // For our CPU kernels, in the file's own type.
     const PackedWeights& packed_kernel(const std::string& name, KernelShape shape,
                                        Direction direction);
 
@@ -49,6 +51,7 @@ private:
 
     const StoredTensor& find(const std::string& name, const Extent& extent);
     ggml_tensor* tensor(const Key& key, ggml_type type, const Extent& extent);
+    std::vector<std::byte> contents(const Key& key, ggml_type type) const;
     void fill(const Key& key, PackedWeights& packed) const;
     void upload();
     void pack();
@@ -59,6 +62,7 @@ private:
     ggml_backend_buffer_ptr buffer_;
     std::set<std::string> used_;
     std::map<Key, ggml_tensor*> tensors_;
+    std::map<Key, KernelShape> tiled_;  // those of `tensors_` that are
     std::map<Key, PackedWeights> packed_;
     Pages packed_memory_;
 };
