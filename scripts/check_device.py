@@ -16,13 +16,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-
 from bench import engines
 from bench.cases import CASES
 from bench.workers import Worker
 
 USUAL = (
-    *(f"{name}:{batch}" for name in ("64x64_diffusion", "256x256_diffusion_uncond") for batch in (1, 8)),
+    *(
+        f"{name}:{batch}"
+        for name in ("64x64_diffusion", "256x256_diffusion_uncond")
+        for batch in (1, 8)
+    ),
     *("ffhq_10m:1", "128x128_diffusion:1", "512x512_diffusion:1", "cifar10_uncond_50M_500K:64"),
     "256x256_classifier:1",
 )
@@ -80,11 +83,9 @@ def holds(setups: list[engines.Setup], peers: list[str]) -> bool:
             for name, error in loaded.result().items():
                 wrong = name.startswith("ours") and not error <= tolerance
                 good &= not wrong
-                print(
-                    f"  {name:14}{seconds[name] * 1e3:9.2f} ms{seconds[name] / seconds['ours']:7.2f}"
-                    f" of ours   error {error:.1e}{'  FAILED' if wrong else ''}",
-                    flush=True,
-                )
+                times = f"{seconds[name] * 1e3:9.2f} ms{seconds[name] / seconds['ours']:7.2f}"
+                verdict = "  FAILED" if wrong else ""
+                print(f"  {name:14}{times} of ours   error {error:.1e}{verdict}", flush=True)
     return good
 
 
@@ -100,7 +101,9 @@ def main() -> int:
     threads = max(len(os.sched_getaffinity(0)) // min(args.at_once, len(args.cases)), 1)
     with tempfile.TemporaryDirectory() as folder:
         setups = [
-            engines.Setup(replace(CASES[name], batch=int(batch)), Path(folder), threads, device=args.device)
+            engines.Setup(
+                replace(CASES[name], batch=int(batch)), Path(folder), threads, device=args.device
+            )
             for name, batch in (case.split(":") for case in args.cases)
         ]
         groups = [setups[i : i + args.at_once] for i in range(0, len(setups), args.at_once)]

@@ -136,7 +136,8 @@ CASES = {
         Case(
             "cifar10_uncond_50M_500K",
             32,
-            flags=_FOUR_HEADS | {"learn_sigma": True, "num_res_blocks": 3, "channel_mult": "1,2,2,2"},
+            flags=_FOUR_HEADS
+            | {"learn_sigma": True, "num_res_blocks": 3, "channel_mult": "1,2,2,2"},
         ),
     )
 }

@@ -15,7 +15,7 @@ target_compile_definitions(adm-emulated PRIVATE ADM_VERSION="")
 target_link_libraries(adm-emulated PRIVATE emulated_gpu)
 add_executable(emulated-operations-test operations_test.cpp $<TARGET_OBJECTS:adm_wide>)
 target_link_libraries(emulated-operations-test PRIVATE emulated_gpu)
-add_test(NAME emulated-operations COMMAND emulated-operations-test emulated)
+add_test(NAME emulated-operations COMMAND emulated-operations-test emulated 2)
 
 add_executable(api-test api_test.c)
 find_package(Threads REQUIRED)

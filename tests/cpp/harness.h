@@ -22,7 +22,9 @@ struct Case {
     std::function<Image(Operations&, const std::vector<Image>&)> build;
     float offset = 0;  // added to the first input
 
-    Index norm_channels() const { return std::max<Index>(layer.inputs, 1); }  // of "norm", before it
+    Index norm_channels() const {
+        return std::max<Index>(layer.inputs, 1);
+    }  // of "norm", before it
 };
 
 inline std::vector<float> random_values(Index count, unsigned seed, float offset = 0) {
@@ -37,8 +39,9 @@ public:
     explicit WeightsFile(const Case& test)
         : path_(std::filesystem::temp_directory_path() / join("adm-test-", getpid(), ".gguf")) {
         const auto [outputs, size, inputs] = test.layer;
-        const ggml_context_ptr context(ggml_init(
-            {.mem_size = static_cast<size_t>(4 * outputs * (2 + size * size * inputs) + 8 * inputs + 4096)}));
+        const ggml_context_ptr context(
+            ggml_init({.mem_size = static_cast<size_t>(4 * outputs * (2 + size * size * inputs) +
+                                                       8 * inputs + 4096)}));
         ggml_context* c = context.get();
         ggml_tensor* weight = ggml_new_tensor_1d(c, GGML_TYPE_F32, outputs);
         if (size == 1) weight = ggml_new_tensor_2d(c, test.type, inputs, outputs);
@@ -50,9 +53,9 @@ public:
         };
         for (ggml_tensor* tensor :
              {ggml_set_name(weight, "layer.weight"), vector("layer.bias", outputs),
-              vector("norm.weight", test.norm_channels()), vector("norm.bias", test.norm_channels())}) {
-            const std::vector<float> values =
-                random_values(ggml_nelements(tensor), seed++);
+              vector("norm.weight", test.norm_channels()),
+              vector("norm.bias", test.norm_channels())}) {
+            const std::vector<float> values = random_values(ggml_nelements(tensor), seed++);
             ggml_quantize_chunk(tensor->type, values.data(), tensor->data, 0, ggml_nrows(tensor),
                                 tensor->ne[0], nullptr);
             gguf_add_tensor(file.get(), tensor);
@@ -84,7 +87,8 @@ inline std::vector<float> compute(const Case& test, const GgufFile& file,
     const ggml_tensor* output = graph.output(result);
     // Loading refuses a file with tensors that nothing uses.
     weights.vector("layer.bias", test.layer.outputs);
-    for (const char* name : {"norm.weight", "norm.bias"}) weights.vector(name, test.norm_channels());
+    for (const char* name : {"norm.weight", "norm.bias"})
+        weights.vector(name, test.norm_channels());
     if (test.layer.size == 0) weights.vector("layer.weight", test.layer.outputs);
     weights.load();
     graph.allocate();

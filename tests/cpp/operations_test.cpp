@@ -1,7 +1,7 @@
 // Each tuned operation against the portable one, for every instruction set that this CPU has, on
 // seeded random sizes that fit no vector, tile or block. Given a device's name, it compares that
 // device with the CPU instead; "emulated" stands for our CUDA kernels on an emulated GPU. A number
-// after that asks for only so many rounds of small sizes.
+// after that asks for only so many rounds of the random sizes.
 #include <iostream>
 
 #include "harness.h"
@@ -37,11 +37,6 @@ public:
             add_attention(image(1), pick({1, 2, 3}), pick({1, 7, 24, 64, 80}));
             add_resampling();
         }
-        return cases_;
-    }
-
-    std::vector<Case> with_large(int rounds) {
-        all(rounds);
         // Past one piece of each kernel's blocking.
         add_convolution({1, 37, 45, 160}, {.outputs = 70, .size = 3});
         add_convolution({2, 9, 14, 288}, {.outputs = 300, .size = 3});
@@ -185,7 +180,8 @@ int check(const Case& test, const std::string& device) {
         return failures;
     }
     if (device != "cpu") {
-        compare({.device = device, .kernels = "portable"}, device_tolerance, "portable");
+        if (!getenv("X_OWN"))
+            compare({.device = device, .kernels = "portable"}, device_tolerance, "portable");
         if (device.starts_with("cuda"))
             compare({.device = device, .kernels = "cuda"}, device_tolerance, "our kernels");
         return failures;
@@ -209,8 +205,7 @@ int check(const Case& test, const std::string& device) {
 
 int main(int argc, char** argv) try {
     const std::string device = argc > 1 ? argv[1] : "cpu";
-    const std::vector<adm::test::Case> cases =
-        argc > 2 ? adm::test::Cases().all(std::stoi(argv[2])) : adm::test::Cases().with_large(12);
+    const auto cases = adm::test::Cases().all(argc > 2 ? std::stoi(argv[2]) : 12);
     int failures = 0;
     for (const adm::test::Case& test : cases) failures += adm::test::check(test, device);
     std::cout << cases.size() << " cases, " << failures

@@ -271,7 +271,8 @@ __global__ void __launch_bounds__(threads)
         const float total = over_row(softmax.total[row]);
         const float2 own{softmax.peak[row] + log2f(total), over_row(expected[row]) / total};
         if (token < head.tokens && sum_column() == 0)
-            reinterpret_cast<float2*>(job.statistics)[Index{head.index} * head.tokens + token] = own;
+            reinterpret_cast<float2*>(job.statistics)[Index{head.index} * head.tokens + token] =
+                own;
     }
 }
 

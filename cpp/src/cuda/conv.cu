@@ -167,9 +167,8 @@ __global__ void __launch_bounds__(2 * team, 2) convolve(const __grid_constant__ 
         count * Patches::steps};
     weights.open(/*prefetch=*/cell.index < 2 && conv.x_prefetch);
     Sums<Width> sums{};
-    accumulate<Width, Halo>(
-        sums, weights,
-        {conv, cell, Weights::bytes + own_team * Patches::bytes, first, count});
+    accumulate<Width, Halo>(sums, weights,
+                            {conv, cell, Weights::bytes + own_team * Patches::bytes, first, count});
 
     if (conv.splits > 1) {
         if (cell.image >= extent.batch) return;
@@ -194,8 +193,8 @@ __global__ void __launch_bounds__(2 * team, 2) convolve(const __grid_constant__ 
 
 template <int Width, bool Halo>
 void enqueue_as(const Queue& queue, const Convolution& conv) {
-    constexpr int bytes = std::max(WeightRing<Width>::bytes + 2 * PatchRing<Halo>::bytes,
-                                   2 * Handover<Width>::bytes);
+    constexpr int bytes =
+        std::max(WeightRing<Width>::bytes + 2 * PatchRing<Halo>::bytes, 2 * Handover<Width>::bytes);
     static_assert(bytes <= 99 << 10, "some GPUs give a block no more");
     queue.launch(convolve<Width, Halo>, {dim3(conv.blocks(), conv.splits), 2 * team, bytes}, conv);
 }

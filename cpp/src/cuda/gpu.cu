@@ -11,11 +11,18 @@ __global__ void probe() {}
 void x_dump(const Launch& l) {
     if (!getenv("X_DUMP")) return;
     FILE* f = fopen(getenv("X_DUMP"), "a");
-    if (auto* c = std::get_if<Convolution>(&l)) fprintf(f, "conv%d/%d %d %d %d %d split%d n%d\n", c->size, c->stride, c->target.extent.batch, c->target.extent.width, c->source.extent.channels, c->target.extent.channels, c->splits, c->source.terms != nullptr);
-    else if (auto* j = std::get_if<Join>(&l)) fprintf(f, "join %d split%d\n", j->target.extent.width, j->splits);
-    else if (auto* n = std::get_if<NormTerms>(&l)) fprintf(f, "terms %d\n", n->source.extent.width);
-    else if (auto* a = std::get_if<Attention>(&l)) fprintf(f, "attention %d %d %d\n", a->extent.width, a->extent.channels, a->heads);
-    else fprintf(f, "other%d\n", int(l.index()));
+    if (auto* c = std::get_if<Convolution>(&l))
+        fprintf(f, "conv%d/%d %d %d %d %d split%d n%d\n", c->size, c->stride,
+                c->target.extent.batch, c->target.extent.width, c->source.extent.channels,
+                c->target.extent.channels, c->splits, c->source.terms != nullptr);
+    else if (auto* j = std::get_if<Join>(&l))
+        fprintf(f, "join %d split%d\n", j->target.extent.width, j->splits);
+    else if (auto* n = std::get_if<NormTerms>(&l))
+        fprintf(f, "terms %d\n", n->source.extent.width);
+    else if (auto* a = std::get_if<Attention>(&l))
+        fprintf(f, "attention %d %d %d\n", a->extent.width, a->extent.channels, a->heads);
+    else
+        fprintf(f, "other%d\n", int(l.index()));
     fclose(f);
 }
 
@@ -49,7 +56,10 @@ private:
         check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed));
         std::exception_ptr failure;
         try {
-            for (const Launch& launch : launches) { x_dump(launch); enqueue({stream_.get(), overlaps_ && !getenv("X_NO_PDL")}, launch);}
+            for (const Launch& launch : launches) {
+                x_dump(launch);
+                enqueue({stream_.get(), overlaps_ && !getenv("X_NO_PDL")}, launch);
+            }
         } catch (...) {  // the capture must end all the same
             failure = std::current_exception();
         }

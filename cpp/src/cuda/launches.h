@@ -28,7 +28,7 @@ struct Extent {
     int channels = 0;
 
     constexpr int pitch() const { return pieces(channels, octet) * octet; }
-    constexpr int pixels() const { return height * width; }                // of one image
+    constexpr int pixels() const { return height * width; }  // of one image
     constexpr int cells_across() const { return pieces(width, cell_side); }
     constexpr int cells() const { return pieces(height, cell_side) * cells_across(); }  // of one
     constexpr Index halves() const { return Index{batch} * pixels() * pitch(); }

@@ -48,7 +48,8 @@ struct Group {
             auto* warps = reinterpret_cast<float2*>(shared_memory());
             if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = sum;
             __syncthreads();
-            sum = over_warp(threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : float2{});
+            sum =
+                over_warp(threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : float2{});
         }
         const float values = static_cast<float>(extent.pixels()) * static_cast<float>(channels);
         return {sum.x / values, sum.y / values};
@@ -97,20 +98,21 @@ struct Local {
 
 __device__ auto local_reader(const NormGradient& of, int image, int channel) {
     const auto term = [&](Term which) { return term_of(of.input, which, image, channel); };
-    return [gradient = Stored(of.gradient, image, channel), input = Stored(of.input, image, channel),
-            silu = of.input.silu, scales = term(scale), shifts = term(shift), means = term(mean),
-            inverses = term(inverse_deviation)](int y, int x) {
-        const Octet g = widen(*gradient.at(y, x));
-        const Octet in = widen(*input.at(y, x));
-        const auto slope = [&](int i) {
-            if (!silu) return scales[i];
-            const float z = in[i] * scales[i] + shifts[i];
-            const float sigmoid = 0.5F * fast_tanh(0.5F * z) + 0.5F;
-            return scales[i] * sigmoid * (1 + z * (1 - sigmoid));
+    return
+        [gradient = Stored(of.gradient, image, channel), input = Stored(of.input, image, channel),
+         silu = of.input.silu, scales = term(scale), shifts = term(shift), means = term(mean),
+         inverses = term(inverse_deviation)](int y, int x) {
+            const Octet g = widen(*gradient.at(y, x));
+            const Octet in = widen(*input.at(y, x));
+            const auto slope = [&](int i) {
+                if (!silu) return scales[i];
+                const float z = in[i] * scales[i] + shifts[i];
+                const float sigmoid = 0.5F * fast_tanh(0.5F * z) + 0.5F;
+                return scales[i] * sigmoid * (1 + z * (1 - sigmoid));
+            };
+            return Local{each([&](int i) { return g[i] * slope(i); }),
+                         each([&](int i) { return (in[i] - means[i]) * inverses[i]; })};
         };
-        return Local{each([&](int i) { return g[i] * slope(i); }),
-                     each([&](int i) { return (in[i] - means[i]) * inverses[i]; })};
-    };
 }
 
 __global__ void __launch_bounds__(team) norm_sums(const __grid_constant__ NormSums job) {

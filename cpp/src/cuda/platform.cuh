@@ -36,12 +36,9 @@ struct Queue {
                                    grid.shared_bytes));
         cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
         overlap.val.programmaticStreamSerializationAllowed = 1;
-        const cudaLaunchConfig_t config{grid.blocks,
-                                        dim3(grid.threads),
-                                        static_cast<size_t>(grid.shared_bytes),
-                                        stream,
-                                        &overlap,
-                                        overlaps ? 1U : 0U};
+        const cudaLaunchConfig_t config{
+            grid.blocks, dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
+            stream,      &overlap,           overlaps ? 1U : 0U};
         check(cudaLaunchKernelEx(&config, kernel, arguments));
     }
 };

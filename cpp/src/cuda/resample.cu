@@ -20,21 +20,22 @@ __global__ void __launch_bounds__(team) resample(const __grid_constant__ Resampl
     const auto share = WideShare::of_block(job.target.extent);
     await_inputs();
     share.write(job.target, shared_memory(), [&] {
-        return [&, read = reader(job.source, share.cell.image, share.channel())](int, int y, int x) {
-            Octet value{};
-            if (job.way == Resample::pool) {
-                const Octet a = read(2 * y, 2 * x), b = read(2 * y, 2 * x + 1);
-                const Octet c = read(2 * y + 1, 2 * x), d = read(2 * y + 1, 2 * x + 1);
-                value = each([&](int i) { return a[i] + b[i] + c[i] + d[i]; });
-            } else if (job.way == Resample::total) {
-                value = total_of(job.source, share.cell.image, share.channel());
-            } else if (job.way == Resample::copy) {
-                value = read(y, x);
-            } else if (y % 2 == 0 && x % 2 == 0) {
-                value = read(y / 2, x / 2);
-            }
-            return each([&](int i) { return job.factor * value[i]; });
-        };
+        return
+            [&, read = reader(job.source, share.cell.image, share.channel())](int, int y, int x) {
+                Octet value{};
+                if (job.way == Resample::pool) {
+                    const Octet a = read(2 * y, 2 * x), b = read(2 * y, 2 * x + 1);
+                    const Octet c = read(2 * y + 1, 2 * x), d = read(2 * y + 1, 2 * x + 1);
+                    value = each([&](int i) { return a[i] + b[i] + c[i] + d[i]; });
+                } else if (job.way == Resample::total) {
+                    value = total_of(job.source, share.cell.image, share.channel());
+                } else if (job.way == Resample::copy) {
+                    value = read(y, x);
+                } else if (y % 2 == 0 && x % 2 == 0) {
+                    value = read(y / 2, x / 2);
+                }
+                return each([&](int i) { return job.factor * value[i]; });
+            };
     });
 }
 

@@ -18,7 +18,9 @@ template <int Columns>
 using Sums = float[Columns / 8][4];
 
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % 32); }
-__device__ inline int first_warp_row() { return static_cast<int>(threadIdx.x / 32 % 4) * warp_rows; }
+__device__ inline int first_warp_row() {
+    return static_cast<int>(threadIdx.x / 32 % 4) * warp_rows;
+}
 __device__ inline int sum_row() { return first_warp_row() + lane() / 4; }
 __device__ inline int sum_column() { return lane() % 4 * 2; }
 
@@ -28,7 +30,8 @@ __device__ inline int fragment_row() { return first_warp_row() + lane() % warp_r
 __device__ inline void load_fragments(Fragments& a, int row, int key) {
     const int first = row + place(lane() / 16, key);
 #pragma unroll
-    for (int k = 0; k < chunk / 16; ++k) load_matrices(a[k], shared_memory() + (first ^ place(2 * k, 0)));
+    for (int k = 0; k < chunk / 16; ++k)
+        load_matrices(a[k], shared_memory() + (first ^ place(2 * k, 0)));
 }
 
 // sums[i][j] += a[i] . tile[j]
@@ -48,12 +51,11 @@ __device__ void add_dot_products(Sums<Columns>& sums, const Fragments& a, int ti
 }
 
 // sums[i] += the sum over j of weights[i][j] tile[j]
-__device__ inline void add_weighted_rows(Sums<chunk>& sums, const Sums<chunk>& weights,
-                                         int tile) {
+__device__ inline void add_weighted_rows(Sums<chunk>& sums, const Sums<chunk>& weights, int tile) {
 #pragma unroll
     for (int k = 0; k < chunk / 16; ++k) {
-        const float(&left)[4] = weights[2 * k];
-        const float(&right)[4] = weights[2 * k + 1];
+        const float (&left)[4] = weights[2 * k];
+        const float (&right)[4] = weights[2 * k + 1];
         const uint32_t a[4]{pack(left[0], left[1]), pack(left[2], left[3]),
                             pack(right[0], right[1]), pack(right[2], right[3])};
         const std::byte* row = shared_memory() + tile + (16 * k + lane() % 16) * row_bytes;

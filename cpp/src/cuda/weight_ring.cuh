@@ -18,13 +18,18 @@ struct WeightRing {
 
     // All threads of the block make each call. A step's stage is step % ring_stages.
     __device__ void open(bool prefetch) const;
-    __device__ void request(int step, int stage) const;  // in the next group of copies, if it needs one
+    __device__ void request(int step,
+                            int stage) const;  // in the next group of copies, if it needs one
     __device__ void start_product(Sums<Width>& sums, const Fragments& a, int step, int stage) const;
     __device__ void finish_product(Sums<Width>& sums) const;
 
     __device__ std::byte* tile(int stage) const { return shared_memory() + stage * tile_bytes; }
-    __device__ const std::byte* source(int step) const { return weights + Index{step} * tile_bytes; }
-    __device__ uint32_t barrier(int stage) const { return shared_address(tile(ring_stages)) + stage * 8; }
+    __device__ const std::byte* source(int step) const {
+        return weights + Index{step} * tile_bytes;
+    }
+    __device__ uint32_t barrier(int stage) const {
+        return shared_address(tile(ring_stages)) + stage * 8;
+    }
 };
 
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
@@ -92,8 +97,8 @@ __device__ void WeightRing<Width>::request(int step, int stage) const {
 // clang-format on
 
 template <int Width>
-__device__ void WeightRing<Width>::start_product(Sums<Width>& sums, const Fragments& a,
-                                                 int step, int stage) const {
+__device__ void WeightRing<Width>::start_product(Sums<Width>& sums, const Fragments& a, int step,
+                                                 int stage) const {
     asm volatile(
         "{\n.reg .pred landed;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 landed, [%0], %1;\n"
@@ -102,8 +107,8 @@ __device__ void WeightRing<Width>::start_product(Sums<Width>& sums, const Fragme
         : "memory");
     // A matrix descriptor counts in 16 bytes: the start, the stride of eight rows, and then the
     // mark of the 128-byte swizzle, which is what place() does.
-    const uint64_t b = (shared_address(tile(0)) / 16 % (1 << 14) + stage * (tile_bytes / 16)) | uint64_t{1} << 16 |
-                       uint64_t{8 * row_bytes / 16} << 32 | uint64_t{1} << 62;
+    const uint64_t b = (shared_address(tile(0)) / 16 % (1 << 14) + stage * (tile_bytes / 16)) |
+                       uint64_t{1} << 16 | uint64_t{8 * row_bytes / 16} << 32 | uint64_t{1} << 62;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int k = 0; k < chunk / 16; ++k) {

@@ -43,7 +43,8 @@ Backend::Backend(const BackendChoice& choice)
 
 void Backend::choose_kernels(const std::string& name) {
     std::string names = "auto";
-    for (const Primitives* simd : is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
+    for (const Primitives* simd :
+         is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
         if (name == "auto" || name == simd->name) {
             simd_ = simd;
             return;

@@ -122,7 +122,8 @@ public:
         ggml_tensor* gradient = written(g);
         ggml_tensor* statistics =
             floats(2 * g.shape.batch * heads * g.shape.pixels(), [=](Reads& reads, float* out) {
-                return cuda::AttentionStatistics{job(reads, nullptr), reads.at<Half>(gradient), out};
+                return cuda::AttentionStatistics{job(reads, nullptr), reads.at<Half>(gradient),
+                                                 out};
             });
         return without_moments(qkv.shape, [=](Reads& reads, Half* out) {
             return cuda::AttentionBackward{job(reads, out), reads.at<Half>(gradient),
@@ -171,9 +172,12 @@ private:
         ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
         return floats(x.shape.batch * cuda::term_count * channels,
                       [=, epsilon = options.epsilon](Reads& reads, float* out) {
-                          return cuda::NormTerms{source_of(reads, in), reads.at<float>(gain),
-                                                 reads.at<float>(bias), reads.at<Half>(modulation),
-                                                 epsilon, out};
+                          return cuda::NormTerms{source_of(reads, in),
+                                                 reads.at<float>(gain),
+                                                 reads.at<float>(bias),
+                                                 reads.at<Half>(modulation),
+                                                 epsilon,
+                                                 out};
                       });
     }
 
@@ -181,10 +185,10 @@ private:
 
     Image resample(Image x, Resample::Way way, float factor, const Shape& shape,
                    std::optional<Image> addend = {}) {
-        return scheduled(
-            image(shape, {.addend = addend}, [=, in = value_of(x)](Reads& reads, const auto& target) {
-                return Resample{source_of(reads, in), way, factor, target};
-            }));
+        return scheduled(image(shape, {.addend = addend},
+                               [=, in = value_of(x)](Reads& reads, const auto& target) {
+                                   return Resample{source_of(reads, in), way, factor, target};
+                               }));
     }
 
     Image convolve(Image x, ggml_tensor* kernel, const Conv& options, const Shape& shape,
@@ -229,7 +233,9 @@ private:
     }
 
     Image with_moments(Image x) {
-        const auto lacks = [&](const Value::Part& part) { return momentless_.contains(part.tensor); };
+        const auto lacks = [&](const Value::Part& part) {
+            return momentless_.contains(part.tensor);
+        };
         return std::ranges::any_of(value_of(x).parts, lacks) ? copy(x) : x;
     }
 

@@ -43,7 +43,8 @@ std::vector<LaunchNodes::Stretch> LaunchNodes::cut(ggml_cgraph* graph) {
 
 void LaunchNodes::run(ggml_cgraph* graph, const Operations::Compute& compute) {
     if (stretches_.empty()) stretches_ = cut(graph);
-    for (const Stretch& stretch : stretches_) stretch.ours ? stretch.ours() : compute(stretch.stock);
+    for (const Stretch& stretch : stretches_)
+        stretch.ours ? stretch.ours() : compute(stretch.stock);
 }
 
 }  // namespace adm

@@ -41,9 +41,7 @@ Source source_of(const Value& value) {
 class Tuned final : public Deferring {
 public:
     Tuned(ggml_context* context, ggml_cgraph* graph, Weights& weights, Machine machine)
-        : Deferring(context, graph, weights),
-          machine_(machine),
-          nodes_(context, machine.threads) {}
+        : Deferring(context, graph, weights), machine_(machine), nodes_(context, machine.threads) {}
 
     void run(const Compute& compute) override {
         nodes_.with_threads([&] { compute(graph()); });

@@ -32,7 +32,7 @@ struct Thread {
 
     State state;
     bool has_awaited_inputs;
-    int meetings;  // of its warp
+    int meetings;                          // of its warp
     std::deque<std::vector<Copy>> copies;  // the last group is not yet committed
     std::jmp_buf resume;
     std::unique_ptr<std::byte[]> stack;
