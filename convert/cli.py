@@ -13,7 +13,6 @@ from convert import __version__
 from convert.architectures import flags
 from convert.conversion import to_gguf
 from convert.errors import ConvertError, MissingFlagsError, UsageError
-from convert.output.depfile import write_depfile
 from convert.output.recipes import FILE_TYPES
 from convert.reports import list_checkpoint, listing_lines, summary_lines
 from convert.terminal import progress_bar, run_command, say
@@ -24,6 +23,7 @@ def _flag_help() -> str:
         "guided-diffusion's flags for what shapes hide (published models need none)": flags.HIDDEN,
         "checked against the shapes": flags.VISIBLE,
         "for a classifier": flags.CLASSIFIER,
+        "kept in the file for sampling": flags.SAMPLING,
         "accepted without effect": sorted(flags.WITHOUT_EFFECT),
     }
     return "\n\n".join(
@@ -46,6 +46,33 @@ def _pattern_and_type(text: str) -> tuple[str, str]:
     return pattern, weight_type
 
 
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those that say which network is meant, and how it was trained."""
+    add = parser.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a checkpoint, an index of shards, a folder, or hf:owner/name[/file]",
+    )
+    add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
+    add(
+        "--config",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="YAML, JSON or shell text with flags; repeatable",
+    )
+    for name in (*flags.PARSERS, *flags.WITHOUT_EFFECT):
+        add(
+            f"--{name}",
+            dest="flags",
+            action="append",
+            default=[],
+            help=argparse.SUPPRESS,
+            type=f"--{name}={{}}".format,
+        )
+
+
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=program,
@@ -61,11 +88,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add(
-        "source",
-        metavar="SOURCE",
-        help="a checkpoint, an index of shards, a folder, or hf:owner/name[/file]",
-    )
+    add_source_arguments(parser)
     add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
     add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
     add(
@@ -76,34 +99,18 @@ def _parser(program: str) -> argparse.ArgumentParser:
         type=_pattern_and_type,
         help="another type for tensors such as 'up.0.*'; repeatable",
     )
-    add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
-    add(
-        "--config",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="YAML, JSON or shell text with flags; repeatable",
-    )
     add("--raw", action="store_true", help="write any checkpoint's tensors under their own names")
     add("--allow-non-finite", action="store_true", help="with --raw, keep NaN and infinity")
     add("--depfile", metavar="FILE", help="also write a Make rule that names the files read")
+    add("--overwrite", action="store_true", help="replace an output of another kind too")
     add("--list", action="store_true", help="show the tensors and the architecture; write nothing")
     add("--json", action="store_true", help="print the summary or the list as JSON")
     add("--quiet", action="store_true", help="show neither progress nor the summary")
     add("--version", action="version", version=f"adm-gguf {__version__}")
-    for name in (*flags.PARSERS, *flags.WITHOUT_EFFECT):
-        add(
-            f"--{name}",
-            dest="flags",
-            action="append",
-            default=[],
-            help=argparse.SUPPRESS,
-            type=f"--{name}={{}}".format,
-        )
     return parser
 
 
-def _split_pasted_flags(words: Sequence[str]) -> list[str]:
+def split_pasted_flags(words: Sequence[str]) -> list[str]:
     """A quoted "$MODEL_FLAGS" arrives as one word, and so does an unquoted one in zsh."""
     split: list[str] = []
     for word in words:
@@ -126,13 +133,13 @@ def _convert(args: argparse.Namespace, command: str) -> int:
                 key=args.key,
                 raw=args.raw,
                 allow_non_finite=args.allow_non_finite,
+                depfile=args.depfile,
+                overwrite=args.overwrite,
                 progress=progress,
             )
     except MissingFlagsError as error:
         say([f"error: {error.path}: {error.message}:", f"  {command} {error.completion}"])
         return 1
-    if args.depfile:
-        write_depfile(args.depfile, summary.target, summary.inputs)
     if args.json:
         print(json.dumps(asdict(summary)))
     elif not args.quiet:
@@ -151,20 +158,16 @@ def _list(args: argparse.Namespace) -> int:
 
 def main(program: str = "adm-convert") -> int:
     parser = _parser(program)
-    words = _split_pasted_flags(sys.argv[1:])
+    words = split_pasted_flags(sys.argv[1:])
     args, unknown = parser.parse_known_intermixed_args(words)
 
     if args.quiet:
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     def command() -> int:
-        try:
-            flags.parse_flags(unknown + args.flags)  # names the stray word or the misspelt flag
-            if args.list == (args.target is not None):
-                raise UsageError("give either OUT.gguf or --list")
-            return _list(args) if args.list else _convert(args, f"{program} {shlex.join(words)}")
-        except UsageError as error:
-            say([f"error: {error}"])
-            return 2
+        flags.parse_flags(unknown + args.flags)  # names the stray word or the misspelt flag
+        if args.list == (args.target is not None):
+            raise UsageError("give either OUT.gguf or --list")
+        return _list(args) if args.list else _convert(args, f"{program} {shlex.join(words)}")
 
     return run_command(command, (ConvertError,))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from convert import hub
-from convert.architectures.flags import CLASSIFIER, Flags, parse_flags
+from convert.architectures.flags import CLASSIFIER, SAMPLING, Flags, parse_flags
 from convert.architectures.model import Value
 from convert.architectures.recognition import Recognised, describe, recognise, recognise_diffusers
 from convert.architectures.selection import Tensors, select_network, under_key
@@ -18,7 +18,9 @@ from convert.configs.flag_files import read_flag_file
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.folders import CHECKPOINT_SUFFIXES, find_model_candidates
 from convert.errors import ConvertError, UsageError, blaming, some_of
-from convert.output.atomic import StrPath, check_target, replacing
+from convert.output.atomic import StrPath
+from convert.output.depfile import Depfile
+from convert.output.guard import Guard, unless_empty
 from convert.output.pieces import Output
 from convert.output.raw import plan_raw
 from convert.output.recipes import Recipe
@@ -74,20 +76,20 @@ def locate_checkpoint(source: StrPath) -> Path:
         return candidates[0]
 
 
-def _recognise(
+def recognise_configured(
     network: Network, path: Path, flags: Flags, configs: Sequence[Path]
 ) -> tuple[Recognised, Sequence[StrPath]]:
     """The model, and the configuration files that were read for it."""
     if network.family != "diffusers":
         saved = {name: value for file in configs for name, value in read_flag_file(file).items()}
         return recognise(network, saved | flags), configs
-    if stray := [f"--{name}" for name in flags if name not in CLASSIFIER]:
+    if stray := [f"--{name}" for name in flags if name not in CLASSIFIER | SAMPLING]:
         raise ConvertError(
             f"these are diffusers weights, whose config.json stands in for {some_of(stray)}; leave "
             "the flags out"
         )
     unet, scheduler = diffusers_folder.find_configs(path, configs)
-    return recognise_diffusers(network, unet, scheduler), [unet.path, scheduler.path]
+    return recognise_diffusers(network, unet, scheduler, flags), [unet.path, scheduler.path]
 
 
 def _plan_model(
@@ -99,7 +101,7 @@ def _plan_model(
     configs: Sequence[Path],
 ) -> _Plan:
     network = select_network(tensors, key)
-    recognised, config_paths = _recognise(network, path, flags, configs)
+    recognised, config_paths = recognise_configured(network, path, flags, configs)
     model = recognised.model
     return _Plan(
         architecture="adm",
@@ -119,6 +121,16 @@ def _plan_model(
     )
 
 
+@unless_empty
+def _unless_gguf(path: Path) -> str | None:
+    with path.open("rb") as file:
+        return (
+            None
+            if file.read(4) == b"GGUF"
+            else "the output would replace a checkpoint, or another file that is no GGUF"
+        )
+
+
 def to_gguf(
     source: StrPath,
     target: StrPath,
@@ -130,6 +142,8 @@ def to_gguf(
     key: str | None = None,
     raw: bool = False,
     allow_non_finite: bool = False,
+    depfile: StrPath | None = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Summary:
     """Convert a checkpoint, or a folder that holds one. The options are the command line's.
@@ -155,7 +169,7 @@ def to_gguf(
     path = locate_checkpoint(source)
     tensors = read_checkpoint(path)
     data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
-    check_target(target, [*data_files, *filter(Path.exists, configs)])
+    Guard([*data_files, *configs], overwrite).claim(target, _unless_gguf)
     with blaming(path):
         if raw:
             planned = plan_raw(under_key(tensors, key or None), recipe, allow_non_finite)
@@ -163,11 +177,16 @@ def to_gguf(
         else:
             plan = _plan_model(tensors, path, recipe, key, given, configs)
         recipe.check_all_used()
-        check_target(target, plan.config_paths)
+        inputs = sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)})
+        guard = Guard(inputs, overwrite)
+        guard.check(target, _unless_gguf)
+        rule = Depfile(depfile, os.fspath(target), inputs, guard) if depfile else None
         source_bytes = sum(file.stat().st_size for file in data_files)
-        with replacing(target) as partial:
+        with guard.replacing(target, _unless_gguf) as partial:
             write_gguf(partial, plan.architecture, type, plan.metadata, plan.outputs, progress)
             target_bytes = partial.stat().st_size
+        if rule:
+            rule.write()
 
     bytes_by_type: Counter[str] = Counter()
     for output in plan.outputs:
@@ -184,5 +203,5 @@ def to_gguf(
         source_bytes=source_bytes,
         target_bytes=target_bytes,
         bytes_by_type=dict(bytes_by_type.most_common()),
-        inputs=sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)}),
+        inputs=inputs,
     )

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from convert.errors import printable
+from convert.errors import UsageError, printable
 from convert.output.atomic import Interrupted, unwind_on_signals
 
 
@@ -50,6 +50,9 @@ def run_command(command: Callable[[], int], refusals: tuple[type[Exception], ...
         sys.stdout.flush()
     except refusals as error:
         say([f"error: {error}"])
+        return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        say(["error: out of memory; free some, or ask for fewer or smaller images"])
         return 1
     except Interrupted as interruption:
         say(["interrupted"])

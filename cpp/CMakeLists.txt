@@ -12,8 +12,10 @@ endfunction()
 
 add_library(adm_core STATIC
     src/base/control_groups.cpp
+    src/base/crc32.cpp
     src/base/system.cpp
     src/base/workers.cpp
+    src/file/checksums.cpp
     src/file/config.cpp
     src/file/gguf_file.cpp
     src/kernels/attention.cpp
@@ -102,7 +104,8 @@ endif()
 if(ADM_BUILD_RUNNER AND NOT SKBUILD)
     find_package(PNG)
     if(PNG_FOUND)
-        add_executable(adm-run run/arguments.cpp run/main.cpp run/output.cpp run/picture.cpp run/terminal.cpp)
+        add_executable(adm-run
+            run/arguments.cpp run/main.cpp run/orientation.cpp run/output.cpp run/picture.cpp run/terminal.cpp)
         target_link_libraries(adm-run PRIVATE adm PNG::PNG)
     else()
         message(WARNING "adm-run is left out, because libpng was not found. Install it (Debian: "

@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 
 from runtime_bridge.errors import BridgeError
 
-_DAMAGE = (ValueError, EOFError, NotImplementedError, RuntimeError, SyntaxError, TokenError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    MemoryError,
+    ValueError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
@@ -24,8 +34,23 @@ def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         raise BridgeError(
             f"{path}: cannot be read ({error.strerror or error}); check the path"
         ) from error
-    except (zipfile.BadZipFile, zlib.error, MemoryError, *_DAMAGE) as error:
+    except _DAMAGE as error:
         raise BridgeError(
             f"{path}: it is not a whole .npz file of numbers ({error}); write it again "
             "with numpy.savez"
         ) from error
+
+
+def read_layout(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+    """Each array's shape and type, without its data. Empty for any other kind of file."""
+    layout = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    np.lib.format.read_magic(member)
+                    shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                layout[name.removesuffix(".npy")] = shape, dtype
+    except _DAMAGE:
+        return {}
+    return layout

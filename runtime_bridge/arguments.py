@@ -1,5 +1,6 @@
 """Python values as the C API takes them. ctypes alone would wrap and truncate without a word."""
 
+import math
 import operator
 import os
 from typing import Any
@@ -30,6 +31,13 @@ def real(name: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"{name} is {value!r}; use a number") from error
+
+
+def optional_share(name: str, value: Any) -> float:
+    """In the C API, NaN asks for the default."""
+    if value is not None and math.isnan(real(name, value)):
+        raise ArgumentError(f"{name} is {value!r}; use 0 to 1")
+    return math.nan if value is None else real(name, value)
 
 
 def optional_whole(name: str, value: Any) -> int:

@@ -1,12 +1,14 @@
 """python -m runtime_bridge"""
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
 
 from convert import ConvertError, __version__
+from convert.cli import split_pasted_flags
 from convert.terminal import run_command
-from runtime_bridge import options, restore_command, sample_command, verify_command
+from runtime_bridge import options, record_command, restore_command, sample_command, verify_command
 from runtime_bridge.errors import BridgeError
 
 _RESTORATIONS = {
@@ -22,6 +24,11 @@ _COMMANDS: dict[str, Command] = {
         "sample images from a model",
         sample_command.add_arguments,
         sample_command.run_command,
+    ),
+    "record": (
+        "record what PyTorch computes from a checkpoint, for verify",
+        record_command.add_arguments,
+        record_command.run_command,
     ),
     "verify": (
         "compare a model with outputs recorded from PyTorch",
@@ -52,7 +59,7 @@ def main(program: str = "adm") -> int:
         command.set_defaults(run=run)
 
     def parse_and_run() -> int:
-        args = parser.parse_args()
+        args = parser.parse_args(split_pasted_flags(sys.argv[1:]))
         if getattr(args, "classifier_scale", None) is not None and args.classifier is None:
             parser.error("--classifier-scale needs --classifier")
         return int(args.run(args))

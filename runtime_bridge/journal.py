@@ -1,59 +1,35 @@
 """A long run's finished batches, on disk, so that the same command can carry on after a kill."""
 
-import hashlib
 import json
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from convert.containers.json_files import read_object
-from convert.errors import blaming
 from convert.output.atomic import replacing, writing
 from runtime_bridge.archives import read_arrays
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.pictures import Pixels
+from runtime_bridge.provenance import Record, differences
 
 _SETTINGS = "settings.json"
 _BATCH_NAME = re.compile(r"(\d+)-(\d+)\.npz")
 
 
-def digest(paths: Iterable[Path]) -> str:
-    summed = hashlib.sha256()
-    for path in paths:
-        with blaming(path), path.open("rb") as file:
-            while piece := file.read(1 << 20):
-                summed.update(piece)
-    return summed.hexdigest()
-
-
-def cut(images: range, size: int) -> list[range]:
-    return [images[start : start + size] for start in range(0, len(images), size)]
-
-
 class Journal:
-    """`describe` gives everything that decides the images. It reads the models, so it is lazy."""
+    """`settings` are everything that decides the images."""
 
-    def __init__(self, folder: Path, describe: Callable[[], Mapping[str, str]]) -> None:
+    def __init__(self, folder: Path, settings: Record) -> None:
         self.folder = folder
-        self._describe = describe
-
-    @cached_property
-    def _settings(self) -> Mapping[str, str]:
-        return self._describe()
-
-    @cached_property
-    def _signature(self) -> str:
-        """Each batch carries it, since two runs can start a journal in the same instant."""
-        return hashlib.sha256(json.dumps(self._settings, sort_keys=True).encode()).hexdigest()
+        self._settings = settings
 
     def _path(self, images: range) -> Path:
         return self.folder / f"{images.start}-{images.stop}.npz"
 
-    def _finished(self) -> list[range]:
+    def finished(self) -> list[range]:
         names = (_BATCH_NAME.fullmatch(path.name) for path in self.folder.glob("*.npz"))
         return sorted((range(int(n[1]), int(n[2])) for n in names if n), key=lambda r: r.start)
 
@@ -61,52 +37,43 @@ class Journal:
         with writing(self.folder):
             self.folder.mkdir(exist_ok=True)
             names = [entry.name for entry in self.folder.iterdir() if entry.suffix != ".part"]
-        if not names:
-            with replacing(self.folder / _SETTINGS) as partial:
-                partial.write_text(json.dumps(self._settings, indent=1))
-        elif _SETTINGS not in names:
+        if not all(name == _SETTINGS or _BATCH_NAME.fullmatch(name) for name in names):
             raise BridgeError(
                 f"{self.folder}: this name is needed for the run's batches; move the folder away"
             )
+        if _SETTINGS not in names:
+            with replacing(self.folder / _SETTINGS, durable=True) as partial:
+                partial.write_text(json.dumps(self._settings, indent=1))
 
-    def open(self) -> None:
+    def open(self, overwrite: bool = False) -> None:
         """Start the journal if there is none, and check that it is of this run."""
-        path, ours = self.folder / _SETTINGS, self._settings
+        path = self.folder / _SETTINGS
         if not path.exists():
             self._start()
-        saved = read_object(path)
-        if changed := [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]:
+        if not (changed := differences(read_object(path), self._settings)):
+            return
+        if not overwrite:
             raise BridgeError(
-                f"{self.folder}: it holds an unfinished run with another {', '.join(changed)}; "
-                "repeat that run's command to finish it, or delete this folder to start afresh"
+                f"{self.folder}: it holds an unfinished run with another {changed}; repeat that "
+                "run's command to finish it, or give --overwrite to start afresh"
             )
+        self.remove()
+        self._start()
 
-    def forget(self, is_lost: Callable[[range], bool]) -> None:
-        with writing(self.folder):
-            for images in filter(is_lost, self._finished()):
-                self._path(images).unlink()
-
-    def remaining(self, count: int, batch_size: int) -> list[range]:
-        """The batch size may differ from the earlier run's, since it does not change the images."""
-        batches, position = [], 0
-        for done in [*self._finished(), range(count, count)]:
-            batches += cut(range(position, done.start), batch_size)
-            position = max(position, done.stop)
-        return batches
-
-    def add(self, images: range, pixels: Pixels | None) -> None:
-        """`pixels` is None where the images have been saved elsewhere."""
+    def add(self, images: range, pixels: Pixels) -> None:
+        """Each batch names its run, since two runs can start a journal in the same instant."""
         with replacing(self._path(images), durable=True) as partial, partial.open("wb") as file:
-            np.savez(file, pixels=np.zeros(0) if pixels is None else pixels, run=self._signature)
+            np.savez(file, pixels=pixels, run=json.dumps(self._settings))
 
     def batches(self, count: int) -> Iterator[tuple[range, Pixels]]:
         position = 0
-        for images in self._finished():
+        for images in self.finished():
             try:
                 saved = read_arrays(self._path(images), ["pixels", "run"])
-            except BridgeError:
-                saved = {}
-            pixels = saved.get("pixels") if str(saved.get("run")) == self._signature else None
+                is_ours = not differences(json.loads(str(saved["run"])), self._settings)
+                pixels = saved["pixels"] if is_ours else None
+            except (BridgeError, KeyError, ValueError):
+                pixels = None
             if pixels is None or len(pixels) != len(images) or images.start != position:
                 raise BridgeError(
                     f"{self._path(images)}: the batch is damaged, out of place or another run's; "
@@ -121,4 +88,10 @@ class Journal:
             )
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Only our own files, and the settings last, so that a kill leaves a sound journal."""
+        batches = map(self._path, self.finished())
+        with writing(self.folder):
+            for path in [*self.folder.glob(".*.part"), *batches, self.folder / _SETTINGS]:
+                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()

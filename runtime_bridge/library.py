@@ -56,7 +56,7 @@ class ModelInfo(_Sized):
     _fields_ = (
         *_of_type(c_int32, "kind channels height width size_multiple out_channels class_count"),
         *_of_type(c_int32, "low_res_size diffusion_steps threads"),
-        *_of_type(c_char_p, "device kernels weight_type"),
+        *_of_type(c_char_p, "device kernels weight_type checksum"),
     )
 
 
@@ -65,7 +65,13 @@ class Images(ctypes.Structure):
 
 
 class Batch(_Sized):
-    _fields_ = (("x", Images), *_of_type(c_void_p, "timesteps labels"), ("low_res", Images))
+    _fields_ = (
+        ("x", Images),
+        *_of_type(c_void_p, "timesteps labels"),
+        ("low_res", Images),
+        ("progress", ProgressCallback),
+        ("user", c_void_p),
+    )
 
 
 class Timing(ctypes.Structure):
@@ -103,6 +109,8 @@ class SamplePlan(_Sized):
         ("float_count", c_size_t),
         *_of_type(c_int32, "channels height width steps batch_size class_count"),
         ("sampler", c_char_p),
+        *_of_type(c_double, "eta strength"),
+        ("full_batch_size", c_int32),
     )
 
 

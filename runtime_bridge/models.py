@@ -12,12 +12,23 @@ from numpy.typing import ArrayLike
 from runtime_bridge import arguments
 from runtime_bridge.arguments import Floats, address, optional_whole
 from runtime_bridge.errors import ArgumentError, BridgeError
-from runtime_bridge.interruptible import Progress
-from runtime_bridge.library import KINDS, Batch, LoadOptions, ModelInfo, Timing, library
+from runtime_bridge.interruptible import Progress, run_interruptibly
+from runtime_bridge.library import (
+    KINDS,
+    Batch,
+    LoadOptions,
+    ModelInfo,
+    ProgressCallback,
+    Timing,
+    library,
+)
 from runtime_bridge.records import Info, OperationTime, Plan, from_struct, listed
 from runtime_bridge.request import Request
 
 RESTORATIONS = ("inpaint", "upscale", "colorize", "edit")
+
+# A pass over so few values ends too soon to be worth the thread that lets Ctrl-C in.
+_BRIEF_PASS = 4096
 
 _Self = TypeVar("_Self", bound="Network")
 
@@ -53,6 +64,7 @@ class Network:
             threads=optional_whole("threads", threads),
         )
         self._open_handle: _Handle | None = _Handle(arguments.text("the path", path), options)
+        self._arguments = os.path.realpath(path), device, threads, kernels
         info = ModelInfo()
         library().adm_model_describe(self._handle, info)
         self.info = from_struct(Info, info, kind=KINDS[info.kind])
@@ -65,6 +77,10 @@ class Network:
     def close(self) -> None:
         """Release the memory now, rather than when this object is collected."""
         self._open_handle = None
+
+    def __reduce__(self) -> tuple[type["Network"], tuple[object, ...]]:
+        """It pickles as its path and options, and is loaded again from the file."""
+        return type(self), self._arguments
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -104,7 +120,16 @@ class Network:
             planes.shape if gradient else (count, self.info.out_channels, *sides), np.float32
         )
         function = library().adm_gradient if gradient else library().adm_forward
-        function(self._handle, batch, address(out), out.size)
+        handle = self._handle
+
+        def call(callback: Any) -> None:
+            batch.progress = callback
+            function(handle, batch, address(out), out.size)
+
+        if planes.size > _BRIEF_PASS and self.info.device == "cpu":
+            run_interruptibly(call, None)
+        else:
+            call(ProgressCallback())
         return out
 
 
@@ -204,7 +229,7 @@ class Model(Network):
     ) -> Floats:
         """Inpaint, upscale, colorize or edit images of any size. `options` are those of sample().
 
-        `mask` is [height, width] or [batch, 1, height, width], and true where pixels are generated.
+        `mask` is [height, width] or [batch, 1, height, width], and true or white in the hole.
         `noise_level` is the deviation of the image's noise, as a share of its range.
         """
         if task not in RESTORATIONS:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from runtime_bridge.arguments import MAX_INT, MAX_SEED
 from runtime_bridge.models import Classifier, Network
-from runtime_bridge.records import Plan, list_devices
+from runtime_bridge.records import list_devices
 
 SAMPLERS = ("ddpm", "ddim", "dpmpp2m")
 
@@ -64,7 +64,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=whole_number(),
         help="default: the cores that the process may use",
     )
-    add("--kernels", metavar="NAME", help="portable, or an instruction set such as avx2")
+    add("--kernels", metavar="NAME", help="portable, cuda, or an instruction set such as avx2")
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace whatever is in the way, but no input"
+    )
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -94,6 +100,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--classifier", metavar="C.gguf", type=Path, help="guides each image toward its class")
     add("--classifier-scale", metavar="S", type=float, help="default: 1")
     add("--quiet", action="store_true", help="show neither progress nor the summary")
+    add_overwrite(parser)
 
 
 def load(kind: type[Loaded], path: Path, args: argparse.Namespace) -> Loaded:
@@ -113,20 +120,13 @@ def model_files(args: argparse.Namespace) -> list[Path]:
     return [path for path in (args.model, args.classifier) if path]
 
 
-def settings(args: argparse.Namespace, plan: Plan, *more: str) -> dict[str, str]:
-    """What a PNG records. File names go without their folders, which may be private."""
-    record = {"model": args.model.name, "sampler": plan.sampler, "steps": plan.steps}
-    record |= {name: getattr(args, name) for name in ("respacing", "eta", *more)}
-    if args.classifier:
-        scale = 1 if args.classifier_scale is None else args.classifier_scale
-        record |= {"classifier": args.classifier.name, "classifier_scale": scale}
-    given = {name: value for name, value in record.items() if value is not None}
-    return {name: f"{v:.15g}" if isinstance(v, float) else str(v) for name, v in given.items()}
-
-
 def part_of(progress: Progress, before: int, total: int) -> Progress:
     """The callback for one of several calls that share a bar."""
     return lambda done, _: progress(before + done, total)
+
+
+def describe_seeds(seeds: range) -> str:
+    return f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
 
 
 def hardware(network: Network) -> str:

@@ -1,6 +1,7 @@
 """Image files to floats, and floats to pixels."""
 
 import math
+import struct
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 MAX_PIXELS = 1024 * 1024
 SOFTWARE = "adm-gguf"
 _FORMATS = {"PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "WEBP": (".webp",)}
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def to_pixels(images: Floats) -> Pixels:
@@ -46,7 +46,7 @@ def grid(images: Pixels) -> Pixels:
 
 
 def require_png_channels(channels: int) -> None:
-    if channels not in _MODES:
+    if channels not in (1, 3):  # a second or a fourth would be taken for transparency
         raise BridgeError(f"a PNG cannot hold the model's {channels} channels; write an .npz file")
 
 
@@ -93,11 +93,26 @@ class Picture:
         return planes + (1 - planes) * (1 - self.alpha.astype(np.float32) / np.float32(255))
 
 
+def _record_in(image: Image.Image) -> dict[str, str]:
+    record = {k: v for k, v in image.info.items() if isinstance(k, str) and isinstance(v, str)}
+    return record if record.get("Software") == SOFTWARE else {}
+
+
+def read_record(path: Path) -> dict[str, str]:
+    """The settings in a whole PNG of ours, of any size. Empty for any other file."""
+    with path.open("rb") as file:
+        try:
+            image = PngImagePlugin.PngImageFile(file)
+            image.verify()
+        except (OSError, ValueError, SyntaxError, IndexError, struct.error):
+            return {}
+    return _record_in(image)
+
+
 def _decode(path: Path, file: Image.Image) -> Picture:
     if file.width * file.height > MAX_PIXELS:
         raise _too_large(path)
     image = ImageOps.exif_transpose(file)
-    record = {k: v for k, v in image.info.items() if isinstance(k, str) and isinstance(v, str)}
     alpha = None
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
         values = np.asarray(image)
@@ -112,7 +127,7 @@ def _decode(path: Path, file: Image.Image) -> Picture:
         path,
         colour,
         alpha if alpha is not None and alpha.min() < 255 else None,
-        record if record.get("Software") == SOFTWARE else {},
+        _record_in(image),
         image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None,
     )
 

@@ -13,18 +13,26 @@ from runtime_bridge.records import list_devices
 
 Result = TypeVar("Result")
 
-# What MPICH and its relatives, Open MPI and Slurm's srun tell their processes.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# Our own word, and what Open MPI, MPICH and its relatives, and Slurm's srun tell their processes.
+_SIZE_VARIABLES = ("ADM_RANKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_WAY_ROUND = "or set ADM_RANKS=1 if this command is meant to run on its own"
 
 
 def _launched() -> int:
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return next((int(size) for size in sizes if size.isdecimal()), 1)
+    sizes = {name: os.environ.get(name, "") for name in _SIZE_VARIABLES}
+    # The shell of `srun --pty` is the task, and hands its count down to each command typed there.
+    if "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid()):
+        tasks = sizes.pop("SLURM_STEP_NUM_TASKS")
+        if sizes["PMI_SIZE"] == tasks and "MPI_LOCALNRANKS" not in os.environ:  # no mpiexec since
+            del sizes["PMI_SIZE"]
+    return next((int(size) for size in sizes.values() if size.isdecimal()), 1)
 
 
 def refuse_several_ranks() -> None:
     if _launched() > 1:
-        raise BridgeError("only `sample` shares its work under mpiexec; run this command once")
+        raise BridgeError(
+            f"only `sample` shares its work under mpiexec; run this command once, {_WAY_ROUND}"
+        )
 
 
 def _join_world() -> tuple[Any, Any]:
@@ -34,11 +42,12 @@ def _join_world() -> tuple[Any, Any]:
     except (ImportError, RuntimeError) as error:
         raise BridgeError(
             f"without mpi4py each of the {_launched()} ranks would do the same work; install it, "
-            "with `pip install mpi4py`"
+            f"with `pip install mpi4py`, {_WAY_ROUND}"
         ) from error
     if MPI.COMM_WORLD.size != _launched():
         raise BridgeError(
-            "the ranks do not see each other; launch them with the mpiexec of mpi4py's own MPI"
+            "the ranks do not see each other; launch them with the mpiexec of mpi4py's own MPI, "
+            + _WAY_ROUND
         )
     return MPI.COMM_WORLD, MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
 

@@ -25,6 +25,7 @@ class Info:
     device: str
     kernels: str
     weight_type: str
+    checksum: str  # of the settings and the weights
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Plan:
     batch_size: int
     class_count: int  # of the model or its classifier
     sampler: str
+    eta: float
+    strength: float  # of an edit
+    full_batch_size: int  # what batch_size would be with samples enough
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime_bridge import arguments
-from runtime_bridge.arguments import MAX_SEED, Floats, address, optional_whole, real, whole
-from runtime_bridge.errors import ArgumentError
+from runtime_bridge.arguments import (
+    MAX_SEED,
+    Floats,
+    address,
+    optional_share,
+    optional_whole,
+    real,
+    whole,
+)
+from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.interruptible import Progress, run_interruptibly
 from runtime_bridge.library import TASKS, SampleOptions, SamplePlan, library
+from runtime_bridge.masks import mask_from_array
 from runtime_bridge.records import Plan, from_struct
 
 _NULL_SPACE_TASKS = ("inpaint", "upscale", "colorize")
-_NULL_SPACE_ETA = 0.85
 # The options that only some tasks have.
 _TASKS_OF = {
     "mask": ("inpaint",),
@@ -23,13 +31,6 @@ _TASKS_OF = {
     "noise_level": _NULL_SPACE_TASKS,
     "resample": _NULL_SPACE_TASKS,
 }
-
-
-def _mask(mask: ArrayLike) -> Floats:
-    array = np.asarray(mask)
-    if array.dtype.kind in "biu":
-        array = (array != 0).astype(np.float32)
-    return arguments.planes("mask", array[None, None] if array.ndim == 2 else array)
 
 
 class Request:
@@ -64,21 +65,16 @@ class Request:
         self._model, self._classifier = model, classifier
         self._low_res = None if low_res is None else arguments.planes("low_res", low_res)
         self._image = None if image is None else arguments.planes("the input", image)
-        self._mask = _mask(of_task["mask"]) if "mask" in of_task else None
-        if task == "colorize" and self._image is not None and self._image.shape[1] > 1:
-            self._image = self._image.mean(axis=1, keepdims=True)
+        self._mask = mask_from_array(of_task["mask"]) if "mask" in of_task else None
         usual_count = 1 if self._image is None else len(self._image)
         self._count = whole("num_samples", usual_count if num_samples is None else num_samples)
-        self._labels = arguments.labels("labels", labels, self._count)
-        usual_eta = _NULL_SPACE_ETA if task in _NULL_SPACE_TASKS else 0
         self._options = SampleOptions(
             num_samples=self._count,
             seed=whole("seed", seed, -(2**63), MAX_SEED),  # as in PyTorch, a negative one wraps
             sampler=arguments.text("sampler", sampler),
             steps=optional_whole("steps", steps),
             respacing=arguments.text("respacing", respacing),
-            eta=real("eta", usual_eta if eta is None else eta),
-            labels=address(self._labels),
+            eta=optional_share("eta", eta),
             height=optional_whole("height", height),
             width=optional_whole("width", width),
             batch_size=optional_whole("batch_size", batch_size),
@@ -91,8 +87,12 @@ class Request:
             factor=whole("factor", of_task.get("factor", 2)),
             resample=whole("resample", of_task.get("resample", 1)),
             noise_level=real("noise_level", of_task.get("noise_level", 0)),
-            strength=real("strength", of_task.get("strength", 0.5)),
+            strength=optional_share("strength", of_task.get("strength")),
         )
+        if labels is not None:
+            self.plan()  # refuses too many images before each gets a label
+        self._labels = arguments.labels("labels", labels, self._count)
+        self._options.labels = address(self._labels)
 
     def plan(self) -> Plan:
         plan = SamplePlan()
@@ -101,7 +101,10 @@ class Request:
 
     def run(self, progress: Progress | None) -> Floats:
         plan = self.plan()
-        out = np.empty((self._count, plan.channels, plan.height, plan.width), np.float32)
+        try:
+            out = np.empty((self._count, plan.channels, plan.height, plan.width), np.float32)
+        except MemoryError as error:
+            raise BridgeError("the images do not fit in memory; ask for fewer at a time") from error
 
         def call(callback: Any) -> None:
             self._options.progress = callback

@@ -2,31 +2,34 @@
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from convert.output.atomic import check_target, replacing, writing
+from convert.errors import blaming, some_of
+from convert.output.atomic import remove_leftovers, writing
+from convert.output.guard import Guard
 from convert.terminal import progress_bar, say
-from runtime_bridge import options
+from runtime_bridge import options, provenance
 from runtime_bridge.errors import ArgumentError, BridgeError
+from runtime_bridge.masks import Mask, mask_from_picture, transparent_pixels
 from runtime_bridge.models import Model, label_of_seed
-from runtime_bridge.outputs import kind_of_output, png_record
+from runtime_bridge.outputs import kind_of_output, save_png
 from runtime_bridge.pictures import (
     MAX_PIXELS,
     Picture,
     picture_files,
     read_picture,
+    read_record,
+    require_png_channels,
     to_nearest_pixels,
-    write_png,
 )
 from runtime_bridge.ranks import refuse_several_ranks
-
-Mask = NDArray[np.bool_]  # [height, width], true where pixels are generated
+from runtime_bridge.records import Plan
 
 _TASK_OPTIONS = ("factor", "noise_level", "resample", "strength", "sampler")
 
@@ -54,8 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
             "--strength",
             metavar="S",
             type=float,
-            default=0.5,
-            help="from 0, which keeps the image, to 1 (default: 0.5)",
+            help="from 0, which keeps the image, to 1 (default: enough to change the details)",
         )
         add("--sampler", choices=options.SAMPLERS)
     else:
@@ -76,30 +78,50 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
 
 @dataclass(frozen=True)
 class _Job:
+    index: int
     source: Path
     mask: Path | None
     target: Path
 
 
-def _mask_for(source: Path, given: Path | None) -> Path | None:
+def _sources(args: argparse.Namespace) -> list[Path]:
+    """In a folder that is also the output, our results of other pictures there are no inputs."""
+    files = picture_files([args.image])
+    if Path(args.output).resolve() != args.image.resolve():
+        return files
+    originals = {path.stem for path in files if path.suffix != ".png"}
+    with blaming(args.image):
+        return [
+            path
+            for path in files
+            if not (path.suffix == ".png" and path.stem in originals and read_record(path))
+        ]
+
+
+def _masks(sources: list[Path], given: Path | None) -> Iterator[Path | None]:
     if given is None or not given.is_dir():
-        return given
-    named = [path for path in picture_files([given]) if path.stem == source.stem]
-    if len(named) != 1:
-        raise BridgeError(
-            f"{given}: it holds {len(named)} masks named like {source.name}; give it exactly one"
-        )
-    return named[0]
+        yield from (given for _ in sources)
+        return
+    by_stem = defaultdict(list)
+    for path in picture_files([given]):
+        by_stem[path.stem].append(path)
+    for source in sources:
+        if len(named := by_stem[source.stem]) != 1:
+            raise BridgeError(
+                f"{given}: it holds {len(named)} masks named like {source.name}; give it exactly "
+                "one"
+            )
+        yield named[0]
 
 
 def _jobs(args: argparse.Namespace) -> list[_Job]:
-    kind, sources = kind_of_output(args.output), picture_files([args.image])
+    kind, sources = kind_of_output(args.output), _sources(args)
     if kind == "npz" or (kind == "grid" and args.image.is_dir()):
         raise BridgeError(f"{args.output}: write a folder, or for one image a .png")
     jobs: dict[str, _Job] = {}
-    for source in sources:
+    for source, mask in zip(sources, _masks(sources, args.mask), strict=True):
         target = Path(args.output, f"{source.stem}.png") if kind == "folder" else Path(args.output)
-        job = _Job(source, _mask_for(source, args.mask), target)
+        job = _Job(len(jobs), source, mask, target)
         if (first := jobs.setdefault(target.name.casefold(), job)) is not job:
             raise BridgeError(
                 f"{source}: it and {first.source.name} would both become {target}; rename one"
@@ -107,45 +129,36 @@ def _jobs(args: argparse.Namespace) -> list[_Job]:
     return list(jobs.values())
 
 
-def _read_mask(path: Path, picture: Picture, inverted: bool) -> Mask:
-    drawn = read_picture(path)
-    if drawn.colour.shape[1:] != picture.colour.shape[1:]:
-        raise BridgeError(
-            f"{path}: the mask is {drawn.size}, and {picture.path} is {picture.size}; give "
-            "them one size"
-        )
-    mask: Mask = (drawn.colour.mean(axis=0) > 0) != inverted
-    if drawn.alpha is not None:  # strokes on an empty layer
-        mask &= drawn.alpha >= 128
-    if not mask.any():
-        colour = "black" if inverted else "white"
-        raise BridgeError(
-            f"{path}: the mask has no {colour} pixel, so nothing would be filled; paint the "
-            f"hole {colour}"
-        )
-    return mask
-
-
 def _holes(job: _Job, picture: Picture, inverted: bool) -> Mask:
     if job.mask is not None:
-        return _read_mask(job.mask, picture, inverted)
+        return mask_from_picture(read_picture(job.mask), picture, inverted)
     if inverted:
         raise ArgumentError("--invert-mask needs --mask; give one")
-    if picture.alpha is None or picture.alpha.min() >= 128:
-        raise BridgeError(f"{job.source}: it has no transparent pixel to fill; give a --mask")
-    return picture.alpha < 128
+    return transparent_pixels(picture)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    picture: Picture
+    options: dict[str, Any]
+    plan: Plan
+    record: dict[str, str]
 
 
 class _Restorer:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
+    def __init__(self, args: argparse.Namespace, jobs: list[_Job]) -> None:
+        self.args, self.jobs = args, jobs
+        self.is_typed = kind_of_output(args.output) == "grid"
         self.model = options.load(Model, args.model, args)
         self.shared = options.run_options(args) | {
-            name: getattr(args, name) for name in _TASK_OPTIONS
+            name: getattr(args, name) for name in ("task", *_TASK_OPTIONS)
         }
+        pictures = (path for job in jobs for path in (job.source, job.mask) if path)
+        self.guard = Guard([*options.model_files(args), *pictures], args.overwrite)
+        self.plan = self.prepare(jobs[0]).plan
+        require_png_channels(self.plan.channels)
 
-    def prepare(self, job: _Job, index: int) -> tuple[Picture, dict[str, Any]]:
-        """The picture, and all the options for it."""
+    def prepare(self, job: _Job) -> _Prepared:
         args, picture = self.args, read_picture(job.source)
         if picture.colour[0].size * (args.factor or 1) ** 2 > MAX_PIXELS:
             raise BridgeError(
@@ -155,70 +168,69 @@ class _Restorer:
         image = (
             picture.colour if args.task == "colorize" else picture.planes(self.model.info.channels)
         )
-        return (
-            picture,
-            self.shared
-            | {
-                "task": args.task,
-                "image": image[None],
-                "mask": _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None,
-                # The same for each picture, so that its neighbours in a folder do not change it.
-                "seed": args.seed,
-                "labels": args.classes[index % len(args.classes)] if args.classes else None,
-            },
-        )
-
-    def restore(self, job: _Job, index: int, progress: Callable[[int, int], None]) -> None:
-        args = self.args
-        picture, chosen = self.prepare(job, index)
+        mask = _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None
+        seed = args.seed + job.index
+        label = args.classes[job.index % len(args.classes)] if args.classes else None
+        chosen = self.shared | {"image": image[None], "mask": mask, "seed": seed, "labels": label}
         plan = self.model.plan(**chosen)
-        pixels = to_nearest_pixels(self.model.restore(**chosen, progress=progress))[0]
+        of_task = {name: chosen[name] for name in ("task", "factor", "noise_level", "resample")}
+        of_task["strength"] = plan.strength if args.task == "edit" else None
+        record = provenance.of_run(args, plan, self.model, self.shared.get("classifier"), **of_task)
+        labels = [label_of_seed(seed, plan.class_count) if label is None else label]
+        inputs = [array for array in (image, picture.alpha, mask) if array is not None]
+        record |= provenance.of_images(seed, labels if plan.class_count else None, inputs)
+        return _Prepared(picture, chosen, plan, record)
+
+    def unfinished(self) -> list[_Job]:
+        """A bad picture, or a file in the way, is refused before any work is done."""
+        if self.is_typed:
+            self.guard.claim(self.jobs[0].target, provenance.unless_our_png)
+            return self.jobs
+        jobs = [
+            job
+            for job in self.jobs
+            if not provenance.is_finished(self.guard, job.target, self.prepare(job).record)
+        ]
+        with writing(folder := Path(self.args.output)):
+            folder.mkdir(exist_ok=True)
+        remove_leftovers(folder, (job.target.name for job in self.jobs))
+        return jobs
+
+    def restore(self, job: _Job, progress: options.Progress) -> None:
+        prepared, factor = self.prepare(job), self.args.factor or 1
+        picture, mask = prepared.picture, prepared.options["mask"]
+        pixels = to_nearest_pixels(self.model.restore(**prepared.options, progress=progress))[0]
         if picture.alpha is not None:
-            alpha = picture.alpha.repeat(args.factor or 1, 0).repeat(args.factor or 1, 1)
-            if chosen["mask"] is not None:
-                alpha[chosen["mask"]] = 255
+            alpha = picture.alpha.repeat(factor, 0).repeat(factor, 1)
+            if mask is not None:
+                alpha[mask] = 255
             pixels = np.dstack([pixels, alpha]) if alpha.min() < 255 else pixels
-        label = chosen["labels"] if args.classes else label_of_seed(args.seed, plan.class_count)
-        settings = options.settings(args, plan, "task", *_TASK_OPTIONS[:-1])
-        with replacing(job.target) as partial:
-            record = png_record(settings, args.seed, [label] if plan.class_count else None)
-            write_png(partial, pixels, record, picture.profile if plan.channels == 3 else None)
+        profile = picture.profile if self.plan.channels == 3 else None
+        save_png(self.guard, job.target, pixels, prepared.record, self.is_typed, profile)
 
-
-def _check_targets(args: argparse.Namespace, jobs: list[_Job]) -> None:
-    inputs = [*options.model_files(args), *(p for job in jobs for p in (job.source, job.mask) if p)]
-    if kind_of_output(args.output) == "folder":
-        with writing(args.output):
-            Path(args.output).mkdir(exist_ok=True)
-    for job in jobs:
-        check_target(job.target, inputs)
-
-
-def _summary(restorer: _Restorer, count: int, class_count: int, seconds: float) -> Iterator[str]:
-    args = restorer.args
-    if class_count and not args.classes:
+    def summary(self, seconds: float) -> Iterator[str]:
+        args, count = self.args, len(self.jobs)
+        seeds = range(args.seed, args.seed + count)
+        if (classes := self.plan.class_count) and not args.classes:
+            chosen = some_of(label_of_seed(seed, classes) for seed in seeds)
+            yield f"class, from the seed: {chosen}; --class names what the image shows"
+        images = "1 image" if count == 1 else f"{count} images"
+        strength = f", strength {self.plan.strength:.2g}" if args.task == "edit" else ""
         yield (
-            f"class, from the seed: {label_of_seed(args.seed, class_count)}; --class names what "
-            "the image shows"
+            f"wrote {args.output}: {images}, {options.describe_seeds(seeds)}{strength}, "
+            f"{seconds:.1f} s on {options.hardware(self.model)}"
         )
-    yield (
-        f"wrote {args.output}: {count} image{'s' * (count > 1)}, seed {args.seed}, {seconds:.1f} "
-        f"s on {options.hardware(restorer.model)}"
-    )
 
 
 def run_command(args: argparse.Namespace) -> int:
     refuse_several_ranks()
-    jobs, restorer = _jobs(args), _Restorer(args)
-    # A bad picture in a folder is refused before any work is done.
-    plans = [restorer.model.plan(**restorer.prepare(job, i)[1]) for i, job in enumerate(jobs)]
-    _check_targets(args, jobs)
-    started, steps = time.monotonic(), plans[0].steps
+    restorer = _Restorer(args, _jobs(args))
+    jobs, started, steps = restorer.unfinished(), time.monotonic(), restorer.plan.steps
+    if (done := len(restorer.jobs) - len(jobs)) and not args.quiet:
+        say([f"carrying on after {done} of {len(restorer.jobs)} images"])
     with progress_bar(args.quiet, unit="step", desc=args.task) as progress:
         for index, job in enumerate(jobs):
-            restorer.restore(
-                job, index, options.part_of(progress, index * steps, len(jobs) * steps)
-            )
+            restorer.restore(job, options.part_of(progress, index * steps, len(jobs) * steps))
     if not args.quiet:
-        say(_summary(restorer, len(jobs), plans[0].class_count, time.monotonic() - started))
+        say(restorer.summary(time.monotonic() - started))
     return 0

@@ -3,27 +3,23 @@
 import argparse
 import time
 from collections.abc import Iterator
-from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from convert.errors import some_of
+from convert.output.guard import Guard
 from convert.terminal import progress_bar, say
-from runtime_bridge import options
-from runtime_bridge.arguments import MAX_SEED
+from runtime_bridge import options, provenance
+from runtime_bridge.arguments import MAX_SEED, Floats
 from runtime_bridge.base_samples import read_base_samples
 from runtime_bridge.errors import ArgumentError
-from runtime_bridge.journal import Journal, cut, digest
+from runtime_bridge.journal import Journal
 from runtime_bridge.models import Model, label_of_seed
-from runtime_bridge.outputs import (
-    Samples,
-    check_output,
-    folder_holds,
-    journal_folder,
-    kind_of_output,
-    write_samples,
-)
+from runtime_bridge.outputs import Archive, Batches, Folder, Grid, kind_of_output
 from runtime_bridge.pictures import Pixels, to_pixels
 from runtime_bridge.ranks import Ranks
+
+MAX_SAMPLES = 10_000_000
+_SHOWN_CLASSES = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,40 +64,39 @@ class Run:
         self.count: int = args.num_samples or max(
             len(args.classes or [0]), len(self.base.images) if self.base else 1
         )
+        if self.count > MAX_SAMPLES:
+            raise ArgumentError(
+                f"{self.count:,} samples are past the limit of {MAX_SAMPLES:,} for one run; make "
+                "several runs, from different seeds"
+            )
         if args.seed + self.count - 1 > MAX_SEED:
             raise ArgumentError(f"the last image's seed would be past {MAX_SEED}; start lower")
         names = ("sampler", "height", "width", "batch_size")
         self.shared = options.run_options(args) | {name: getattr(args, name) for name in names}
         low_res = self.base.batch(range(1)) if self.base else None
-        trial = min(self.count, args.batch_size or 1024)
-        self.plan = self.model.plan(num_samples=trial, low_res=low_res, **self.shared)
+        at_once = min(self.count, self.model.plan(low_res=low_res, **self.shared).full_batch_size)
+        self.plan = self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
         for label in set(self.classes or ()):
             self.model.plan(labels=label, low_res=low_res, **self.shared)
-
-        self.settings = options.settings(args, self.plan)
-
-    def check_output(self) -> None:
-        args, plan = self.args, self.plan
+        classifier = self.shared.get("classifier")
+        self.settings = provenance.of_run(args, self.plan, self.model, classifier)
         inputs = [*options.model_files(args), *(self.base.files if self.base else [])]
-        seeds = range(args.seed, args.seed + self.count)
-        check_output(args.output, seeds, (plan.height, plan.width, plan.channels), inputs)
+        self.guard = Guard(inputs, args.overwrite)
+
+    def record(self, images: range) -> dict[str, str]:
+        """What the PNG of these images says of them."""
+        seed = self.args.seed + images.start
+        return self.settings | provenance.of_images(seed, self.labels(images), self._inputs(images))
 
     def identity(self) -> dict[str, str]:
-        """Everything that decides the images. A file counts by its content, not its name."""
-        args, plan = self.args, self.plan
-        files = {
-            "model": [args.model],
-            "classifier": filter(None, [args.classifier]),
-            "input": self.base.files if self.base else [],
-        }
-        return {
-            **self.settings,
-            **{name: digest(paths) for name, paths in files.items()},
-            "seed": str(args.seed),
-            "number of samples": str(self.count),
-            "size": f"{plan.width}x{plan.height}",
-            "class": str(args.classes),
-        }
+        """The record of the whole run, without a class for each image."""
+        whole = provenance.of_images(self.args.seed, self.classes, self._inputs(range(self.count)))
+        return self.settings | whole | {"number of samples": str(self.count)}
+
+    def _inputs(self, images: range) -> Iterator[Floats] | None:
+        if not (base := self.base):
+            return None
+        return (base.batch(range(i, i + 1)) for i in images[: len(base.images)])
 
     def labels(self, images: range) -> list[int] | None:
         if self.classes:
@@ -118,23 +113,14 @@ class Run:
             )
         )
 
-    def write(self, batches: Iterator[tuple[range, Pixels]], journal: Path | None = None) -> None:
-        samples = (
-            Samples(self.args.seed + i.start, pixels, self.labels(i)) for i, pixels in batches
-        )
-        write_samples(self.args.output, self.count, samples, self.settings, journal)
-
-    def lacks_pictures(self, images: range) -> bool:
-        seed = self.args.seed
-        return not folder_holds(self.args.output, range(seed + images.start, seed + images.stop))
-
     def summary(self, seconds: float) -> Iterator[str]:
         plan, seed = self.plan, self.args.seed
         if plan.class_count and not self.args.classes:
             origin = "the input" if self.classes else "the seeds"
-            yield f"classes, from {origin}: {some_of(self.labels(range(self.count)) or [], 64)}"
+            shown = ", ".join(map(str, self.labels(range(self.count)[:_SHOWN_CLASSES]) or []))
+            yield f"classes, from {origin}: {shown}{' and more' * (self.count > _SHOWN_CLASSES)}"
         images = "1 image" if self.count == 1 else f"{self.count} images"
-        seeds = f"seed {seed}" if self.count == 1 else f"seeds {seed} to {seed + self.count - 1}"
+        seeds = options.describe_seeds(range(seed, seed + self.count))
         yield (
             f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {seeds}, "
             f"{plan.steps} "
@@ -142,53 +128,73 @@ class Run:
         )
 
 
-def _sampled(run: Run, batches: list[range], quiet: bool) -> Iterator[tuple[range, Pixels]]:
+def _remaining(count: int, finished: list[range], size: int) -> Iterator[range]:
+    """The batch size may differ from an earlier run's, since it does not change the images."""
+    position = 0
+    for done in [*finished, range(count, count)]:
+        gap = range(position, done.start)
+        yield from (gap[start : start + size] for start in range(0, len(gap), size))
+        position = max(position, done.stop)
+
+
+def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
+    """This rank's share of the images that are not finished."""
+    quiet = run.args.quiet or ranks.rank > 0
+    left = run.count - sum(map(len, finished))
+    if finished and not quiet:
+        say([f"carrying on after {run.count - left} of {run.count} images"])
+    # Smaller batches than usual, if that is what it takes to give each rank some.
+    size = max(1, min(run.plan.batch_size, -(-left // ranks.size)))
+
+    def batches() -> Iterator[range]:
+        return islice(_remaining(run.count, finished, size), ranks.rank, None, ranks.size)
+
     steps, before = run.plan.steps, 0
-    total = steps * sum(map(len, batches))
+    total = steps * sum(map(len, batches()))
     with progress_bar(quiet, unit="step", desc="sampling") as progress:
-        for images in batches:
+        for images in batches():
             yield images, run.sample(images, options.part_of(progress, before, total))
             before += steps * len(images)
 
 
-def _sample_with_journal(run: Run, journal: Journal, ranks: Ranks, quiet: bool) -> None:
-    in_folder = kind_of_output(run.args.output) == "folder"
-    if ranks.size > 1 or journal.folder.exists():
-        ranks.from_first(journal.open)
-    if in_folder:
-        ranks.from_first(partial(journal.forget, run.lacks_pictures))
-    # Smaller batches than usual, if that is what it takes to give each rank some.
-    size = min(run.plan.batch_size, -(-run.count // ranks.size))
-    batches = ranks.from_first(partial(journal.remaining, run.count, size))
-    if (done := run.count - sum(map(len, batches))) and not quiet:
-        say([f"carrying on after {done} of {run.count} images, from {journal.folder}"])
-    for images, pixels in _sampled(run, batches[ranks.rank :: ranks.size], quiet):
+def _sample_into_folder(run: Run, ranks: Ranks) -> None:
+    seeds = range(run.args.seed, run.args.seed + run.count)
+    folder = Folder(run.args.output, seeds, run.guard, run.record)
+    folder.write(_sampled(run, ranks.from_first(lambda: folder.claim(run.plan)), ranks))
+    ranks.from_first(lambda: None)  # the summary waits for every rank
+
+
+def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
+    ranks.from_first(lambda: output.claim(run.plan))
+    folder = Path(f"{run.args.output}.unfinished")
+    is_long = isinstance(output, Archive) and run.count > run.plan.batch_size
+    if not (is_long or ranks.size > 1 or folder.exists()):
+        output.write(_sampled(run, [], ranks))
+        return
+    journal = Journal(folder, run.identity())
+    if ranks.size > 1 or folder.exists():
+        ranks.from_first(lambda: journal.open(run.args.overwrite))
+    for images, pixels in _sampled(run, ranks.from_first(journal.finished), ranks):
         # Not sooner, so that a run that fails leaves nothing. Each time, since another run may
         # have started it meanwhile.
         journal.open()
-        if in_folder:
-            run.write(iter([(images, pixels)]), journal.folder)
-        journal.add(images, None if in_folder else pixels)
-    if not in_folder:
-        ranks.from_first(lambda: run.write(journal.batches(run.count), journal.folder))
+        journal.add(images, pixels)
+    ranks.from_first(lambda: output.write(journal.batches(run.count)))
     ranks.from_first(journal.remove)
 
 
 def run_command(args: argparse.Namespace) -> int:
     kind, ranks = kind_of_output(args.output), Ranks()
     with ranks.failing_together():
-        args.device, args.threads = (
-            ranks.own_device(args.device),
-            args.threads or ranks.own_threads(),
-        )
-        run, started, quiet = Run(args), time.monotonic(), args.quiet or ranks.rank > 0
-        ranks.from_first(run.check_output)
-        journal = Journal(journal_folder(args.output), run.identity)
-        is_long = kind != "grid" and run.count > run.plan.batch_size
-        if is_long or ranks.size > 1 or journal.folder.exists():
-            _sample_with_journal(run, journal, ranks, quiet)
+        args.device = ranks.own_device(args.device)
+        args.threads = args.threads or ranks.own_threads()
+        run, started = Run(args), time.monotonic()
+        if kind == "folder":
+            _sample_into_folder(run, ranks)
+        elif kind == "grid":
+            _sample_into_file(run, Grid(args.output, run.count, run.guard, run.record), ranks)
         else:
-            run.write(_sampled(run, cut(range(run.count), run.plan.batch_size), quiet))
-    if not quiet:
+            _sample_into_file(run, Archive(args.output, run.count, run.guard, run.labels), ranks)
+    if not args.quiet and ranks.rank == 0:
         say(run.summary(time.monotonic() - started))
     return 0

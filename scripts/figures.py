@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import convert
 from runtime_bridge import Classifier, Model
 from runtime_bridge.arguments import Floats
-from runtime_bridge.pictures import to_pixels
+from runtime_bridge.pictures import from_pixels, to_pixels
 
 _ROOT = Path(__file__).parents[1]
 _CELL = 64
@@ -151,8 +151,23 @@ def restoration(models: Models) -> None:
     print_row("invert and sample, 200 steps", "", np.median(scores), scores.min())
 
 
+def edit(models: Models) -> None:
+    from skimage import data
+
+    names = ("astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry")
+    photos = [
+        ImageOps.fit(Image.fromarray(getattr(data, n)()).convert("RGB"), (32, 32)) for n in names
+    ]
+    before, model = from_pixels(np.stack(photos)), models.load("cifar10", "f16")
+    print_row("strength", "median dB", "least", "most")
+    for strength in (0.1, None, 0.3, 0.5):
+        scores = psnr(model.restore("edit", before, strength=strength), before)
+        print_row(strength or "default", np.median(scores), scores.min(), scores.max())
+
+
 _FIGURES: dict[str, Callable[[Models], None]] = {
-    figure.__name__: figure for figure in (samples, guidance, quantisation, samplers, restoration)
+    figure.__name__: figure
+    for figure in (samples, guidance, quantisation, samplers, restoration, edit)
 }
 
 if __name__ == "__main__":

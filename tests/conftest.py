@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import convert
 from tests.support import cases, torch_files
+from tests.support.commands import BRIDGE, program
 
 settings.register_profile(
     "seeded",
@@ -14,6 +15,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["python", "adm-run"])
+def sampler_command(request):
+    return [*BRIDGE, "sample"] if request.param == "python" else program("adm-run")
 
 
 @pytest.fixture(scope="session")

@@ -116,18 +116,20 @@ CLASSIFIER: dict[str, Callable[[str], Any]] = {
     "classifier_pool": _one_of("adaptive", "attention", "spatial", "spatial_v2"),
     "classifier_num_head_channels": _width,
 }
-# Training and sampling flags, of guided-diffusion and of the projects that publish models for it.
+# The file keeps these, for any family, and they say nothing of how the model was trained.
+SAMPLING: dict[str, Callable[[str], Any]] = {"clip_denoised": _boolean}
+# Other training and sampling flags, of guided-diffusion and of projects that publish models for it.
 WITHOUT_EFFECT = frozenset(
     """
     anneal_lr base_samples batch_size classifier_path classifier_scale classifier_use_fp16
-    clip_denoised data_dir down_N dropout ema_rate eval_interval fp16_scale_growth input_pertub
+    data_dir down_N dropout ema_rate eval_interval fp16_scale_growth input_pertub
     iterations log_dir log_interval lr lr_anneal_steps microbatch model_path noised num_samples
     p2_gamma p2_k range_t rescale_learned_sigmas resume_checkpoint sample_dir save_dir
     save_interval schedule_sampler timestep_respacing use_checkpoint use_ddim use_fp16 use_kl
     val_data_dir weight_decay
     """.split()  # noqa: SIM905
 )
-PARSERS = {**{name: parse for name, (parse, _) in HIDDEN.items()}, **VISIBLE, **CLASSIFIER}
+PARSERS = {name: parse for name, (parse, _) in HIDDEN.items()} | VISIBLE | CLASSIFIER | SAMPLING
 _MAY_BE_EMPTY = ("channel_mult", "attention_resolutions")
 
 

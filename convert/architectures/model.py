@@ -10,7 +10,7 @@ from convert.architectures.flags import Flags
 from convert.architectures.structure import Structure
 from convert.errors import ConvertError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind = Literal["unet", "upsampler", "classifier"]
 Value = bool | int | float | str | list[int] | list[float] | list[str]
@@ -111,6 +111,10 @@ class Model:
                 f"need a multiple of {multiple}; give the size that the model was trained at"
             )
 
+    @property
+    def image_channels(self) -> int:
+        return self.structure.in_channels // (2 if self.kind == "upsampler" else 1)
+
     def metadata(self) -> dict[str, Value]:
         """The keys of docs/gguf-format.md."""
         structure, levels = self.structure, self.structure.levels
@@ -119,7 +123,7 @@ class Model:
             "kind": self.kind,
             "image.height": self.height,
             "image.width": self.width,
-            "image.channels": structure.in_channels // (2 if self.kind == "upsampler" else 1),
+            "image.channels": self.image_channels,
             "unet.in_channels": structure.in_channels,
             "unet.out_channels": structure.out_channels,
             "unet.class_count": structure.class_count,

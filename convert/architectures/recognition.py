@@ -1,6 +1,6 @@
 """From a network's tensors and its flags or configurations to a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convert.architectures import classifier, diffusers, from_flags
 from convert.architectures.flags import Flags
@@ -17,6 +17,13 @@ class Recognised:
     tensors: list[MappedTensor]
 
 
+def _for_sampling(model: Model, flags: Flags) -> Model:
+    if model.diffusion is None or (clip := flags.get("clip_denoised")) is None:
+        return model
+    diffusion = replace(model.diffusion, clip_denoised=clip.value)
+    return replace(model, diffusion=diffusion, settings=model.settings | {"clip_denoised": clip})
+
+
 def recognise(network: Network, flags: Flags) -> Recognised:
     found = {reading.structure: reading.tensors for reading in readings(network)}
     structure = classifier.choose_structure(list(found), flags)
@@ -24,16 +31,16 @@ def recognise(network: Network, flags: Flags) -> Recognised:
         model = classifier.classifier_model(structure, structure.head, flags)
     else:
         model = from_flags.diffusion_model(structure, network.family, flags)
-    return Recognised(model, list(map_tensors(model, found[structure])))
+    return Recognised(_for_sampling(model, flags), list(map_tensors(model, found[structure])))
 
 
 def recognise_diffusers(
-    network: Network, unet: diffusers.ConfigFile, scheduler: diffusers.ConfigFile
+    network: Network, unet: diffusers.ConfigFile, scheduler: diffusers.ConfigFile, flags: Flags
 ) -> Recognised:
     diffusers.check_unet_config(unet)
     (reading,) = readings(network)
     model = diffusers.diffusers_model(reading.structure, unet, scheduler)
-    return Recognised(model, list(map_tensors(model, reading.tensors)))
+    return Recognised(_for_sampling(model, flags), list(map_tensors(model, reading.tensors)))
 
 
 def describe(structure: Structure, family: str, kind: str) -> str:

@@ -1,38 +1,37 @@
 """Files that appear whole or not at all."""
 
 import os
+import re
 import secrets
 import signal
 import stat
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
+from typing import BinaryIO
 
-from convert.containers.folders import CHECKPOINT_SUFFIXES
 from convert.errors import ConvertError
+
+if sys.platform != "win32":
+    import fcntl
 
 StrPath = str | os.PathLike[str]
 
+# adm-run names its partial files alike, so each removes what the other left.
+_NAME_LENGTH = 40
+_PARTIAL = re.compile(r"\.(.*)\.[0-9a-f]{8}\.part", re.DOTALL)
 
-def _is_gguf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
+
+def _lock(file: BinaryIO) -> None:
+    """A lock ends with its process. Windows needs none, since it removes no file that is open."""
+    if sys.platform != "win32":
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def check_target(target: StrPath, inputs: Iterable[StrPath]) -> None:
-    """Refuse an output that would replace something which the user could not get back."""
-    path = Path(target)
-    with writing(target):
-        if os.fspath(target).endswith(os.sep) or (path.exists() and not path.is_file()):
-            raise ConvertError("the output is not a regular file; name a file to write", target)
-        if not path.exists():
-            os.stat(Path(os.path.realpath(target)).parent)  # now, rather than after the work
-            return
-        if any(path.samefile(source) for source in inputs):
-            raise ConvertError("the output is the input; name another file to write", target)
-        if path.suffix.lower() in CHECKPOINT_SUFFIXES and not _is_gguf(path):
-            raise ConvertError("the output would replace a checkpoint; name another file", target)
+def _shortened(name: str) -> str:
+    return name.encode("ascii", "ignore")[:_NAME_LENGTH].decode()
 
 
 @contextmanager
@@ -49,29 +48,44 @@ def writing(target: StrPath) -> Iterator[None]:
 
 @contextmanager
 def replacing(
-    target: StrPath, durable: bool = False, staging: Path | None = None
+    target: StrPath, durable: bool = False, last_check: Callable[[], None] = lambda: None
 ) -> Iterator[Path]:
     """Give an empty file to write, which takes the target's place only if nothing goes wrong.
 
-    A `durable` one is on the disk by then, and so outlasts a power cut. It is written beside
-    the target, or in `staging`, a folder there whose owner will remove what a kill leaves behind.
+    A `durable` one is on the disk by then, and so outlasts a power cut.
     """
     final = Path(os.path.realpath(target))  # a link stays a link
-    folder = final.parent if staging is None or os.path.islink(target) else staging
-    partial = folder / f".{final.name[:40]}.{secrets.token_hex(4)}.part"
+    partial = final.parent / f".{_shortened(final.name)}.{secrets.token_hex(4)}.part"
     try:
         with writing(target):
-            partial.touch(exist_ok=False)
-            yield partial
-            if durable:
-                with partial.open("r+b") as file:
-                    os.fsync(file.fileno())
+            with partial.open("xb") as held:
+                with suppress(OSError):  # without locks, nobody can take it for a leftover either
+                    _lock(held)
+                yield partial
+                if durable:
+                    os.fsync(held.fileno())
             with suppress(FileNotFoundError):
                 partial.chmod(stat.S_IMODE(final.stat().st_mode))
+            last_check()
             partial.replace(final)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_leftovers(folder: Path, names: Iterable[str]) -> None:
+    """Remove the partial files of these names that killed processes left."""
+    found = {
+        path: match[1]
+        for path in folder.glob(".*.part")
+        if (match := _PARTIAL.fullmatch(path.name))
+    }
+    ours = set(found.values()).intersection(map(_shortened, names)) if found else set()
+    for path in (path for path, name in found.items() if name in ours):
+        with suppress(OSError):
+            with path.open("r+b") as file:
+                _lock(file)
+            path.unlink()
 
 
 class Interrupted(KeyboardInterrupt):

@@ -3,9 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from convert.errors import ConvertError
-from convert.output.atomic import StrPath, check_target, replacing
+from convert.output.atomic import StrPath
+from convert.output.guard import Guard, unless_empty
+
+_MAX_RULE_BYTES = 1 << 24
 
 
 def _escaped(path: str) -> str:
@@ -15,8 +19,23 @@ def _escaped(path: str) -> str:
     return re.sub(r"(\\*)([ \t#])", r"\1\1\\\2", path).replace("$", "$$")
 
 
-def write_depfile(path: StrPath, target: str, inputs: Sequence[str]) -> None:
-    check_target(path, [target, *inputs])
-    rule = f"{_escaped(target)}: {' '.join(map(_escaped, inputs))}\n"
-    with replacing(path) as partial:
-        partial.write_bytes(os.fsencode(rule))
+class Depfile:
+    """It is checked when it is made, so that a refusal comes before the conversion."""
+
+    def __init__(self, path: StrPath, target: str, inputs: Sequence[str], guard: Guard) -> None:
+        if os.path.realpath(path) == os.path.realpath(target):
+            raise ConvertError("the depfile is the output; name another file to write", path)
+        self._path, self._guard = path, guard
+        self._head = os.fsencode(f"{_escaped(target)}: ")
+        self._rule = self._head + os.fsencode(f"{' '.join(map(_escaped, inputs))}\n")
+        guard.claim(path, unless_empty(self._objection))
+
+    def write(self) -> None:
+        with self._guard.replacing(self._path, unless_empty(self._objection)) as partial:
+            partial.write_bytes(self._rule)
+
+    def _objection(self, path: Path) -> str | None:
+        with path.open("rb") as file:
+            line = file.readline(_MAX_RULE_BYTES)
+            is_rule = line.startswith(self._head) or re.match(rb"[^#=]*\.gguf: ", line)
+            return None if is_rule and not file.read(1) else "it exists, and is not our depfile"

@@ -1,6 +1,5 @@
 """Reads, checks and encodes one cache-sized piece of a tensor."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +13,6 @@ from convert.errors import ConvertError
 from convert.output.encoders import ENCODERS, magnitudes
 from convert.output.rounding import Floats
 
-_PIECE_ELEMENTS = 1 << 18
-# A piece of a transposed tensor is scattered over its whole storage, so fewer pieces read less.
-_SCATTERED_PIECE_ELEMENTS = 1 << 21
 # The types that are written without rounding. Only --raw uses them.
 EXACT_TYPES = {"f64": "<f8", "i8": "<i1", "i16": "<i2", "i32": "<i4", "i64": "<i8"}
 _FLOAT_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -34,12 +30,6 @@ class Output:
     type: str
     may_be_non_finite: bool = False
     is_kernel: bool = False  # of a 3x3 convolution, in our layout
-
-    def pieces(self) -> Iterator[TensorDescriptor]:
-        for part in self.tensor.parts:
-            strides = [abs(s) for n, s in zip(part.shape, part.strides, strict=True) if n > 1]
-            scattered = bool(strides) and strides[0] != max(strides)
-            yield from part.chunks(_SCATTERED_PIECE_ELEMENTS if scattered else _PIECE_ELEMENTS)
 
     def encode(self, piece: TensorDescriptor) -> NDArray[np.uint8]:
         values = piece.read()

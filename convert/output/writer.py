@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +13,11 @@ import gguf
 import numpy as np
 
 from convert.architectures.model import Value
+from convert.containers import crc
 from convert.containers.descriptor import TensorDescriptor
+from convert.output import checksums
 from convert.output.pieces import Output
+from convert.output.regrouping import pieces_of
 
 Progress = Callable[[int, int], None]  # bytes written, and bytes in all
 
@@ -71,14 +75,16 @@ def _write_header(
 
 
 Task = list[tuple[Output, TensorDescriptor, int]]  # with the piece's position in the file
+Written = tuple[str, int, int]  # of a piece: its tensor's name, its bytes and their CRC
 
 
-def _tasks(outputs: Sequence[Output], position: int) -> Iterator[Task]:
+def _tasks(outputs: Sequence[Output], path: Path, position: int) -> Iterator[Task]:
     task: Task = []
     elements = 0
     for output in outputs:
         size, count, done = data_bytes(output), math.prod(output.tensor.shape), 0
-        for piece in output.pieces() if count else ():
+        parts = output.tensor.parts if count else ()
+        for piece in (piece for part in parts for piece in pieces_of(part, path)):
             task.append((output, piece, position + size * done // count))
             done += piece.size
             elements += piece.size + 4096  # even a tiny piece takes time
@@ -89,12 +95,13 @@ def _tasks(outputs: Sequence[Output], position: int) -> Iterator[Task]:
     yield task
 
 
-def _run(path: Path, task: Task) -> int:
-    written = 0
+def _run(path: Path, task: Task) -> list[Written]:
+    written = []
     with path.open("r+b") as file:
         for output, piece, position in task:
+            data = output.encode(piece).data
             file.seek(position)
-            written += file.write(output.encode(piece).data)
+            written.append((output.tensor.name, file.write(data), zlib.crc32(data)))
     return written
 
 
@@ -107,6 +114,9 @@ def write_gguf(
     progress: Progress | None = None,
 ) -> None:
     sources = {part.readable_storage() for output in outputs for part in output.tensor.parts}
+    crcs = {output.tensor.name: 0 for output in outputs}
+    if has_checksums := architecture == "adm":
+        metadata = {checksums.KEY: [0] * (1 + len(crcs)), **metadata}
     _write_header(path, architecture, file_type, metadata, outputs)
     start = _padded(path.stat().st_size)
     sizes = [data_bytes(output) for output in outputs]
@@ -117,17 +127,19 @@ def write_gguf(
     np.empty(30 << 20, np.uint8)
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     pool = ThreadPoolExecutor(threads)
-    running: deque[Future[int]] = deque()
+    running: deque[Future[list[Written]]] = deque()
     written, total = 0, sum(sizes)
 
     def finish_oldest() -> None:
         nonlocal written
-        written += running.popleft().result()
+        for name, size, piece_crc in running.popleft().result():
+            crcs[name] = crc.combine(crcs[name], piece_crc, size)
+            written += size
         if progress:
             progress(written, total)
 
     try:
-        for task in _tasks(outputs, start):
+        for task in _tasks(outputs, path, start):
             running.append(pool.submit(_run, path, task))
             if len(running) > 4 * threads:
                 finish_oldest()
@@ -137,3 +149,5 @@ def write_gguf(
         pool.shutdown(cancel_futures=True)
     for storage in sources:
         storage.verify()
+    if has_checksums:
+        checksums.fill_in(path, metadata, crcs)

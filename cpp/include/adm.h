@@ -16,6 +16,7 @@
  *
  * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
  * Any thread may make any call. Calls on one model take turns; different models run at once.
+ * A forked process can use a model that was idle and on the CPU; any other gives it an error.
  * A struct that starts with `size` can gain fields in later releases; set it to its sizeof.
  */
 #ifndef ADM_H
@@ -69,7 +70,7 @@ typedef struct adm_model adm_model;
 typedef struct adm_load_options {
     size_t size;
     const char* device;  /* "auto", "cpu", "cuda", "vulkan", "metal", or such as "cuda:1" */
-    const char* kernels; /* "auto", "portable", or an instruction set such as "avx2" */
+    const char* kernels; /* "auto", "portable", "cuda", or an instruction set such as "avx2" */
     int32_t threads;     /* default: the cores that the process may use */
 } adm_load_options;
 
@@ -91,6 +92,7 @@ typedef struct adm_model_info {
     const char* device;
     const char* kernels;
     const char* weight_type; /* the coarsest in the file, such as "f16" */
+    const char* checksum;    /* of the settings and weights: 16 hex digits that tell models apart */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */
@@ -110,12 +112,19 @@ typedef struct adm_images {
     int32_t width;
 } adm_images;
 
+/* Called on the calling thread after each step and, on the CPU, about ten times a second within a
+ * pass. `done` and `total` count steps times images. Return false to cancel. It must use neither
+ * model. */
+typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
+
 typedef struct adm_batch {
     size_t size;
     adm_images x;
     const float* timesteps; /* one for each image, as the network sees them */
     const int32_t* labels;  /* one for each image, if the model is class-conditional */
     adm_images low_res;     /* for an upsampler: one for each image, or one for all */
+    adm_progress progress;  /* may be NULL */
+    void* user;
 } adm_batch;
 
 /* Writes [count][out_channels][height][width], or a classifier's logits, [count][out_channels].
@@ -141,17 +150,12 @@ ADM_API adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capaci
 
 /* Sampling */
 
-/* Called on the sampling thread after each step, and about ten times a second within a step.
- * `done` and `total` count steps times images. Return false to cancel. It must use neither model.
- */
-typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
-
 typedef enum adm_task {
     ADM_GENERATE = 0, /* from the seed's noise, or from `image` as the noise */
-    /* These three use the null-space sampler, DDNM. An eta of 0.85 suits it. */
+    /* These three use the null-space sampler, DDNM. */
     ADM_INPAINT = 1,
     ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
-    ADM_COLORIZE = 3, /* the result's channels average to `image`, which has one */
+    ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
     ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
     ADM_INVERT = 5    /* gives the noise from which DDIM, with the same steps, returns to `image` */
 } adm_task;
@@ -163,7 +167,7 @@ typedef struct adm_sample_options {
     const char* sampler;   /* "ddpm", "ddim" or "dpmpp2m"; NULL: the default */
     int32_t steps;         /* spread evenly; 0: the default, or `respacing` */
     const char* respacing; /* guided-diffusion's timestep_respacing, or NULL */
-    double eta;            /* DDIM's share of fresh noise, 0 to 1 */
+    double eta;            /* the share of fresh noise, 0 to 1; NAN: 0 for DDIM, 0.85 for DDNM */
     const int32_t* labels; /* [num_samples]; NULL: each image's class follows from its seed */
     int32_t height;        /* 0: as in training, or for an upsampler, enlarged as in training */
     int32_t width;
@@ -173,11 +177,11 @@ typedef struct adm_sample_options {
     adm_images low_res; /* for an upsampler: one for each sample, or one for all */
     int32_t task;       /* an adm_task */
     adm_images image;   /* one for each sample, or one for all; tasks 1 to 4 take any size */
-    adm_images mask;    /* ADM_INPAINT: one channel, over 0.5 where pixels are to be generated */
+    adm_images mask;    /* ADM_INPAINT: one channel from 0 to 1, over 0.5 in the hole */
     int32_t factor;     /* ADM_UPSCALE */
     int32_t resample;   /* DDNM takes each step this many times */
     double noise_level; /* DDNM: the deviation of the noise in `image`, as a share of its range */
-    double strength;    /* ADM_EDIT: the share of the steps to take, 0 to 1 */
+    double strength;    /* ADM_EDIT: the share of the steps to take; NAN: chosen by the noise */
     adm_progress progress;
     void* user;
 } adm_sample_options;
@@ -193,10 +197,13 @@ typedef struct adm_sample_plan {
     int32_t batch_size;
     int32_t class_count; /* of the model or its classifier; 0: the images have no class */
     const char* sampler;
+    double eta;
+    double strength;
+    int32_t full_batch_size; /* what batch_size would be with samples enough */
 } adm_sample_plan;
 
-/* Sets the defaults: one image, seed 0, a classifier scale of 1, factor 2, resample 1 and
- * strength 0.5. Pass sizeof *options. */
+/* Sets the defaults: one image, seed 0, a classifier scale of 1, factor 2, resample 1, and NAN
+ * for eta and strength. Pass sizeof *options. */
 ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
 /* Checks the options as adm_sample would, without sampling. Set plan->size first. */
 ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options,

@@ -32,7 +32,8 @@ Sample images from a converted diffusion model.
   --batch-size N        images in one pass; it does not change them
   --device NAME         auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several
   --threads N           default: the cores that the process may use
-  --kernels NAME        portable, or an instruction set such as avx2
+  --kernels NAME        portable, cuda, or an instruction set such as avx2
+  --overwrite           replace whatever is in the way, but no input
   --quiet               show neither progress nor the summary
   --list-devices, --version, --help
 )";
@@ -133,6 +134,8 @@ std::optional<Arguments> parse_arguments(const std::vector<std::string>& words) 
         }
         if (given == "--quiet") {
             arguments.quiet = true;
+        } else if (given == "--overwrite") {
+            arguments.overwrite = true;
         } else if (setters.contains(name)) {
             if (equals == std::string::npos && next == words.end())
                 throw UsageError(name + " needs a value");

@@ -32,6 +32,7 @@ struct Arguments {
     std::string device;
     std::string kernels;
     int32_t threads = 0;
+    bool overwrite = false;
     bool quiet = false;
 };
 

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <memory>
 #include <stdexcept>
 #include <system_error>
+
+#include "orientation.h"
 
 namespace adm_run {
 namespace {
@@ -17,8 +18,8 @@ constexpr size_t max_input_pixels = size_t{1024} * 1024;
 // libpng reports failure by longjmp. It may skip no destructor, so `steps` must hold none.
 template <typename Steps>
 bool attempt(png_structp png, Steps steps) {
-    if (setjmp(png_jmpbuf(png)) != 0)
-        return false;  // NOLINT(cert-err52-cpp, modernize-avoid-setjmp-longjmp)
+    // NOLINTNEXTLINE(cert-err52-cpp, modernize-avoid-setjmp-longjmp)
+    if (setjmp(png_jmpbuf(png)) != 0) return false;
     steps();
     return true;
 }
@@ -27,19 +28,48 @@ void stop(png_structp png, png_const_charp /*message*/) { png_longjmp(png, 1); }
 void ignore(png_structp /*png*/, png_const_charp /*message*/) {}
 
 struct Reader {
-    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, stop, ignore);
-    png_infop info = png_create_info_struct(png);
+    File file;
+    png_structp png = nullptr;
+    png_infop info = nullptr;
 
-    Reader() = default;
+    explicit Reader(const std::string& path) : file(std::fopen(path.c_str(), "rb")) {
+        if (!file) {
+            throw std::runtime_error(path + ": cannot be read (" +
+                                     std::generic_category().message(errno) + "); check the path");
+        }
+        png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, stop, ignore);
+        info = png_create_info_struct(png);
+    }
     Reader(const Reader&) = delete;
     Reader& operator=(const Reader&) = delete;
     ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
 
-    Record record() const {
-        png_textp texts = nullptr;
-        const int count = png_get_text(png, info, &texts, nullptr);
+    bool read_header() const {
+        return info != nullptr && attempt(png, [&] {
+                   png_init_io(png, file.get());
+                   // As it is, since libpng drops one that starts as a JPEG's does.
+                   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS,
+                                               reinterpret_cast<png_const_bytep>("eXIf"), 1);
+                   png_read_info(png, info);
+               });
+    }
+
+    std::string_view exif() const {
+        png_unknown_chunkp chunks = nullptr;
+        if (png_get_unknown_chunks(png, info, &chunks) == 0) return {};
+        return {reinterpret_cast<const char*>(chunks->data), chunks->size};
+    }
+
+    Record texts() const {
+        png_textp chunks = nullptr;
+        const int count = png_get_text(png, info, &chunks, nullptr);
         Record found;
-        for (const png_text& text : std::span(texts, count)) found[text.key] = text.text;
+        for (const png_text& text : std::span(chunks, count)) found[text.key] = text.text;
+        return found;
+    }
+
+    Record record() const {
+        Record found = texts();
         return found["Software"] == software ? found : Record{};
     }
 };
@@ -51,19 +81,23 @@ std::vector<png_bytep> rows_of(const Picture& picture) {
     return rows;
 }
 
-std::vector<float> planes_on_white(const Picture& rgba, size_t channels, const std::string& path) {
+// From 16-bit RGBA, the high bytes first. Like Pillow, it keeps the low bytes only of plain grey.
+std::vector<float> planes_on_white(const Picture& rgba, bool is_deep_grey, size_t channels,
+                                   const std::string& path) {
     const size_t count = rgba.height * rgba.width;
     std::vector<float> planes(channels * count);
     for (size_t i = 0; i < count; ++i) {
-        const uint8_t* pixel = &rgba.pixels[4 * i];
-        if (channels != 3 && (channels != 1 || pixel[0] != pixel[1] || pixel[0] != pixel[2])) {
+        const uint8_t* pixel = &rgba.pixels[8 * i];
+        if (channels != 3 && (channels != 1 || pixel[0] != pixel[2] || pixel[0] != pixel[4])) {
             throw std::runtime_error(path + ": its colours do not fit the model's " +
                                      std::to_string(channels) +
                                      " channels; give a grey model a grey picture");
         }
         for (size_t c = 0; c < channels; ++c) {
-            const float value = static_cast<float>(pixel[c]) / 127.5F - 1;
-            planes[c * count + i] = value + (1 - value) * (1 - static_cast<float>(pixel[3]) / 255);
+            const float value = is_deep_grey
+                                    ? static_cast<float>(pixel[0] << 8 | pixel[1]) / 32767.5F - 1
+                                    : static_cast<float>(pixel[2 * c]) / 127.5F - 1;
+            planes[c * count + i] = value + (1 - value) * (1 - static_cast<float>(pixel[6]) / 255);
         }
     }
     return planes;
@@ -91,8 +125,7 @@ void write_png(FILE* file, const Picture& picture, const Record& record) {
                          .text = text.data()});
     }
     std::vector<png_bytep> rows = rows_of(picture);
-    const int colour = (picture.channels > 2 ? PNG_COLOR_MASK_COLOR : 0) |
-                       (picture.channels % 2 == 0 ? PNG_COLOR_MASK_ALPHA : 0);
+    const int colour = picture.channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB;
     png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, stop, ignore);
     png_infop info = png_create_info_struct(png);
     const bool written =
@@ -110,40 +143,47 @@ void write_png(FILE* file, const Picture& picture, const Record& record) {
 }
 
 Input read_png(const std::string& path, int32_t channels) {
-    const auto close = [](FILE* file) { std::fclose(file); };
-    const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
-    if (!file) {
-        throw std::runtime_error(path + ": cannot be read (" +
-                                 std::generic_category().message(errno) + "); check the path");
-    }
-    const Reader reader;
-    const auto read = [&](auto steps) {
-        if (reader.info != nullptr && attempt(reader.png, steps)) return;
+    const Reader reader(path);
+    const auto require = [&](bool is_read) {
+        if (is_read) return;
         throw std::runtime_error(path +
                                  ": it is not a whole PNG file; save it as one, or use `python -m "
                                  "runtime_bridge sample`");
     };
-    read([&] {
-        png_init_io(reader.png, file.get());
-        png_read_info(reader.png, reader.info);
-        png_set_expand(reader.png);
-        png_set_strip_16(reader.png);
-        png_set_gray_to_rgb(reader.png);
-        png_set_add_alpha(reader.png, 255, PNG_FILLER_AFTER);
-        png_set_interlace_handling(reader.png);
-        png_read_update_info(reader.png, reader.info);
-    });
+    require(reader.read_header());
+    const bool is_deep_grey = png_get_bit_depth(reader.png, reader.info) == 16 &&
+                              png_get_color_type(reader.png, reader.info) == PNG_COLOR_TYPE_GRAY;
     const size_t height = png_get_image_height(reader.png, reader.info);
     const size_t width = png_get_image_width(reader.png, reader.info);
     if (height * width > max_input_pixels) {
         throw std::runtime_error(path + ": it is past the limit of " +
                                  std::to_string(max_input_pixels) + " pixels; crop or shrink it");
     }
-    Picture rgba(height, width, 4);  // NOLINT(misc-const-correctness): written through `rows`
+    Picture rgba(height, width, 8);  // NOLINT(misc-const-correctness): written through `rows`
     std::vector<png_bytep> rows = rows_of(rgba);
-    read([&] { png_read_image(reader.png, rows.data()); });
-    return {static_cast<int32_t>(height), static_cast<int32_t>(width),
-            planes_on_white(rgba, channels, path), reader.record()};
+    require(attempt(reader.png, [&] {
+        png_set_expand_16(reader.png);
+        png_set_gray_to_rgb(reader.png);
+        png_set_add_alpha(reader.png, 0xFFFF, PNG_FILLER_AFTER);
+        png_set_interlace_handling(reader.png);
+        png_read_update_info(reader.png, reader.info);
+        png_read_image(reader.png, rows.data());
+    }));
+    attempt(reader.png, [&] { png_read_end(reader.png, reader.info); });  // EXIF may come last
+    return upright({static_cast<int32_t>(height), static_cast<int32_t>(width),
+                    planes_on_white(rgba, is_deep_grey, channels, path), reader.record()},
+                   orientation_of(reader.exif(), reader.texts()));
+}
+
+Record read_record(const std::string& path) {
+    const Reader reader(path);
+    if (!reader.read_header() || reader.record().empty()) return {};
+    const bool is_whole = attempt(reader.png, [&] {
+        for (size_t y = png_get_image_height(reader.png, reader.info); y > 0; --y)
+            png_read_row(reader.png, nullptr, nullptr);
+        png_read_end(reader.png, nullptr);
+    });
+    return is_whole ? reader.record() : Record{};
 }
 
 }  // namespace adm_run

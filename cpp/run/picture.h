@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,11 @@
 namespace adm_run {
 
 using Record = std::map<std::string, std::string>;
+
+struct FileCloser {
+    void operator()(FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<FILE, FileCloser>;
 
 struct Picture {
     size_t height;
@@ -35,5 +41,8 @@ struct Input {
 };
 
 Input read_png(const std::string& path, int32_t channels);
+
+// The settings in a whole PNG of ours, of any size. Empty for any other file.
+Record read_record(const std::string& path);
 
 }  // namespace adm_run

@@ -14,7 +14,7 @@ adm_add_gguf(digits
     SOURCE "${checkout}/models/digits16_diffusion.pt"
     TYPE q8_0
     FLAGS --image_size 16 --num_head_channels 32 --noise_schedule cosine
-    REFERENCE "${checkout}/tests/data/trained/digits16_diffusion.npz")
+    REFERENCE "${checkout}/models/digits16_diffusion.npz")
 
 add_executable(draw-digit main.c)
 target_link_libraries(draw-digit PRIVATE adm::adm)

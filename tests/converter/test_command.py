@@ -16,11 +16,12 @@ from tests.support.commands import CONVERT, contents, refusal, start, succeeds, 
 from tests.support.networks import CASE, FLAGS, convert_object, metadata
 
 CONFIG = ("--config", DIGITS_FLAGS)
+EARLIER = b"GGUF, from an earlier conversion"
 
 
 @pytest.fixture
 def target(tmp_path):
-    (path := tmp_path / "out.gguf").write_bytes(b"an earlier file")
+    (path := tmp_path / "out.gguf").write_bytes(EARLIER)
     return path
 
 
@@ -99,7 +100,8 @@ def test_a_folder_must_hold_one_checkpoint(tmp_path, target):
     ("args", "status", "cause"),
     [
         (["missing.pt", "out.gguf"], 1, "missing.pt: cannot be read"),
-        (["out.gguf", "model.pt"], 1, "not a checkpoint"),
+        (["out.gguf", "model.pt"], 1, "give the checkpoint first"),
+        ([DIGITS_FLAGS, "out.gguf"], 1, "not a checkpoint"),
         (
             ["model.pt", "out.gguf", *CONFIG, "--num_channels", "64"],
             1,
@@ -142,7 +144,7 @@ def test_weights_that_cannot_be_stored(tmp_path, target, value, file_type, cause
     ):
         convert_object(tmp_path, tf.tensors(weights), type=file_type)
     assert sorted(contents(tmp_path)) == ["model.pt", "out.gguf"]
-    assert target.read_bytes() == b"an earlier file"
+    assert target.read_bytes() == EARLIER
 
 
 @pytest.mark.parametrize("damage", [b"\0\0\0\0", b"\xff\xff\xff\xff"], ids=["plausible", "nan"])
@@ -152,7 +154,7 @@ def test_damaged_tensor_data_is_caught_while_streaming(tmp_path, checkpoint, tar
     (source := tmp_path / "model.pt").write_bytes(data)
     with pytest.raises(convert.ConvertError, match="fails its CRC"):
         convert.to_gguf(source, target, flags=FLAGS)
-    assert target.read_bytes() == b"an earlier file"
+    assert target.read_bytes() == EARLIER
 
 
 def test_a_write_that_fails_as_on_a_full_disk(tmp_path, target):
@@ -160,7 +162,7 @@ def test_a_write_that_fails_as_on_a_full_disk(tmp_path, target):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     assert "enough free space" in refusal(CONVERT, DIGITS, target, *CONFIG, preexec_fn=limit)
-    assert contents(tmp_path) == {"out.gguf": b"an earlier file"}
+    assert contents(tmp_path) == {"out.gguf": EARLIER}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -177,4 +179,4 @@ def test_a_signal_leaves_nothing_behind(tmp_path, target, number):
         process.send_signal(number)
         assert (process.communicate()[1], process.returncode) == ("interrupted\n", 128 + number)
     source.unlink()
-    assert contents(tmp_path) == {"out.gguf": b"an earlier file"}
+    assert contents(tmp_path) == {"out.gguf": EARLIER}

@@ -80,6 +80,47 @@ static void test_sampling(adm_model* model, float* image) {
     EXPECT(adm_sample(model, &options, image, image_floats) == ADM_OK);
 }
 
+static bool stop_at_once(int64_t done, int64_t total, void* user) {
+    *(int64_t*)user = total - done;
+    return false;
+}
+
+static void test_restoring_defaults(adm_model* model, const float* image) {
+    adm_sample_options options = short_run();
+    adm_sample_plan plan = {.size = sizeof plan};
+    options.task = ADM_UPSCALE;
+    options.image = (adm_images){image, 1, 3, side, side};
+    EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.eta == 0.85);
+    options.eta = 0;
+    EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.eta == 0);
+
+    const float eight_bits[side * side] = {255, 3};
+    options.task = ADM_INPAINT;
+    options.mask = (adm_images){eight_bits, 1, 1, side, side};
+    EXPECT(adm_plan(model, &options, &plan) == ADM_ERROR_ARGUMENT);
+}
+
+/* A program that was compiled against the first release knows none of the later fields. */
+static void test_first_sizes(adm_model* model, const float* image) {
+    const adm_sample_options options = short_run();
+    adm_model_info info = {.size = offsetof(adm_model_info, checksum)};
+    EXPECT(adm_model_describe(model, &info) == ADM_OK && info.width == side && !info.checksum);
+    adm_sample_plan plan = {.size = offsetof(adm_sample_plan, eta), .eta = 7};
+    EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.steps == 3 && plan.eta == 7);
+
+    const float timestep = 0;
+    float out[2 * image_floats];
+    int64_t left = 0;
+    adm_batch batch = {offsetof(adm_batch, progress),
+                       {image, 1, 3, side, side},
+                       &timestep,
+                       .progress = stop_at_once,
+                       .user = &left};
+    EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_OK && left == 0);
+    batch.size = sizeof batch;
+    EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_CANCELLED && left == 1);
+}
+
 /* A ggml that is built with assertions aborts on these. */
 static void test_values_that_are_not_finite(const char* path, const char* kernels) {
     const adm_load_options options = {.size = sizeof options, .device = "cpu", .kernels = kernels};
@@ -146,6 +187,8 @@ int main(int argc, char** argv) {
     float image[image_floats] = {0};
     test_bad_arguments(argv[1], model);
     test_sampling(model, image);
+    test_restoring_defaults(model, image);
+    test_first_sizes(model, image);
     test_threads(argv[1], model, image);
     adm_model_free(model);
     test_values_that_are_not_finite(argv[1], "auto");

@@ -73,7 +73,7 @@ private:
 };
 
 inline std::vector<float> compute(const Case& test, const GgufFile& file,
-                                  const BackendChoice& choice) {
+                                  const BackendChoice& choice, const KeepGoing& keep_going = {}) {
     const Backend backend(choice);
     Weights weights(file, backend);
     Graph graph(backend, weights);
@@ -99,7 +99,7 @@ inline std::vector<float> compute(const Case& test, const GgufFile& file,
                                                   i == 0 ? test.offset : 0)
                                         .data());
         }
-        graph.run({});
+        graph.run(keep_going);
     }
     Graph::read(output, values.data());
     return values;

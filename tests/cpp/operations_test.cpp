@@ -200,13 +200,31 @@ int check(const Case& test, const std::string& device) {
     return failures;
 }
 
+// The graph has far fewer nodes than this asks for, and attention has far more tasks.
+bool cancels_within_a_node() {
+    const Case test{
+        "attention", GGML_TYPE_F32, {1}, {{1, 64, 64, 24}}, [](Operations& ops, Images in) {
+            return ops.attention(in[0], 1);
+        }};
+    const WeightsFile weights(test);
+    int asked = 0;
+    try {
+        compute(test, GgufFile(weights.path()), {.device = "cpu", .threads = 1},
+                [&] { return ++asked < 60; });
+    } catch (const Error& error) {
+        return error.fault == Fault::cancelled;
+    }
+    std::cout << "FAILED: attention ran to its end\n";
+    return false;
+}
+
 }  // namespace
 }  // namespace adm::test
 
 int main(int argc, char** argv) try {
     const std::string device = argc > 1 ? argv[1] : "cpu";
     const auto cases = adm::test::Cases().all(argc > 2 ? std::stoi(argv[2]) : 12);
-    int failures = 0;
+    int failures = adm::test::cancels_within_a_node() ? 0 : 1;
     for (const adm::test::Case& test : cases) failures += adm::test::check(test, device);
     std::cout << cases.size() << " cases, " << failures
               << " failures; the fastest kernels here are "

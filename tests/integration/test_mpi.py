@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.integration.test_resume import SAMPLE
-from tests.support.commands import run, start, succeeds, wait_until
+from tests.support.commands import contents, run, start, succeeds, wait_until
 
 MPIEXEC = [Path(sys.executable).with_name("mpiexec"), "-n", 2]
 pytestmark = pytest.mark.skipif(
@@ -43,6 +43,16 @@ def test_two_ranks_with_one_killed_equal_a_single_run(tmp_path, converted):
 
     assert "carrying on after" in succeeds(command).stderr
     assert target.read_bytes() == (tmp_path / "single.npz").read_bytes()
+
+
+def test_two_ranks_fill_the_gaps_of_a_folder(tmp_path, converted):
+    model = converted("digits16_diffusion")
+    succeeds(SAMPLE, model, "-o", tmp_path)
+    whole = contents(tmp_path)
+    for path in tmp_path.glob("seed_*[147].png"):
+        path.unlink()
+    assert "after 28 of 40" in succeeds(MPIEXEC, *SAMPLE, model, "-o", tmp_path).stderr
+    assert contents(tmp_path) == whole
 
 
 def test_a_refusal_on_one_rank_ends_them_all(tmp_path, converted):

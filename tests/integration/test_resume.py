@@ -18,9 +18,9 @@ from tests.support.commands import (
 SAMPLE = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
 
 
-def killed_run(model, target, journal, *options):
+def killed_run(model, target, journal, *options, awaited="1-2.npz"):
     with start(SAMPLE, model, "-o", target, "--batch-size", 1, *options) as process:
-        wait_until((journal / "1-2.npz").exists, process)
+        wait_until((journal / awaited).exists, process)
         process.kill()
         process.communicate()
 
@@ -34,6 +34,7 @@ def test_a_killed_run_carries_on_to_the_same_file(tmp_path, converted):
     before = contents(journal)
     assert "another seed" in refusal(SAMPLE, model, "-o", target, "--seed", 1)
     assert "another sampler" in refusal(SAMPLE, model, "-o", target, "--sampler", "ddpm")
+    assert "another kernels" in refusal(SAMPLE, model, "-o", target, "--kernels", "portable")
     other = shutil.copy(converted("updown_class_cond", "f16"), tmp_path / model.name)
     assert "another model" in refusal(SAMPLE, other, "-o", target)
     assert contents(journal) == before
@@ -73,7 +74,7 @@ def test_a_batch_of_another_run_is_not_joined(tmp_path, converted):
 def test_a_folder_carries_on_too(tmp_path, converted):
     model = converted("digits16_diffusion")
     succeeds(SAMPLE, model, "-o", tmp_path / "whole")
-    killed_run(model, tmp_path / "parts", tmp_path / "parts/.unfinished")
+    killed_run(model, tmp_path / "parts", tmp_path / "parts", awaited="seed_000001.png")
     (tmp_path / "parts/seed_000000.png").unlink()  # it must be made again
     assert "carrying on after" in succeeds(SAMPLE, model, "-o", tmp_path / "parts").stderr
     assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
@@ -88,6 +89,24 @@ def test_a_kill_while_the_batches_are_joined_leaves_no_stray_file(tmp_path, conv
     assert run([sys.executable, "-c", dying], *SAMPLE[3:], model, "-o", target).returncode == -9
     assert "after 40 of 40" in succeeds(SAMPLE, model, "-o", target).stderr
     assert list(tmp_path.iterdir()) == [target]
+
+
+@pytest.mark.parametrize("gone", ["0-1.npz", "*.npz", "settings.json", "*"])
+def test_a_journal_that_is_half_removed_is_no_obstacle(tmp_path, converted, gone):
+    model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
+    killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
+    for path in journal.glob(gone):
+        path.unlink()
+    succeeds(SAMPLE, model, "-o", target)
+    assert list(tmp_path.iterdir()) == [target]
+
+
+def test_overwrite_starts_afresh_over_another_run(tmp_path, converted):
+    model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
+    killed_run(model, target, tmp_path / "samples.npz.unfinished", "--seed", 100)
+    succeeds(SAMPLE, model, "-o", target, "--overwrite")
+    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
 
 
 def test_a_folder_of_the_journals_name_is_not_taken_over(tmp_path, converted):

@@ -1,4 +1,6 @@
+import functools
 import struct
+import zlib
 
 import gguf
 import numpy as np
@@ -7,8 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime_bridge import BridgeError, Model
+from runtime_bridge.models import Network
+from tests.support.networks import metadata
 
 Type = gguf.GGUFValueType
+FORMAT_1 = {"adm.format_version": (1, Type.UINT32), "adm.checksums": None}
 
 
 def rewritten(source, target, keys=(), tensors=()):
@@ -34,6 +39,11 @@ def rewritten(source, target, keys=(), tensors=()):
     return target
 
 
+@functools.cache
+def tensors_of(path):
+    return gguf.GGUFReader(path).tensors
+
+
 @pytest.fixture(scope="module")
 def good(converted):
     return converted("digits16_diffusion", "f16")
@@ -43,7 +53,11 @@ def good(converted):
     ("key", "field", "cause"),
     [
         ("general.architecture", ("llama",), "architecture is 'llama'"),
-        ("adm.format_version", (2, Type.UINT32), "upgrade adm-gguf"),
+        ("adm.format_version", (3, Type.UINT32), "upgrade adm-gguf"),
+        ("adm.checksums", None, "adm.checksums is missing"),
+        ("adm.checksums", ([0], Type.ARRAY, Type.UINT32), "fails its checksum"),
+        ("adm.diffusion.prediction", ("xstart", Type.STRING), "the header fails its checksum"),
+        ("adm.diffusion.clip_denoised", (False, Type.BOOL), "the header fails its checksum"),
         ("adm.kind", None, "adm.kind is missing"),
         ("adm.kind", ("vae", Type.STRING), "unknown value"),
         ("adm.image.height", ("16", Type.STRING), "not of type u32"),
@@ -93,9 +107,32 @@ def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 def test_infinite_weights_stop_a_run(tmp_path, good, kernels):
     damage = {"time.0.bias": np.full(128, np.inf, np.float32)}
-    model = Model(rewritten(good, tmp_path / "bad.gguf", tensors=damage), kernels=kernels)
+    model = Model(rewritten(good, tmp_path / "bad.gguf", FORMAT_1, damage), kernels=kernels)
     with pytest.raises(BridgeError, match="NaN or infinity"):
         model.sample(steps=2)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["digits16_diffusion", "digits16_classifier"]),
+    st.sampled_from(["f32", "q8_0", "q4_0"]),
+    st.sampled_from(["auto", "portable"]),
+    st.randoms(),
+)
+def test_any_flipped_bit_of_a_tensor_is_noticed(tmp_path, converted, name, kind, kernels, random):
+    data = bytearray(converted(name, kind).read_bytes())
+    tensor = random.choice(tensors_of(converted(name, kind)))
+    data[tensor.data_offset + random.randrange(tensor.n_bytes)] ^= 1 << random.randrange(8)
+    (path := tmp_path / "flipped.gguf").write_bytes(data)
+    with pytest.raises(BridgeError, match=rf"flipped\.gguf: the tensor {tensor.name} fails"):
+        Network(path, "cpu", kernels=kernels)
+
+
+def test_the_checksums_are_zlibs_and_other_keys_may_be_edited(tmp_path, good):
+    tensors = sorted(tensors_of(good), key=lambda tensor: tensor.name)
+    assert metadata(good)["adm.checksums"][1:] == [zlib.crc32(t.data) for t in tensors]
+    named = rewritten(good, tmp_path / "named.gguf", {"general.name": ("digits", Type.STRING)})
+    assert Model(named).info.checksum == Model(good).info.checksum
 
 
 def test_too_many_tensors(tmp_path, good):
@@ -120,12 +157,12 @@ def test_a_header_of_a_billion_texts_is_not_read(tmp_path):
 @given(
     st.one_of(st.integers(0, 1400), st.integers(9000, 16_000)), st.binary(min_size=1, max_size=3)
 )
-def test_a_mutated_header_loads_or_is_refused_by_name(tmp_path, good, position, patch):
+def test_a_mutated_header_is_the_same_model_or_is_refused_by_name(tmp_path, good, position, patch):
     data = bytearray(good.read_bytes())
     data[position : position + len(patch)] = patch
     (path := tmp_path / "mutated.gguf").write_bytes(data)
     try:
-        outcome = Model(path, "cpu", threads=1).path
+        holds = Model(path, "cpu", threads=1).info == Model(good, "cpu", threads=1).info
     except BridgeError as error:
-        outcome = str(error)
-    assert outcome.startswith(str(path))
+        holds = str(error).startswith(str(path))
+    assert holds

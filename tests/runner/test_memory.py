@@ -25,6 +25,8 @@ def test_activations_that_do_not_fit(tmp_path):
     model = Model(write(design, tmp_path / "wide.gguf", hollow=True), "cpu", kernels="auto")
     with pytest.raises(BridgeError, match=r"the activations would take \d{4}\.\d+ GB"):
         model.forward(np.zeros((1, 1, 8192, 8192), np.float32), 0)
+    with pytest.raises(BridgeError, match="the activations would take"):
+        model.sample(height=8192, width=8192, progress=lambda *_: 1 / 0)
     assert not model.forward(np.ones((1, 1, 2, 2)), 0).any()  # it still runs, on its zero weights
 
 

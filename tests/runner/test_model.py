@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import convert
 from runtime_bridge import ArgumentError, BridgeError, Classifier, Model
 from runtime_bridge.interruptible import run_interruptibly
 from runtime_bridge.models import label_of_seed
@@ -72,6 +73,23 @@ def test_one_step_gives_the_estimate_from_pure_noise(digits, sampler):
     assert np.abs(digits.sample(steps=1, sampler=sampler)).max() <= 1
 
 
+def test_skipped_steps_add_the_noise_of_ddim_with_eta_1(tmp_path):
+    """guided-diffusion's large variance would leave speckle. A respacing keeps it all the same."""
+    flags = {"model_var_type": "fixed_large"}
+    convert.to_gguf(cases.DIGITS, tmp_path / "a.gguf", flags=flags, config=cases.DIGITS_FLAGS)
+    model = Model(tmp_path / "a.gguf", "cpu")
+    clean = model.sample(sampler="ddim", eta=1, steps=10)
+    assert relative_error(model.sample(sampler="ddpm", steps=10), clean) < 1e-4
+    assert relative_error(model.sample(sampler="ddpm", respacing="10"), clean) > 1e-2
+
+
+def test_clip_denoised_reaches_the_sampler(tmp_path, digits):
+    flags = {"clip_denoised": False}
+    convert.to_gguf(cases.DIGITS, tmp_path / "a.gguf", flags=flags, config=cases.DIGITS_FLAGS)
+    unclipped = Model(tmp_path / "a.gguf", "cpu")
+    assert np.abs(digits.sample(steps=1)).max() <= 1 < np.abs(unclipped.sample(steps=1)).max()
+
+
 def test_guidance_chooses_the_digit(digits, guide):
     labels = np.arange(100) % 10
     images = digits.sample(
@@ -94,6 +112,8 @@ def test_an_upsampler_enlarges_by_its_factor(converted):
     assert upsampler.sample(2, steps=1, low_res=np.zeros((1, 3, 4, 6))).shape == (2, 3, 16, 24)
     with pytest.raises(ArgumentError, match="give it low-resolution images"):
         upsampler.sample()
+    with pytest.raises(ArgumentError, match="from -1 to 1"):
+        upsampler.sample(low_res=np.full((1, 3, 4, 4), 200.0))
     with pytest.raises(ArgumentError, match="2 images for 3 samples"):
         upsampler.sample(3, low_res=np.zeros((2, 3, 4, 4)))
 
@@ -117,6 +137,7 @@ def test_progress_counts_up_and_an_exception_from_it_cancels(digits):
         ({"labels": [1, 2]}, "one for each image"),
         ({"num_samples": 0}, "whole number"),
         ({"num_samples": 2**31 - 1, "height": 8192, "width": 8192}, "memory"),
+        ({"num_samples": 2**31 - 1, "labels": 1}, "memory"),
         ({"seed": 2**64}, "whole number"),
         ({"sampler": "euler"}, "unknown sampler"),
         ({"steps": 1001}, "use 1 to 1000"),

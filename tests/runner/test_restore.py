@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import convert
 from runtime_bridge import ArgumentError, Model
-from runtime_bridge.pictures import read_picture
-from tests.support.cases import psnr
+from runtime_bridge.pictures import read_picture, to_nearest_pixels
+from tests.support.cases import DIGITS, DIGITS_FLAGS, psnr
 from tests.support.commands import BRIDGE, contents, refusal, succeeds
+from tests.support.networks import metadata
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (13, 21, 3), np.uint8)  # the network needs even sides
@@ -76,6 +78,38 @@ def test_bad_options(model, digits, task, options, cause):
         model.restore(task, digits, **options)
 
 
+@pytest.mark.parametrize("task", ["inpaint", "upscale", "colorize", "edit", "invert"])
+def test_what_cannot_be_an_image_is_refused(model, digits, task):
+    def call(image):
+        options = {"mask": np.eye(16)} if task == "inpaint" else {}
+        if task == "invert":
+            return model.invert(image, steps=2)
+        return model.restore(task, image, steps=2, **options)
+
+    with pytest.raises(ArgumentError, match="images run from -1 to 1"):
+        call((digits + 1) * 127.5)
+    with pytest.raises(ArgumentError, match=r"\[batch, channels, height, width\]"):
+        call(digits.transpose(0, 2, 3, 1))
+    assert np.isfinite(call(digits + RANDOM.normal(0, 0.4, digits.shape))).all()
+
+
+def test_an_edit_of_strength_0_is_its_input(model, digits):
+    image = digits[..., :13, :7]
+    np.testing.assert_array_equal(model.restore("edit", image, strength=0), image)
+
+
+def test_the_default_edit_goes_by_the_noise_and_the_models_size(tmp_path, model):
+    def noise_of(flags):
+        convert.to_gguf(DIGITS, path := tmp_path / "a.gguf", flags=flags, config=DIGITS_FLAGS)
+        steps = Model(path).plan(task="edit", image=np.zeros((1, 3, 4, 4)), steps=1000).steps
+        signal = np.prod(1 - np.array(metadata(path)["adm.diffusion.betas"][:steps]))
+        return (1 / signal - 1) ** 0.5
+
+    larger = "--image_size 256 --attention_resolutions 128"
+    levels = [noise_of(flags) for flags in ("", "--noise_schedule linear", larger)]
+    assert levels == pytest.approx([0.25, 0.25, 4], rel=0.02)
+
+
 def command(model, task):
     return [*BRIDGE, task, model.path, "--steps", 3, "--device", "cpu"]
 
@@ -112,6 +146,17 @@ def test_a_folder_of_pictures(tmp_path, model):
     succeeds(command(model, "upscale"), "in", "-o", "out", "--factor", 3, cwd=tmp_path)
     assert pixels_of(tmp_path / "out/a.png").shape == (39, 63, 3)
     np.testing.assert_array_equal(pixels_of(tmp_path / "out/b.png")[::3, ::3, 3], HOLE[:4] * 255)
+
+
+def test_picture_i_of_a_folder_has_the_seed_s_plus_i(tmp_path, model):
+    (tmp_path / "in").mkdir()
+    for name in ("a", "b"):
+        Image.fromarray(PIXELS).save(tmp_path / f"in/{name}.png")
+    succeeds(command(model, "colorize"), "in", "-o", "out", "--seed", 5, cwd=tmp_path)
+    for name, seed in (("a", 5), ("b", 6)):
+        image = read_picture(tmp_path / "in/a.png").colour[None]
+        alone = to_nearest_pixels(model.restore("colorize", image, steps=3, seed=seed))
+        np.testing.assert_array_equal(pixels_of(tmp_path / f"out/{name}.png"), alone[0])
 
 
 def test_pictures_as_people_have_them(tmp_path):

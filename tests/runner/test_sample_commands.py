@@ -5,19 +5,19 @@ import signal
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from runtime_bridge import Model
 from runtime_bridge.models import label_of_seed
-from tests.support import cases
+from tests.support import cases, synthetic
 from tests.support.commands import BRIDGE, contents, program, refusal, start, succeeds, wait_until
 
 SAMPLE = [*BRIDGE, "sample"]
 
 
-@pytest.fixture(params=["python", "adm-run"])
-def command(request):
-    return SAMPLE if request.param == "python" else program("adm-run")
+@pytest.fixture
+def command(sampler_command):
+    return sampler_command
 
 
 def read(path):
@@ -60,6 +60,50 @@ def test_both_commands_give_the_same_pixels_and_record(tmp_path, converted, name
     assert results[0][1] == results[1][1]
 
 
+def turned(way, orientation):
+    """The options with which Pillow saves a PNG that is to be shown turned."""
+    exif, chunks = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112], exif.endian = orientation, "<>"[orientation % 2]
+    if way == "hex":
+        chunks.add_text("Raw profile type exif", f"\nexif\n 32\n{exif.tobytes().hex()}\n", zip=True)
+    if way == "xmp":
+        chunks.add_itxt("XML:com.adobe.xmp", f'<x tiff:Orientation="{orientation}"/>')
+    return {"exif": exif} if way == "chunk" else {"pnginfo": chunks}
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        *(("RGB", turned("chunk", orientation)) for orientation in range(2, 9)),
+        ("LA", turned("hex", 6)),
+        ("P", turned("xmp", 8)),
+        ("1", {}),
+        ("16-bit", {}),
+        ("16-bit", {"transparency": 0}),
+    ],
+)
+def test_both_commands_read_a_png_alike(tmp_path, converted, mode, options):
+    noise = np.random.default_rng(0).integers(0, 256, (2, 4, 4), np.uint8)
+    noise[0, 0] = 0
+    deep = Image.fromarray(noise.view(np.uint16)[..., 0])
+    picture = deep if mode == "16-bit" else Image.fromarray(noise).convert(mode)
+    picture.save(small := tmp_path / "small.png", **options)
+    results = []
+    for command in (SAMPLE, program("adm-run")):
+        target = tmp_path / "out.png"
+        succeeds(command, converted("upsampler"), "-o", target, "--steps", 1, "--low-res", small)
+        results.append(read(target))
+    np.testing.assert_array_equal(results[0][0], results[1][0])
+    assert results[0][1] == results[1][1]
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_no_channel_becomes_transparency(tmp_path, command, channels):
+    model = synthetic.write(synthetic.Design(image_channels=channels), tmp_path / "mri.gguf")
+    for output in ("a.png", "folder"):
+        assert "write an .npz" in refusal(command, model, "-o", tmp_path / output)
+
+
 def test_a_folder_has_one_png_for_each_seed_with_its_settings(tmp_path, converted, command):
     model = shutil.copy(converted("updown_class_cond"), tmp_path / "mödel <1>.gguf")
     options = ["--num-samples", 3, "--seed", 9, "--steps", 2, "--sampler", "ddim"]
@@ -72,6 +116,10 @@ def test_a_folder_has_one_png_for_each_seed_with_its_settings(tmp_path, converte
     pixels, record = read(tmp_path / "images/seed_000010.png")
     settings = {
         "model": "mödel <1>.gguf",
+        "model_checksum": Model(model).info.checksum,
+        "device": "cpu",
+        "kernels": Model(model).info.kernels,
+        "size": "32x32",
         "seed": "10",
         "sampler": "ddim",
         "steps": "2",
@@ -128,8 +176,9 @@ def test_an_upsampler_takes_the_class_that_our_png_records(tmp_path, converted, 
         ("model.gguf -o out.png --classifier model.gguf", 1, "not a classifier"),
         ("model.gguf -o out.png --low-res cut.gguf", 1, "cut.gguf: it is not a"),
         ("model.gguf -o out.png --num-samples 2000000", 1, "past the limit"),
+        ("model.gguf -o out/ --num-samples 2147483647", 1, "past the limit"),
         ("model.gguf -o model.gguf", 1, "kind is unknown"),
-        ("model.gguf -o link.png", 1, "the output is the input"),
+        ("model.gguf -o link.png --overwrite", 1, "the output is the input"),
         ("model.gguf -o missing/out.png --steps 1000 --num-samples 1000", 1, "cannot be written"),
         ("model.gguf -o out.png --steps 0", 2, "--steps"),
         ("model.gguf -o out.png --steps 5 --respacing 5", 2, "--respacing"),

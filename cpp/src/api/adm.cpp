@@ -2,6 +2,7 @@
 #include <adm.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
@@ -39,14 +40,37 @@ Value& required(Value* pointer, const char* name) {
     return *pointer;
 }
 
+// The size that a struct had in the first release. Fields are only ever added at its end.
+template <typename Struct>
+constexpr size_t first_size = sizeof(Struct);
+template <>
+constexpr size_t first_size<adm_model_info> = offsetof(adm_model_info, checksum);
+template <>
+constexpr size_t first_size<adm_batch> = offsetof(adm_batch, progress);
+template <>
+constexpr size_t first_size<adm_sample_plan> = offsetof(adm_sample_plan, eta);
+
 // A later release's struct starts with ours, but its further fields would be ignored unseen.
 template <typename Struct>
-Struct& sized(Struct* pointer, const char* name) {
-    if (required(pointer, name).size != sizeof(Struct)) {
-        fail(Fault::argument, name, "->size is ", pointer->size, ", not ", sizeof(Struct),
-             "; set it to the size of the struct in this release's adm.h");
-    }
-    return *pointer;
+size_t size_of(const Struct* pointer, const char* name) {
+    const size_t size = required(pointer, name).size;
+    if (size == sizeof(Struct) || size == first_size<Struct>) return size;
+    fail(Fault::argument, name, "->size is ", size, ", not ", sizeof(Struct),
+         "; set it to the size of the struct in this release's adm.h");
+}
+
+// Fields that the caller does not know are zero.
+template <typename Struct>
+Struct sized(const Struct* pointer, const char* name) {
+    Struct whole{};
+    std::memcpy(&whole, pointer, size_of(pointer, name));
+    return whole;
+}
+
+template <typename Struct>
+void deliver(Struct value, Struct* pointer, const char* name) {
+    value.size = size_of(pointer, name);
+    std::memcpy(pointer, &value, value.size);
 }
 
 template <typename Item, typename Row, typename Convert>
@@ -102,10 +126,13 @@ adm_status adm_model_load(const char* path, const adm_load_options* options, adm
     });
 }
 
-void adm_model_free(adm_model* model) { delete model; }
+void adm_model_free(adm_model* model) {
+    // A fork may have caught it halfway through a change.
+    if (model != nullptr && !model->running.is_lost_to_fork()) delete model;
+}
 
 adm_status adm_model_describe(const adm_model* model, adm_model_info* info) {
-    return guarded([&] { sized(info, "info") = required(model, "model").describe(); });
+    return guarded([&] { deliver(required(model, "model").describe(), info, "info"); });
 }
 
 adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
@@ -138,10 +165,11 @@ adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size
 void adm_sample_options_init(adm_sample_options* options, size_t size) {
     const adm_sample_options defaults{.size = size,
                                       .num_samples = 1,
+                                      .eta = NAN,
                                       .classifier_scale = 1,
                                       .factor = 2,
                                       .resample = 1,
-                                      .strength = 0.5};
+                                      .strength = NAN};
     if (options != nullptr) std::memcpy(options, &defaults, std::min(size, sizeof defaults));
 }
 
@@ -149,15 +177,18 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                     adm_sample_plan* plan) {
     return guarded([&] {
         const adm::Plan run = adm::plan_run(required(model, "model"), sized(options, "options"));
-        sized(plan, "plan") = {.size = sizeof *plan,
-                               .float_count = static_cast<size_t>(run.images.size()),
-                               .channels = static_cast<int32_t>(run.images.channels),
-                               .height = static_cast<int32_t>(run.images.height),
-                               .width = static_cast<int32_t>(run.images.width),
-                               .steps = static_cast<int32_t>(run.process.passes()),
-                               .batch_size = static_cast<int32_t>(run.canvas.batch),
-                               .class_count = static_cast<int32_t>(run.class_count),
-                               .sampler = adm::name_of(run.process.sampler)};
+        deliver({.float_count = static_cast<size_t>(run.images.size()),
+                 .channels = static_cast<int32_t>(run.images.channels),
+                 .height = static_cast<int32_t>(run.images.height),
+                 .width = static_cast<int32_t>(run.images.width),
+                 .steps = static_cast<int32_t>(run.process.passes()),
+                 .batch_size = static_cast<int32_t>(run.canvas.batch),
+                 .class_count = static_cast<int32_t>(run.class_count),
+                 .sampler = adm::name_of(run.process.sampler),
+                 .eta = run.process.eta,
+                 .strength = run.strength,
+                 .full_batch_size = static_cast<int32_t>(run.full_batch)},
+                plan, "plan");
     });
 }
 

@@ -1,5 +1,8 @@
 #include "api/model.h"
 
+#include "api/progress.h"
+#include "file/checksums.h"
+
 namespace adm {
 
 Planes planes_of(const adm_images& images, Index count, const char* name) {
@@ -45,11 +48,15 @@ Inputs inputs_of(const Network& network, const adm_batch& batch) {
 }  // namespace adm
 
 adm_model::adm_model(const std::string& path, const adm::BackendChoice& choice)
-    : file(path), config(adm::read_config(file)), backend(choice), network(file, config, backend) {}
+    : file(path),
+      config(adm::read_config(file)),
+      backend(choice),
+      network(file, config, backend),
+      checksum(adm::verify_checksums(file)),
+      running(!backend.is_cpu()) {}
 
 adm_model_info adm_model::describe() const {
-    return {.size = sizeof(adm_model_info),
-            .kind = static_cast<int32_t>(config.kind),
+    return {.kind = static_cast<int32_t>(config.kind),
             .channels = static_cast<int32_t>(config.image.channels),
             .height = static_cast<int32_t>(config.image.height),
             .width = static_cast<int32_t>(config.image.width),
@@ -61,7 +68,8 @@ adm_model_info adm_model::describe() const {
             .threads = backend.threads(),
             .device = backend.device().name.c_str(),
             .kernels = backend.kernels(),
-            .weight_type = ggml_type_name(adm::coarsest_type(file))};
+            .weight_type = ggml_type_name(adm::coarsest_type(file)),
+            .checksum = checksum.c_str()};
 }
 
 void adm_model::forward(const adm_batch& batch, std::span<float> out) {
@@ -70,7 +78,8 @@ void adm_model::forward(const adm_batch& batch, std::span<float> out) {
     const adm::Index pixels = config.kind == adm::Kind::classifier ? 1 : shape.pixels();
     adm::require_capacity(out, shape.batch * pixels * config.unet.out_channels);
     const std::scoped_lock lock(running);
-    network.forward(inputs, out.data(), {});
+    adm::Progress progress(batch.progress, batch.user, shape.batch);
+    network.forward(inputs, out.data(), progress.keep_going());
 }
 
 void adm_model::gradient(const adm_batch& batch, std::span<float> out) {
@@ -80,5 +89,6 @@ void adm_model::gradient(const adm_batch& batch, std::span<float> out) {
     const adm::Inputs inputs = adm::inputs_of(network, batch);
     adm::require_capacity(out, inputs.x.shape.size());
     const std::scoped_lock lock(running);
-    network.gradient(inputs, out.data(), {});
+    adm::Progress progress(batch.progress, batch.user, inputs.x.shape.batch);
+    network.gradient(inputs, out.data(), progress.keep_going());
 }

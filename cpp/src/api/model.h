@@ -2,10 +2,10 @@
 
 #include <adm.h>
 
-#include <mutex>
 #include <span>
 #include <string>
 
+#include "base/turns.h"
 #include "networks/network.h"
 
 // What the C API's handle stands for: a file's network, on a back end.
@@ -20,7 +20,8 @@ struct adm_model {
     adm::ModelConfig config;
     adm::Backend backend;
     adm::Network network;
-    std::mutex running;
+    std::string checksum;
+    adm::Turns running;
 };
 
 namespace adm {

@@ -13,6 +13,12 @@ constexpr Index first_order_steps = 50;  // the default of the other samplers
 // Small images share a pass, so that each weight that is read from memory does more work.
 constexpr Index pixels_per_pass = 16384;
 constexpr Index max_default_batch = 16;
+constexpr double null_space_eta = 0.85;
+// An edit's noise, for each pixel of the model's side: a larger image averages more of it away.
+// docs/restoring.md has the measurements.
+constexpr double edit_noise_per_pixel = 0.5 / 32;
+// No value of an image lies further from 0, but for the noise that the caller has declared.
+constexpr double image_bound = 4;
 constexpr Index max_factor = 32;
 constexpr Index max_resample = 100;
 
@@ -27,8 +33,13 @@ bool uses_null_space(const adm_sample_options& options) {
            options.task == ADM_COLORIZE;
 }
 
+double plan_eta(const adm_sample_options& options) {
+    if (std::isnan(options.eta)) return uses_null_space(options) ? null_space_eta : 0;
+    return within("eta", options.eta, 0, 1);
+}
+
 Sampler plan_sampler(const adm_sample_options& options) {
-    const bool noisy = within("eta", options.eta, 0, 1) > 0;
+    const bool noisy = plan_eta(options) > 0;
     if (options.task == ADM_INVERT || uses_null_space(options)) {
         if (options.sampler != nullptr || (noisy && options.task == ADM_INVERT)) {
             fail(Fault::argument,
@@ -49,6 +60,30 @@ Sampler plan_sampler(const adm_sample_options& options) {
     return sampler;
 }
 
+// A variance that suits one step of training leaves speckle when it is stretched over many. Only
+// the learned range scales with the step. A respacing stays as guided-diffusion has it.
+Variance plan_variance(const DiffusionConfig& config, const adm_sample_options& options,
+                       Index steps) {
+    const bool holds = options.respacing != nullptr || steps == std::ssize(config.betas) ||
+                       config.variance == Variance::learned_range;
+    return holds ? config.variance : Variance::fixed_small;
+}
+
+// Keeps only the last steps, and gives their share.
+double plan_edit(const Shape& trained, double strength, std::vector<Step>& steps) {
+    const auto count = static_cast<double>(steps.size());
+    if (std::isnan(strength)) {
+        const double wanted = edit_noise_per_pixel * std::sqrt(trained.pixels());
+        const auto first = std::ranges::min_element(steps, {}, [&](const Step& step) {
+            return std::abs(std::log(step.sigma() / step.signal() / wanted));
+        });
+        strength = static_cast<double>(steps.end() - first) / count;
+    }
+    const Index kept = std::llround(within("the strength", strength, 0, 1) * count);
+    steps.erase(steps.begin(), steps.end() - std::max<Index>(kept, strength > 0 ? 1 : 0));
+    return strength;
+}
+
 Process plan_process(const DiffusionConfig& config, const adm_sample_options& options) {
     if (options.steps != 0 && options.respacing != nullptr) {
         fail(Fault::argument, "both steps and a respacing were given; leave one out");
@@ -64,16 +99,12 @@ Process plan_process(const DiffusionConfig& config, const adm_sample_options& op
     const std::vector<Index> timesteps = options.respacing != nullptr
                                              ? respace_timesteps(total, options.respacing)
                                              : spaced(total, count);
-    Process process{&config, make_schedule(config, timesteps), sampler, options.eta};
+    Process process{&config, make_schedule(config, timesteps), sampler,
+                    plan_variance(config, options, count), plan_eta(options)};
     std::vector<Step>& steps = process.steps;
     if (options.task == ADM_INVERT) {
         if (steps.size() < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
         steps = reversed(steps);
-    }
-    if (options.task == ADM_EDIT) {
-        const double kept =
-            within("the strength", options.strength, 0, 1) * static_cast<double>(steps.size());
-        steps.erase(steps.begin(), steps.end() - std::max<Index>(1, std::llround(kept)));
     }
     if (uses_null_space(options)) {
         // Images span 2, and the level is a share of that.
@@ -83,18 +114,26 @@ Process plan_process(const DiffusionConfig& config, const adm_sample_options& op
     return process;
 }
 
-void require_image(const char* name, const Planes& image, Index channels) {
+void require_image(const char* name, const Planes& image, Index channels, double bound,
+                   const char* remedy) {
     const auto [batch, height, width, given] = image.shape;
     if (image.data == nullptr) fail(Fault::argument, "this task needs ", name, "; pass it");
     if (given != channels || std::min(height, width) < 1 ||
         std::max(height, width) > max_image_side) {
         fail(Fault::argument, name, " is ", width, "x", height, " with ", given, " channels; use ",
-             channels, " channels, and sides of 1 to ", max_image_side);
+             channels, " channels, in the order [batch, channels, height, width], and sides of 1 ",
+             "to ", max_image_side);
     }
-    if (!std::all_of(image.data, image.data + image.shape.size(),
-                     [](float value) { return std::isfinite(value); })) {
-        fail(Fault::argument, name, " holds NaN or infinity; pass finite values");
+    for (const float value : std::span(image.data, image.shape.size())) {
+        if (!std::isfinite(value))
+            fail(Fault::argument, name, " holds NaN or infinity; pass finite values");
+        if (std::abs(value) > bound) fail(Fault::argument, name, " holds ", value, "; ", remedy);
     }
+}
+
+void require_picture(const char* name, const Planes& image, Index channels, double noise = 0) {
+    require_image(name, image, channels, image_bound + 6 * noise,
+                  "images run from -1 to 1, so pass pixels / 127.5 - 1");
 }
 
 // The size of the result where an image or given noise decides it.
@@ -109,15 +148,20 @@ Shape size_from_input(const adm_model& model, const adm_sample_options& options,
         fail(Fault::argument, model.file.path(),
              ": this is an upsampler; sample from it, with low-resolution images");
     }
-    require_image(options.task == ADM_GENERATE ? "the noise" : "the image", plan.image,
-                  options.task == ADM_COLORIZE ? 1 : shape.channels);
+    if (options.task == ADM_GENERATE) {
+        require_image("the noise", plan.image, shape.channels, INFINITY, "");
+    } else {
+        const bool is_grey = options.task == ADM_COLORIZE && plan.image.shape.channels == 1;
+        require_picture("the image", plan.image, is_grey ? 1 : shape.channels,
+                        plan.process.noise_level);
+    }
     const Index factor =
         options.task == ADM_UPSCALE ? within("the factor", options.factor, 1, max_factor) : 1;
     shape.height = factor * plan.image.shape.height;
     shape.width = factor * plan.image.shape.width;
     if (options.task == ADM_INPAINT) {
         const Shape& mask = plan.mask.shape;
-        require_image("the mask", plan.mask, 1);
+        require_image("the mask", plan.mask, 1, 2, "pass 1 for the hole, and 0 for the rest");
         if (mask.height != shape.height || mask.width != shape.width) {
             fail(Fault::argument, "the mask is ", mask.width, "x", mask.height, ", and the image ",
                  shape.width, "x", shape.height, "; give them one size");
@@ -135,6 +179,7 @@ Shape plan_size(const adm_model& model, const adm_sample_options& options, const
         return size_from_input(model, options, plan);
     Shape shape = model.config.image;
     if (plan.low_res.data != nullptr) {
+        require_picture("low_res", plan.low_res, shape.channels);
         shape.height = shape.height * plan.low_res.shape.height / model.config.low_res_size;
         shape.width = shape.width * plan.low_res.shape.width / model.config.low_res_size;
     }
@@ -149,11 +194,12 @@ Shape plan_canvas(const adm_model& model, const adm_sample_options& options, Sha
         shape.width = round_up(shape.width, model.config.unet.size_multiple());
     }
     model.network.check_shape(shape);
-    const Index usual = std::clamp<Index>(pixels_per_pass / shape.pixels(), 1, max_default_batch);
-    shape.batch =
-        std::min<Index>(options.batch_size != 0 ? options.batch_size : usual, options.num_samples);
-    model.network.check_shape(shape);
     return shape;
+}
+
+Index plan_batch(const adm_sample_options& options, const Shape& canvas) {
+    if (options.batch_size != 0) return options.batch_size;
+    return std::clamp<Index>(pixels_per_pass / canvas.pixels(), 1, max_default_batch);
 }
 
 void check_guide(const adm_model& model, const adm_sample_options& options, const Shape& shape) {
@@ -201,9 +247,14 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
               .image = planes_of(options.image, count, "the input"),
               .mask = planes_of(options.mask, count, "the mask"),
               .process = plan_process(model.config.diffusion, options)};
+    if (options.task == ADM_EDIT)
+        plan.strength = plan_edit(model.config.image, options.strength, plan.process.steps);
     model.network.check_low_res(plan.low_res);
     plan.images = plan_size(model, options, plan);
     plan.canvas = plan_canvas(model, options, plan.images);
+    plan.full_batch = plan_batch(options, plan.canvas);
+    plan.canvas.batch = std::min(plan.full_batch, count);
+    model.network.check_shape(plan.canvas);
     // Against the whole limit, since the caller may hold their memory already.
     require_memory(4.0 * static_cast<double>(count) * static_cast<double>(plan.images.size()),
                    memory_limit(), "the images", "ask for fewer at a time");

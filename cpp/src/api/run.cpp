@@ -1,38 +1,12 @@
 #include "api/run.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "api/plan.h"
+#include "api/progress.h"
 
 namespace adm {
 namespace {
-
-// Relays progress to the caller's callback, and its answer to the computation.
-class Progress {
-public:
-    Progress(const adm_sample_options& options, Index total) : options_(&options), total_(total) {}
-
-    void advance(Index count) {
-        done_ += count;
-        if (!report()) fail(Fault::cancelled, "cancelled");
-    }
-
-    bool keep_going() { return Clock::now() < next_report_ || report(); }
-
-private:
-    using Clock = std::chrono::steady_clock;
-
-    bool report() {
-        next_report_ = Clock::now() + std::chrono::milliseconds(100);
-        return options_->progress == nullptr || options_->progress(done_, total_, options_->user);
-    }
-
-    const adm_sample_options* options_;
-    Index done_ = 0;
-    Index total_;
-    Clock::time_point next_report_;
-};
 
 // Copies one image to another size: it is cropped, or its last row and column are repeated.
 void fit(const Planes& from, const Shape& size, float* to) {
@@ -72,7 +46,7 @@ Networks networks_of(adm_model& model, const adm_sample_options& options, const 
                              timesteps,
                              inputs.labels.first(labelled ? inputs.labels.size() : 0),
                              low_res};
-            (network.*pass)(own, out.data(), [&] { return progress.keep_going(); });
+            (network.*pass)(own, out.data(), progress.keep_going());
         };
     };
     const UnetConfig& unet = model.config.unet;
@@ -85,10 +59,15 @@ Networks networks_of(adm_model& model, const adm_sample_options& options, const 
     return networks;
 }
 
-// At most ten values for each one of the batch, and a generator for each image.
-double sampler_bytes(const Shape& batch) {
-    return 10.0 * sizeof(float) * static_cast<double>(batch.size()) +
-           static_cast<double>(batch.batch * sizeof(Noise));
+// Before any of it is touched, so that a batch that is too large is refused at once.
+void reserve_memory(adm_model& model, adm_model* guide, const Shape& batch) {
+    // The sampler has at most ten values for each one of the batch, and a generator for each image.
+    double bytes = 10.0 * sizeof(float) * static_cast<double>(batch.size()) +
+                   static_cast<double>(batch.batch * sizeof(Noise));
+    bytes += model.network.prepare(batch, false);
+    if (guide != nullptr) bytes += guide->network.prepare(batch, true);
+    require_memory(bytes, memory_left(), "the sampler and the activations",
+                   "use a smaller batch or image");
 }
 
 void sample_batch(adm_model& model, const adm_sample_options& options, const Plan& plan,
@@ -96,8 +75,7 @@ void sample_batch(adm_model& model, const adm_sample_options& options, const Pla
     Shape shape = plan.canvas;
     shape.batch = batch.count;
     const Start start = start_of(options, plan);
-    require_memory(sampler_bytes(shape), memory_left(), "the sampler",
-                   "use a smaller batch or image");
+    reserve_memory(model, options.classifier, shape);
     std::vector<float> canvas(shape.size());
     std::vector<int32_t> labels;
     std::vector<Noise> noise;
@@ -129,11 +107,11 @@ void sample_batch(adm_model& model, const adm_sample_options& options, const Pla
 void sample_run(adm_model& model, const adm_sample_options& options, std::span<float> images) {
     const Plan plan = plan_run(model, options);
     require_capacity(images, plan.images.size());
-    std::mutex no_guide;
+    Turns no_guide;
     const std::scoped_lock lock(
         model.running, options.classifier != nullptr ? options.classifier->running : no_guide);
     const Index count = plan.images.batch;
-    Progress progress(options, count * plan.process.passes());
+    Progress progress(options.progress, options.user, count * plan.process.passes());
     for (Index first = 0; first < count; first += plan.canvas.batch) {
         sample_batch(model, options, plan, {first, std::min(plan.canvas.batch, count - first)},
                      progress, images.data());

@@ -8,7 +8,7 @@
 namespace adm {
 namespace {
 
-constexpr Index format_version = 1;
+constexpr Index format_version = 2;
 constexpr Index max_channels = 65536;
 constexpr Index max_levels = 12;
 constexpr Index max_blocks = 32;

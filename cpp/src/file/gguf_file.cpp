@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
+#include "base/crc32.h"
 #include "base/quiet_ggml.h"
 
 namespace adm {
@@ -30,6 +32,12 @@ size_t read_at(void* file, void* into, uint64_t offset, size_t bytes) {
 
 // A text is a short name. The rest of a long one would only flood a message.
 std::string clipped(std::string_view text) { return std::string(text.substr(0, max_text_bytes)); }
+
+// Of one number or flag. Our keys have no other types, so any other counts by its first byte.
+size_t bytes_of(gguf_type type) {
+    if (type == GGUF_TYPE_FLOAT64) return sizeof(double);
+    return type == GGUF_TYPE_UINT32 || type == GGUF_TYPE_FLOAT32 ? sizeof(float) : 1;
+}
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -99,12 +107,10 @@ void GgufFile::index_tensors(size_t file_size) {
     }
 }
 
-std::vector<std::byte> GgufFile::read(const StoredTensor& tensor, size_t start,
-                                      size_t length) const {
-    std::vector<std::byte> data(length);
-    std::span into(data);
+uint32_t GgufFile::read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
+                              uint32_t crc) const {
     auto position = static_cast<off_t>(tensor.offset + start);
-    while (!into.empty()) {
+    for (std::span into = piece; !into.empty();) {
         const ssize_t count = pread(fileno(file_.get()), into.data(), into.size(), position);
         if (count < 0 && errno == EINTR) continue;
         if (count <= 0) {
@@ -114,7 +120,55 @@ std::vector<std::byte> GgufFile::read(const StoredTensor& tensor, size_t start,
         into = into.subspan(count);
         position += count;
     }
+    crc = crc32(piece, crc);
+    const std::scoped_lock lock(noting_);
+    if (start + piece.size() == tensor.bytes) crcs_[tensor.name] = crc;
+    return crc;
+}
+
+std::vector<std::byte> GgufFile::read(const StoredTensor& tensor) const {
+    std::vector<std::byte> data(tensor.bytes);
+    read_piece(tensor, 0, data, 0);
     return data;
+}
+
+void GgufFile::read(const StoredTensor& tensor, size_t piece_bytes,
+                    const std::function<void(std::span<const std::byte>)>& take) const {
+    std::vector<std::byte> piece;
+    uint32_t crc = 0;
+    for (size_t start = 0; start < tensor.bytes; start += piece_bytes) {
+        piece.resize(std::min(piece_bytes, tensor.bytes - start));
+        crc = read_piece(tensor, start, piece, crc);
+        take(piece);
+    }
+}
+
+uint32_t GgufFile::crc_of_keys(std::string_view prefix, std::string_view except) const {
+    const gguf_context* header = header_.get();
+    std::map<std::string_view, int64_t> ids;
+    for (int64_t id = 0; id < gguf_get_n_kv(header); ++id) ids[gguf_get_key(header, id)] = id;
+    uint32_t crc = 0;
+    const auto add = [&](const void* data, size_t bytes) {
+        crc = crc32({static_cast<const std::byte*>(data), bytes}, crc);
+    };
+    const auto add_text = [&](const char* text) { add(text, std::strlen(text) + 1); };
+    for (const auto& [key, id] : ids) {
+        if (!key.starts_with(prefix) || key == except) continue;
+        add_text(gguf_get_key(header, id));
+        const gguf_type type = gguf_get_kv_type(header, id);
+        if (type == GGUF_TYPE_STRING) {
+            add_text(gguf_get_val_str(header, id));
+        } else if (type != GGUF_TYPE_ARRAY) {
+            add(gguf_get_val_data(header, id), bytes_of(type));
+        } else if (gguf_get_arr_type(header, id) != GGUF_TYPE_STRING) {
+            add(gguf_get_arr_data(header, id),
+                gguf_get_arr_n(header, id) * bytes_of(gguf_get_arr_type(header, id)));
+        } else {
+            for (size_t i = 0; i < gguf_get_arr_n(header, id); ++i)
+                add_text(gguf_get_arr_str(header, id, i));
+        }
+    }
+    return crc;
 }
 
 bool GgufFile::has(const char* key) const { return gguf_find_key(header_.get(), key) >= 0; }

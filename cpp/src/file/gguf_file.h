@@ -4,8 +4,11 @@
 
 #include <array>
 #include <cstdio>
+#include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,8 +43,14 @@ public:
     std::vector<double> reals(const char* key) const;
     std::vector<std::string> texts(const char* key) const;
 
-    // Some of a tensor's bytes. Safe from several threads at once.
-    std::vector<std::byte> read(const StoredTensor& tensor, size_t start, size_t length) const;
+    // A tensor's bytes, whole or in consecutive pieces. Safe from several threads at once.
+    std::vector<std::byte> read(const StoredTensor& tensor) const;
+    void read(const StoredTensor& tensor, size_t piece_bytes,
+              const std::function<void(std::span<const std::byte>)>& take) const;
+
+    uint32_t crc_as_read(const StoredTensor& tensor) const { return crcs_.at(tensor.name); }
+    // Of the names and values of the keys with this prefix, as docs/gguf-format.md lays them out.
+    uint32_t crc_of_keys(std::string_view prefix, std::string_view except) const;
 
     // Reports a file that contradicts the format.
     template <typename... Parts>
@@ -51,6 +60,8 @@ public:
 
 private:
     size_t open();
+    uint32_t read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
+                        uint32_t crc) const;
     void index_tensors(size_t file_size);
     int64_t find(const char* key, gguf_type type) const;
     int64_t find_array(const char* key, gguf_type element) const;
@@ -62,6 +73,8 @@ private:
     std::unique_ptr<FILE, Closer> file_;
     gguf_context_ptr header_;
     std::map<std::string, StoredTensor> tensors_;
+    mutable std::mutex noting_;
+    mutable std::map<std::string, uint32_t> crcs_;
 };
 
 }  // namespace adm

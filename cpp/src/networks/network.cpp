@@ -97,33 +97,33 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
 
 void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
     check_labels(inputs.labels, config_->unet.class_count);
-    prepare(inputs, false);
+    prepare(inputs.x.shape, false);
     run(inputs, inputs.labels.data(), out, keep_going);
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
     const Index classes = config_->unet.out_channels;
     check_labels(inputs.labels, classes);
-    prepare(inputs, true);
+    prepare(inputs.x.shape, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
     for (size_t i = 0; i < inputs.labels.size(); ++i) one_hot[i * classes + inputs.labels[i]] = 1;
     run(inputs, one_hot.data(), out, keep_going);
 }
 
-void Network::prepare(const Inputs& inputs, bool for_gradient) {
-    const Shape& shape = inputs.x.shape;
+double Network::prepare(const Shape& shape, bool for_gradient) {
     check_shape(shape);
-    check_low_res(inputs.low_res);
     if (!pass_ || pass_->shape != shape || pass_->for_gradient != for_gradient) {
         pass_.reset();
         auto pass = build(shape, for_gradient);
         pass->graph.allocate();
         pass_ = std::move(pass);
     }
+    return pass_->graph.untouched_bytes();
 }
 
 void Network::run(const Inputs& inputs, const void* labels, float* out,
                   const KeepGoing& keep_going) {
+    check_low_res(inputs.low_res);
     if (inputs.low_res.data != nullptr) {
         Graph::write(pass_->x, beside_enlarged(inputs.x, inputs.low_res).data());
     } else {

@@ -28,6 +28,9 @@ public:
     void check_shape(const Shape& shape) const;
     void check_low_res(const Planes& low_res) const;
 
+    // Makes ready for passes of this shape, or refuses it. Gives Graph::untouched_bytes().
+    double prepare(const Shape& shape, bool for_gradient);
+
     // Gives planes, or a classifier's logits.
     void forward(const Inputs& inputs, float* out, const KeepGoing& keep_going);
     // Gives a classifier's d log p(label | x) / dx.
@@ -50,7 +53,6 @@ private:
     };
 
     std::unique_ptr<Pass> build(const Shape& shape, bool for_gradient);
-    void prepare(const Inputs& inputs, bool for_gradient);
     void run(const Inputs& inputs, const void* labels, float* out, const KeepGoing& keep_going);
 
     const ModelConfig* config_;

@@ -23,7 +23,7 @@ struct BackendChoice {
     const Primitives* simd = nullptr;
 };
 
-// Asked between the nodes of a graph. Returning false cancels the computation.
+// Asked often, on the calling thread. Returning false cancels the computation, for good.
 using KeepGoing = std::function<bool()>;
 
 // A ggml back end, and which implementation of the operations runs on it.

@@ -51,7 +51,9 @@ public:
           multiprocessors_(gpu.multiprocessors()),
           nodes_(context, gpu) {}
 
-    void run(const Compute& compute) override { nodes_.run(graph(), compute); }
+    void run(const Backend& backend, const KeepGoing& /*keep_going*/) override {
+        nodes_.run(graph(), backend);
+    }
 
     // Unscheduled, so that it runs only if a kernel reads it. What stays among the stock operations
     // is never rounded to f16.

@@ -72,7 +72,8 @@ void Graph::allocate() {
              input = ggml_get_next_tensor(input_context_.get(), input)) {
             bytes += 2 * ggml_nbytes(input);  // and the copy from which it is written
         }
-        require_memory(static_cast<double>(bytes), memory_left(), "the activations", remedy);
+        untouched_bytes_ = static_cast<double>(bytes);
+        require_memory(untouched_bytes_, memory_left(), "the activations", remedy);
     }
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));
     allocator_.reset(ggml_gallocr_new(type));
@@ -104,7 +105,8 @@ void Graph::write(ggml_tensor* input, const void* data) {
 }
 
 void Graph::run(const KeepGoing& keep_going) {
-    operations_->run([&](ggml_cgraph* nodes) { backend_->compute(nodes, keep_going); });
+    operations_->run(*backend_, keep_going);
+    untouched_bytes_ = 0;
 }
 
 void Graph::read(const ggml_tensor* output, float* data) {

@@ -20,6 +20,8 @@ public:
 
     void allocate();
     Index nodes_in_host_memory() const;  // after allocate()
+    // Host memory that is allocated, but that the system will not count until the first run.
+    double untouched_bytes() const { return untouched_bytes_; }
     static void write(ggml_tensor* input, const void* data);
     void run(const KeepGoing& keep_going);
     static void read(const ggml_tensor* output, float* data);
@@ -32,6 +34,7 @@ private:
     Context context_;
     ggml_cgraph* graph_;
     ggml_gallocr_ptr allocator_;
+    double untouched_bytes_ = 0;
     std::unique_ptr<Operations> operations_;
 };
 

@@ -52,8 +52,8 @@ std::vector<std::byte> read_kernel(const GgufFile& file, const StoredTensor& sto
     const Axes size{taps == 1 ? second : fourth, taps, inputs};
     const Index count = size.output * taps * inputs;
     const ggml_type kept = directed_type(stored.type, direction);
-    std::vector<std::byte> from = converted(
-        converted(file.read(stored, 0, stored.bytes), stored.type, kept, count), kept, type, count);
+    std::vector<std::byte> from =
+        converted(converted(file.read(stored), stored.type, kept, count), kept, type, count);
 
     const bool backward = direction == Direction::backward;
     if (!backward && (taps == 1 || order == TapOrder::as_in_file)) return from;

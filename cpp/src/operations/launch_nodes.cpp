@@ -41,10 +41,10 @@ std::vector<LaunchNodes::Stretch> LaunchNodes::cut(ggml_cgraph* graph) {
     return stretches;
 }
 
-void LaunchNodes::run(ggml_cgraph* graph, const Operations::Compute& compute) {
+void LaunchNodes::run(ggml_cgraph* graph, const Backend& backend) {
     if (stretches_.empty()) stretches_ = cut(graph);
     for (const Stretch& stretch : stretches_)
-        stretch.ours ? stretch.ours() : compute(stretch.stock);
+        stretch.ours ? stretch.ours() : backend.compute(stretch.stock, {});
 }
 
 }  // namespace adm

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cuda/gpu.h"
+#include "operations/backend.h"
 #include "operations/context.h"
-#include "operations/operations.h"
 
 namespace adm {
 
@@ -37,7 +37,7 @@ public:
     LaunchNodes(ggml_context* context, const cuda::Gpu& gpu) : context_(context), gpu_(&gpu) {}
 
     ggml_tensor* add(const std::array<Index, 4>& floats, Describe describe);
-    void run(ggml_cgraph* graph, const Operations::Compute& compute);
+    void run(ggml_cgraph* graph, const Backend& backend);
 
 private:
     struct Stretch {

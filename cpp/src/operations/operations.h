@@ -79,9 +79,9 @@ public:
     virtual Image concat(Image first, Image second) = 0;
     virtual Image silu(Image x);  // of a vector
 
-    // Runs the graph. `compute` hands it, or a stretch of its nodes, to the back end.
-    using Compute = std::function<void(ggml_cgraph*)>;
-    virtual void run(const Compute& compute) { compute(graph_); }
+    virtual void run(const Backend& backend, const KeepGoing& keep_going) {
+        backend.compute(graph_, keep_going);
+    }
     // Where the latest run's time went. Only the tuned operations keep count.
     virtual std::vector<Timing> timings() const { return {}; }
 

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "base/error.h"
+
 namespace adm {
 
 ggml_tensor* StageNodes::add(Stage stage, Index floats, std::vector<ggml_tensor*> reads,
@@ -15,14 +17,16 @@ ggml_tensor* StageNodes::add(Stage stage, Index floats, std::vector<ggml_tensor*
                           static_cast<int>(reads.size()), run, 1, &nodes_.back());
 }
 
-void StageNodes::with_threads(const std::function<void()>& compute) {
+void StageNodes::with_threads(const std::function<void()>& compute, const KeepGoing& keep_going) {
     const size_t bytes = threads_ * scratch_floats_ * sizeof(float);
     if (scratch_.size() < bytes) scratch_ = Pages(bytes);
     for (Timing& timing : timings_) timing.seconds = 0;
     Workers workers(static_cast<int>(threads_));
     workers_ = &workers;
+    keep_going_ = keep_going;
+    cancelled_ = false;
     compute();
-    workers_ = nullptr;
+    if (cancelled_) fail(Fault::cancelled, "cancelled");
 }
 
 void StageNodes::run(ggml_tensor* result, int /*thread*/, int /*threads*/, void* node) {
@@ -30,6 +34,8 @@ void StageNodes::run(ggml_tensor* result, int /*thread*/, int /*threads*/, void*
     StageNodes& owner = *stage.owner;
     const auto started = std::chrono::steady_clock::now();
     owner.workers_->run(stage.tasks, [&](Index task, int thread) {
+        if (thread == 0 && owner.keep_going_ && !owner.keep_going_()) owner.cancelled_ = true;
+        if (owner.cancelled_) return;
         float* scratch =
             reinterpret_cast<float*>(owner.scratch_.data()) + thread * owner.scratch_floats_;
         stage.task(task, scratch, static_cast<float*>(result->data));

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/workers.h"
 #include "kernels/stage.h"
+#include "operations/backend.h"
 #include "operations/timing.h"
 
 namespace adm {
@@ -33,8 +34,8 @@ public:
     ggml_tensor* add(Stage stage, Index floats, std::vector<ggml_tensor*> reads, Task task);
 
     // The threads live only while `compute` runs, so an idle model costs nothing and survives a
-    // fork.
-    void with_threads(const std::function<void()>& compute);
+    // fork. A node can take minutes, so `keep_going` is asked between its tasks.
+    void with_threads(const std::function<void()>& compute, const KeepGoing& keep_going);
 
 private:
     struct Node {
@@ -52,6 +53,8 @@ private:
     Index scratch_floats_ = 0;  // for each thread
     Pages scratch_;
     Workers* workers_ = nullptr;
+    KeepGoing keep_going_;
+    std::atomic<bool> cancelled_ = false;
     std::vector<Timing> timings_;
 };
 

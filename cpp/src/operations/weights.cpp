@@ -190,11 +190,10 @@ void Weights::fill(const Key& key, PackedWeights& packed) const {
         return;
     }
     const auto row_bytes = static_cast<Index>(stored.bytes) / packed.outputs();
-    for (Index panel = 0; panel < packed.panels(); ++panel) {
-        const Index rows = std::min(width, packed.outputs() - panel * width);
-        packed.pack(panel, file_->read(stored, panel * width * row_bytes, rows * row_bytes).data(),
-                    row_bytes);
-    }
+    Index panel = 0;
+    file_->read(stored, width * row_bytes, [&](std::span<const std::byte> rows) {
+        packed.pack(panel++, rows.data(), row_bytes);
+    });
 }
 
 }  // namespace adm

@@ -15,13 +15,20 @@ Degradation Degradation::downscaling(const Shape& canvas, const Planes& image, I
             [=](Place at) { return Place{at.channel, at.y / factor, at.x / factor}; }};
 }
 
-Degradation Degradation::greying(const Shape& canvas, const Planes& grey) {
-    return {canvas, grey, canvas.channels, [](Place at) { return Place{0, at.y, at.x}; }};
+Degradation Degradation::greying(const Shape& canvas, const Planes& image) {
+    const auto [batch, height, width, channels] = image.shape;
+    std::vector<float> grey(image.shape.pixels());
+    for (Index i = 0; i < channels * std::ssize(grey); ++i) grey[i % grey.size()] += image.data[i];
+    for (float& sum : grey) sum /= static_cast<float>(channels);
+    return {canvas, {{1, height, width, 1}, grey.data()}, canvas.channels, [](Place at) {
+                return Place{0, at.y, at.x};
+            }};
 }
 
 Degradation::Degradation(const Shape& canvas, const Planes& image, Index group_size,
                          const std::function<Place(Place)>& place_of)
-    : measured_(image.data, image.shape.pixels() * image.shape.channels), group_size_(group_size) {
+    : measured_(image.data, image.data + image.shape.pixels() * image.shape.channels),
+      group_size_(group_size) {
     const Shape& shape = image.shape;
     for (Index i = 0; i < canvas.pixels() * canvas.channels; ++i) {
         const auto [channel, y, x] =

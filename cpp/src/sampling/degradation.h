@@ -21,7 +21,8 @@ public:
     // `mask` has one plane, which is over 0.5 where pixels are to be generated.
     static Degradation masking(const Shape& canvas, const Planes& image, const float* mask);
     static Degradation downscaling(const Shape& canvas, const Planes& image, Index factor);
-    static Degradation greying(const Shape& canvas, const Planes& grey);
+    // An image with colours loses them.
+    static Degradation greying(const Shape& canvas, const Planes& image);
 
     std::vector<double> apply(std::span<const float> x) const;
     int32_t group_of(size_t index) const { return groups_[index]; }
@@ -40,7 +41,7 @@ private:
                 const std::function<Place(Place)>& place_of);
 
     std::vector<int32_t> groups_;
-    std::span<const float> measured_;
+    std::vector<float> measured_;
     Index group_size_;
 };
 

@@ -82,7 +82,7 @@ private:
         if (is_ddim) guide_x0(step, frame.gradient, x0);
         switch (sampler) {
             case Sampler::ddpm:
-                return ddpm_step(step, before, process_->config->variance, frame);
+                return ddpm_step(step, before, process_->variance, frame);
             case Sampler::null_space:
                 return null_space_step(step, process_->eta, degradations_[image],
                                        process_->noise_level, frame);
@@ -120,6 +120,7 @@ const char* name_of(Sampler sampler) { return sampler_names.at(static_cast<size_
 
 void sample(const Process& process, const Networks& networks, const Batch& batch,
             const std::function<void()>& after_pass) {
+    if (process.steps.empty()) return;
     Trajectory trajectory(process, networks, batch);
     if (batch.start == Start::nothing) std::ranges::fill(batch.images, 0.0F);
     if (batch.start != Start::state) {

@@ -23,6 +23,7 @@ struct Process {
     const DiffusionConfig* config;
     std::vector<Step> steps;
     Sampler sampler;
+    Variance variance;       // of DDPM's steps
     double eta = 0;          // the share of fresh noise, for DDIM and the null-space sampler
     double noise_level = 0;  // the standard deviation of a measurement's noise
     Index repeats = 1;       // of each step but the last, with noise added back in between
