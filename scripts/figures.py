@@ -158,7 +158,7 @@ def edit(models: Models) -> None:
     photos = [
         ImageOps.fit(Image.fromarray(getattr(data, n)()).convert("RGB"), (32, 32)) for n in names
     ]
-    before, model = from_pixels(np.stack(photos)), models.load("cifar10", "f16")
+    before, model = from_pixels(np.array(photos)), models.load("cifar10", "f16")
     print_row("strength", "median dB", "least", "most")
     for strength in (0.1, None, 0.3, 0.5):
         scores = psnr(model.restore("edit", before, strength=strength), before)

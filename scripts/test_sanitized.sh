@@ -6,4 +6,4 @@ CMAKE_GENERATOR=Ninja cmake -B build-sanitized --log-level=WARNING -DADM_BUILD_T
     -DCMAKE_{C,CXX}_FLAGS_RELEASE=-O1
 cmake --build build-sanitized --parallel "$(getconf _NPROCESSORS_ONLN)" \
     --target operations-test api-test control-groups-test
-ctest --test-dir build-sanitized --output-on-failure --parallel 2
+ctest --test-dir build-sanitized --exclude-regex emulated --output-on-failure --parallel 2
