@@ -12,10 +12,10 @@ from dataclasses import asdict
 from convert import __version__
 from convert.architectures import flags
 from convert.conversion import to_gguf
-from convert.errors import ConvertError, MissingFlagsError, UsageError
 from convert.output.recipes import FILE_TYPES
+from convert.plumbing.errors import ConvertError, MissingFlagsError, UsageError
+from convert.plumbing.terminal import progress_bar, run_command, say
 from convert.reports import list_checkpoint, listing_lines, summary_lines
-from convert.terminal import progress_bar, run_command, say
 
 
 def _flag_help() -> str:

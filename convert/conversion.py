@@ -4,27 +4,29 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convert import hub
-from convert.architectures.flags import CLASSIFIER, SAMPLING, Flags, parse_flags
+from convert.architectures.description import describe
+from convert.architectures.family import Given, Recognised
+from convert.architectures.flags import Flags, parse_flags
 from convert.architectures.model import Value
-from convert.architectures.recognition import Recognised, describe, recognise, recognise_diffusers
-from convert.architectures.selection import Tensors, select_network, under_key
-from convert.architectures.source import Network
 from convert.configs import diffusers_folder
-from convert.configs.flag_files import read_flag_file
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.folders import CHECKPOINT_SUFFIXES, find_model_candidates
-from convert.errors import ConvertError, UsageError, blaming, some_of
-from convert.output.atomic import StrPath
+from convert.families.selection import Tensors, select_network, under_key
 from convert.output.depfile import Depfile
-from convert.output.guard import Guard, unless_empty
 from convert.output.pieces import Output
 from convert.output.raw import plan_raw
 from convert.output.recipes import Recipe
 from convert.output.writer import Progress, data_bytes, write_gguf
+from convert.plumbing.atomic import StrPath
+from convert.plumbing.errors import ConvertError, UsageError, blaming, some_of
+from convert.plumbing.guard import Guard, unless_empty
+
+FlagsArgument = str | Sequence[str] | Mapping[str, object]
+ConfigArgument = StrPath | Sequence[StrPath]
 
 
 @dataclass(frozen=True)
@@ -76,48 +78,42 @@ def locate_checkpoint(source: StrPath) -> Path:
         return candidates[0]
 
 
-def recognise_configured(
-    network: Network, path: Path, flags: Flags, configs: Sequence[Path]
-) -> tuple[Recognised, Sequence[StrPath]]:
-    """The model, and the configuration files that were read for it."""
-    if network.family != "diffusers":
-        saved = {name: value for file in configs for name, value in read_flag_file(file).items()}
-        return recognise(network, saved | flags), configs
-    if stray := [f"--{name}" for name in flags if name not in CLASSIFIER | SAMPLING]:
-        raise ConvertError(
-            f"these are diffusers weights, whose config.json stands in for {some_of(stray)}; leave "
-            "the flags out"
-        )
-    unet, scheduler = diffusers_folder.find_configs(path, configs)
-    return recognise_diffusers(network, unet, scheduler, flags), [unet.path, scheduler.path]
+def _given(path: Path, flags: FlagsArgument, config: ConfigArgument) -> Given:
+    configs = [config] if isinstance(config, str | os.PathLike) else config
+    return Given(parse_flags(flags), [*map(Path, configs)], path)
 
 
-def _plan_model(
-    tensors: Tensors,
-    path: Path,
-    recipe: Recipe,
-    key: str | None,
-    flags: Flags,
-    configs: Sequence[Path],
-) -> _Plan:
+def _recognise(tensors: Tensors, key: str | None, given: Given) -> Recognised:
     network = select_network(tensors, key)
-    recognised, config_paths = recognise_configured(network, path, flags, configs)
-    model = recognised.model
+    return network.family.recognise(network, given)
+
+
+def recognise_checkpoint(
+    source: StrPath,
+    *,
+    flags: FlagsArgument = (),
+    config: ConfigArgument = (),
+    key: str | None = None,
+) -> Recognised:
+    """The network and the settings that to_gguf would convert. It reads no tensor data."""
+    path = locate_checkpoint(source)
+    with blaming(path):
+        return _recognise(read_checkpoint(path), key, _given(path, flags, config))
+
+
+def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
+    network, model = recognised.state, recognised.model
     return _Plan(
         architecture="adm",
-        title=describe(model.structure, network.family, model.kind),
+        title=describe(model.structure, network.family.name, model.kind),
         metadata=model.metadata(),
         outputs=[
-            Output(
-                tensor,
-                recipe.of_model(tensor),
-                is_kernel=len(tensor.shape) == 4,
-            )
+            Output(tensor, recipe.of_model(tensor), is_filter=len(tensor.shape) == 4)
             for tensor in recognised.tensors
         ],
         notes=[*network.notes, *model.notes],
         settings=model.settings,
-        config_paths=config_paths,
+        config_paths=recognised.configs,
     )
 
 
@@ -136,8 +132,8 @@ def to_gguf(
     target: StrPath,
     type: str = "f16",
     *,
-    flags: str | Sequence[str] | Mapping[str, object] = (),
-    config: StrPath | Sequence[StrPath] = (),
+    flags: FlagsArgument = (),
+    config: ConfigArgument = (),
     tensor_types: Mapping[str, str] | None = None,
     key: str | None = None,
     raw: bool = False,
@@ -152,12 +148,9 @@ def to_gguf(
     to types. `progress` is called with the bytes written and the bytes in all. On any failure,
     `target` is left as it was.
     """
-    given = parse_flags(flags)
-    configs = [
-        Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config)
-    ]
+    given = _given(Path(), flags, config)
     recipe = Recipe(type, tensor_types or {})
-    if raw and (given or configs):
+    if raw and (given.flags or given.configs):
         raise UsageError(
             "--raw builds no model, so it takes no model flags or --config; leave them out"
         )
@@ -169,13 +162,13 @@ def to_gguf(
     path = locate_checkpoint(source)
     tensors = read_checkpoint(path)
     data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
-    Guard([*data_files, *configs], overwrite).claim(target, _unless_gguf)
+    Guard([*data_files, *given.configs], overwrite).claim(target, _unless_gguf)
     with blaming(path):
         if raw:
             planned = plan_raw(under_key(tensors, key or None), recipe, allow_non_finite)
             plan = _Plan("raw", "raw tensors", planned.metadata, planned.outputs, planned.notes)
         else:
-            plan = _plan_model(tensors, path, recipe, key, given, configs)
+            plan = _plan_model(_recognise(tensors, key, replace(given, checkpoint=path)), recipe)
         recipe.check_all_used()
         inputs = sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)})
         guard = Guard(inputs, overwrite)

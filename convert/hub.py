@@ -7,7 +7,7 @@ from pathlib import Path
 from convert.configs.diffusers_folder import WEIGHT_NAMES
 from convert.containers.folders import CHECKPOINT_SUFFIXES
 from convert.containers.shards import INDEX_SUFFIX, read_index
-from convert.errors import ConvertError, some_of
+from convert.plumbing.errors import ConvertError, some_of
 
 PREFIX = "hf:"
 # What a diffusers model needs beside its weights.

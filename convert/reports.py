@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from convert.architectures.description import describe_network
 from convert.architectures.flags import spell
-from convert.architectures.recognition import describe_network
-from convert.architectures.selection import select_network, under_key
 from convert.containers.checkpoint import read_checkpoint
 from convert.conversion import Summary, locate_checkpoint
-from convert.errors import ConvertError, blaming
-from convert.output.atomic import StrPath
+from convert.families.selection import select_network, under_key
+from convert.plumbing.atomic import StrPath
+from convert.plumbing.errors import ConvertError, blaming
 
 
 def _size(count: int) -> str:

@@ -15,8 +15,10 @@ add_library(adm_core STATIC
     src/base/crc32.cpp
     src/base/system.cpp
     src/base/workers.cpp
+    src/file/blocks.cpp
     src/file/checksums.cpp
     src/file/config.cpp
+    src/file/format_1.cpp
     src/file/gguf_file.cpp
     src/kernels/attention.cpp
     src/kernels/attention_gradient.cpp
@@ -33,28 +35,32 @@ add_library(adm_core STATIC
     src/operations/cuda.cpp
     src/operations/deferring.cpp
     src/operations/devices.cpp
+    src/operations/filter_layout.cpp
     src/operations/graph.cpp
-    src/operations/kernel_layout.cpp
+    src/operations/implementation.cpp
     src/operations/launch_nodes.cpp
-    src/operations/operations.cpp
     src/operations/portable.cpp
+    src/operations/recording.cpp
     src/operations/small.cpp
     src/operations/stage_nodes.cpp
     src/operations/tuned.cpp
     src/operations/weights.cpp
     src/networks/classifier.cpp
-    src/networks/layers.cpp
+    src/networks/embedding.cpp
     src/networks/low_res.cpp
     src/networks/network.cpp
     src/networks/unet.cpp
     src/sampling/degradation.cpp
+    src/sampling/denoiser.cpp
     src/sampling/noise.cpp
-    src/sampling/sampler.cpp
+    src/sampling/samplers.cpp
     src/sampling/schedule.cpp
-    src/sampling/steps.cpp
     src/api/model.cpp
+    src/api/options.cpp
+    src/api/passes.cpp
     src/api/plan.cpp
-    src/api/run.cpp)
+    src/api/run.cpp
+    src/api/tasks.cpp)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
 if(GGML_BACKEND_DL)
@@ -105,7 +111,8 @@ if(ADM_BUILD_RUNNER AND NOT SKBUILD)
     find_package(PNG)
     if(PNG_FOUND)
         add_executable(adm-run
-            run/arguments.cpp run/main.cpp run/orientation.cpp run/output.cpp run/picture.cpp run/terminal.cpp)
+            run/arguments.cpp run/guard.cpp run/job.cpp run/main.cpp run/orientation.cpp
+            run/output.cpp run/picture.cpp run/terminal.cpp)
         target_link_libraries(adm-run PRIVATE adm PNG::PNG)
     else()
         message(WARNING "adm-run is left out, because libpng was not found. Install it (Debian: "

@@ -7,8 +7,8 @@ from functools import partial
 
 from convert import ConvertError, __version__
 from convert.cli import split_pasted_flags
-from convert.terminal import run_command
-from runtime_bridge import options, record_command, restore_command, sample_command, verify_command
+from convert.plumbing.terminal import run_command
+from runtime_bridge.commands import options, record, restore, sample, verify
 from runtime_bridge.errors import BridgeError
 
 _RESTORATIONS = {
@@ -22,24 +22,24 @@ Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argpar
 _COMMANDS: dict[str, Command] = {
     "sample": (
         "sample images from a model",
-        sample_command.add_arguments,
-        sample_command.run_command,
+        sample.add_arguments,
+        sample.run_command,
     ),
     "record": (
         "record what PyTorch computes from a checkpoint, for verify",
-        record_command.add_arguments,
-        record_command.run_command,
+        record.add_arguments,
+        record.run_command,
     ),
     "verify": (
         "compare a model with outputs recorded from PyTorch",
-        verify_command.add_arguments,
-        verify_command.run_command,
+        verify.add_arguments,
+        verify.run_command,
     ),
     **{
         task: (
             purpose,
-            partial(restore_command.add_arguments, task=task),
-            restore_command.run_command,
+            partial(restore.add_arguments, task=task),
+            restore.run_command,
         )
         for task, purpose in _RESTORATIONS.items()
     },
@@ -53,12 +53,15 @@ def main(program: str = "adm") -> int:
     parser.add_argument("--version", action="version", version=f"adm-gguf {__version__}")
     options.add_list_devices(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (purpose, add_arguments, run) in _COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        add_arguments(command)
-        command.set_defaults(run=run)
 
     def parse_and_run() -> int:
+        for name, (purpose, add_arguments, run) in _COMMANDS.items():
+            command = commands.add_parser(
+                name, help=purpose, description=purpose, allow_abbrev=False
+            )
+            if name in sys.argv[1:2]:  # some need the library, which may be missing
+                add_arguments(command)
+                command.set_defaults(run=run)
         args = parser.parse_args(split_pasted_flags(sys.argv[1:]))
         if getattr(args, "classifier_scale", None) is not None and args.classifier is None:
             parser.error("--classifier-scale needs --classifier")

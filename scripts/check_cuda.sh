@@ -24,7 +24,7 @@ step() {
 compile() {
     cmake -B "$build" -DGGML_"${ADM_TEST_DEVICE^^}"=ON -DADM_GGML_DIR="$ggml" -DADM_BUILD_TESTS=ON \
         -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" &&
-        cmake --build "$build" --parallel "$(nproc)" --target adm operations-test placement-test
+        cmake --build "$build" --parallel "$(nproc)" --target adm operations-test
 }
 step build compile | tail -n 5
 

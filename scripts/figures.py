@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 import convert
 from runtime_bridge import Classifier, Model
-from runtime_bridge.arguments import Floats
-from runtime_bridge.pictures import from_pixels, to_pixels
+from runtime_bridge.binding.arguments import Floats
+from runtime_bridge.files.pictures import from_pixels, to_pixels
 
 _ROOT = Path(__file__).parents[1]
 _CELL = 64

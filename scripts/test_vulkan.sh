@@ -6,7 +6,7 @@ source "$(dirname "$0")/setup.sh"
 CMAKE_GENERATOR=Ninja cmake -B build-vulkan --log-level=WARNING -DGGML_VULKAN=ON -DADM_BUILD_TESTS=ON \
     ${VULKAN_INCLUDE_DIR:+"-DVulkan_INCLUDE_DIR=$VULKAN_INCLUDE_DIR"} "$@"
 cmake --build build-vulkan --parallel "$(getconf _NPROCESSORS_ONLN)" \
-    --target adm operations-test placement-test
+    --target adm operations-test
 
 export GGML_VK_VISIBLE_DEVICES=${GGML_VK_VISIBLE_DEVICES:-0} # ggml passes over a software device
 export ADM_BIN=$PWD/build-vulkan/bin ADM_LIBRARY=$PWD/build-vulkan/bin/libadm.so

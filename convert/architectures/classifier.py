@@ -12,7 +12,7 @@ from convert.architectures.visible_flags import (
     contradiction,
     contradictions,
 )
-from convert.errors import ConvertError, MissingFlagsError
+from convert.plumbing.errors import ConvertError, MissingFlagsError
 
 _HEAD_CHANNELS = 64
 # The flags of a diffusion network that mean the same as a classifier's.

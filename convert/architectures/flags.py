@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from convert.errors import UsageError
+from convert.plumbing.errors import UsageError
 
 MAX_IMAGE_SIZE = 8192
 MAX_DIFFUSION_STEPS = 100_000

@@ -1,9 +1,14 @@
 """Settles what a diffusion network's shapes hide, from flags or from the published models."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from convert.architectures import classifier
+from convert.architectures.family import Family, Given, Recognised
 from convert.architectures.flags import HIDDEN, VISIBLE, Flags, Setting, spell
+from convert.architectures.inference import readings
+from convert.architectures.mapping import map_tensors
 from convert.architectures.model import (
     Conventions,
     Diffusion,
@@ -13,8 +18,8 @@ from convert.architectures.model import (
     cosine_betas,
     linear_betas,
 )
-from convert.architectures.published import CHANNEL_MULT_OF_SIZE, PUBLISHED, Published
-from convert.architectures.source import Family
+from convert.architectures.published import CHANNEL_MULT_OF_SIZE, Published
+from convert.architectures.state_dict import StateDict
 from convert.architectures.structure import Structure
 from convert.architectures.visible_flags import (
     attention_at,
@@ -22,7 +27,8 @@ from convert.architectures.visible_flags import (
     contradiction,
     contradictions,
 )
-from convert.errors import ConvertError, MissingFlagsError
+from convert.configs.flag_files import read_flag_file
+from convert.plumbing.errors import ConvertError, MissingFlagsError
 
 Values = Mapping[str, Any]
 
@@ -31,16 +37,6 @@ _IMAGENET_CLASSES = 1000
 _DEFAULTS = {name: default for name, (_, default) in HIDDEN.items()}
 _DEFAULT_ATTENTION = (16, 8)
 _HEAD_FLAGS = ("num_heads", "num_head_channels")
-# The original DDPM has no switches: one head, and no rescaled timesteps.
-_DDPM_FIXED = {
-    "num_heads": 1,
-    "num_head_channels": -1,
-    "num_heads_upsample": -1,
-    "rescale_timesteps": False,
-}
-_DDPM_CONVENTIONS = Conventions(
-    sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
-)
 _PLACEHOLDERS = {
     "image_size": "PIXELS",
     "large_size": "PIXELS",
@@ -53,6 +49,26 @@ _PLACEHOLDERS = {
     "predict_xstart": "TRUE_OR_FALSE",
     "sigma_small": "TRUE_OR_FALSE",
 }
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a family that goes by guided-diffusion's flags reads them."""
+
+    conventions: Callable[[Values], Conventions]
+    beta_scale: Callable[[int], float]  # of a linear schedule's default ends, by its steps
+    fixed: Values = field(default_factory=dict)  # the hidden flags that it has no switch for
+
+    def recognise(self, network: StateDict, given: Given) -> Recognised:
+        saved = {k: v for file in given.configs for k, v in read_flag_file(file).items()}
+        flags = saved | given.flags
+        found = {reading.structure: reading.tensors for reading in readings(network)}
+        structure = classifier.choose_structure(list(found), flags)
+        if structure.head is not None:
+            model = classifier.classifier_model(structure, structure.head, flags)
+        else:
+            model = _Resolver(structure, network.family, self, flags).resolve().for_sampling(flags)
+        return Recognised(network, model, list(map_tensors(model, found[structure])), given.configs)
 
 
 def _values(flags: Flags) -> dict[str, Any]:
@@ -88,16 +104,15 @@ def kind_of(structure: Structure, flags: Flags) -> Kind:
     return "upsampler" if inputs == 2 * _RGB else "unet"
 
 
-def find_published(structure: Structure, family: Family) -> Published | None:
+def find_published(structure: Structure, published: Sequence[Published]) -> Published | None:
     if structure.class_count not in (0, _IMAGENET_CLASSES):
         return None
-    for model in PUBLISHED:
+    for model in published:
         flags = model.flags
         kind: Kind = "upsampler" if "large_size" in flags else "unet"
         size = flags[_size_flag(kind)].value
         if (
-            model.family == family
-            and structure.in_channels == _RGB * (2 if kind == "upsampler" else 1)
+            structure.in_channels == _RGB * (2 if kind == "upsampler" else 1)
             and structure.out_channels == _RGB * (2 if flags["learn_sigma"].value else 1)
             and structure.embedding_channels == 4 * structure.sinusoid_channels
             and not any(contradictions(structure, flags))
@@ -112,12 +127,12 @@ def _heads(structure: Structure, values: Values) -> Heads:
     return Heads.of(structure, values["num_head_channels"], down, down if up == -1 else up)
 
 
-def _diffusion(values: Values, learns_sigma: bool, family: Family) -> Diffusion:
+def _diffusion(values: Values, learns_sigma: bool, dialect: Dialect) -> Diffusion:
     steps = values["diffusion_steps"]
     if values["noise_schedule"] == "cosine":
         betas = cosine_betas(steps)
     else:
-        scale = 1 if family == "DDPM" else 1000 / steps
+        scale = dialect.beta_scale(steps)
         betas = linear_betas(
             steps, values["beta_start"] or scale * 1e-4, values["beta_end"] or scale * 0.02
         )
@@ -131,23 +146,26 @@ def _diffusion(values: Values, learns_sigma: bool, family: Family) -> Diffusion:
 
 
 class _Resolver:
-    def __init__(self, structure: Structure, family: Family, flags: Flags) -> None:
+    def __init__(
+        self, structure: Structure, family: Family, dialect: Dialect, flags: Flags
+    ) -> None:
         self.structure = structure
         self.family = family
+        self.dialect = dialect
         self.flags = {name: flags[name] for name in (*HIDDEN, *VISIBLE) if name in flags}
         self.kind = kind_of(structure, flags)
         self.learns_sigma = _learns_sigma(structure, self.kind)
         self.size_flag = _size_flag(self.kind)
-        self.published = find_published(structure, family)
-        self.fixed = _DDPM_FIXED if family == "DDPM" else {}
+        self.published = find_published(structure, family.published)
+        self.fixed = dialect.fixed
 
     def values(self, flags: Flags) -> Values:
-        return _DEFAULTS | _values(flags) | self.fixed
+        return {**_DEFAULTS, **_values(flags), **self.fixed}
 
     def relevant(self) -> list[str]:
         """The hidden flags that this kind of model needs."""
         skipped = {"image_size"} if self.kind == "upsampler" else {"large_size", "small_size"}
-        skipped |= set(self.fixed) | ({"use_new_attention_order"} if self.fixed else set())
+        skipped |= set(self.fixed)
         skipped |= {"sigma_small"} if self.learns_sigma else set()
         return [name for name in _PLACEHOLDERS if name not in skipped]
 
@@ -156,11 +174,12 @@ class _Resolver:
             self.check_visible()
             self.check_size()
             self.check_defaults()
-            default = "DDPM's default" if self.fixed else "guided-diffusion's default"
-            return self.build(self.flags, default, self.departures())
+            return self.build(self.flags, f"{self.family.name}'s default", self.departures())
         if self.published is None:
             heads = (
-                "" if self.fixed else ", with --num_head_channels for --num_heads if it used that"
+                ""
+                if "num_heads" in self.fixed
+                else ", with --num_head_channels for --num_heads if it used that"
             )
             raise MissingFlagsError(
                 "the shapes are no published model's, and they hide settings that decide the "
@@ -178,10 +197,11 @@ class _Resolver:
         variance = self.values(flags)["model_var_type"] or ""
         if variance.startswith("learned") and not self.learns_sigma:
             raise contradiction("model_var_type", flags, "no learned variance")
-        if self.fixed:
-            for name in ("num_heads", "num_head_channels"):
-                if name in flags and flags[name].value != self.fixed[name]:
-                    raise contradiction(name, flags, "a DDPM network, which has one head")
+        for name in _HEAD_FLAGS:
+            if name in flags and flags[name].value != self.fixed.get(name, flags[name].value):
+                raise contradiction(
+                    name, flags, f"a {self.family.name} network, which has one head"
+                )
         other = "image_size" if self.kind == "upsampler" else "large_size"
         if other in flags and self.size_flag not in flags:
             kind = "an upsampler" if self.kind == "upsampler" else "no upsampler"
@@ -248,7 +268,7 @@ class _Resolver:
                 needed,
             )
         steps = self.values(flags)["diffusion_steps"]
-        if steps != 1000 and "rescale_timesteps" not in given and not self.fixed:
+        if steps != 1000 and "rescale_timesteps" not in given | self.fixed.keys():
             raise MissingFlagsError(
                 f"with {steps} steps --rescale_timesteps matters, and its default is False in "
                 "guided-diffusion but True in improved-diffusion; say which trained the model",
@@ -274,7 +294,6 @@ class _Resolver:
         }
         if values["num_head_channels"] != -1:
             shown -= {"num_heads", "num_heads_upsample"}
-        legacy = Conventions(heads_outermost=not values["use_new_attention_order"])
         if self.kind == "upsampler" and values["small_size"] > values["large_size"]:
             raise ConvertError("--small_size is above --large_size; give the sizes of training")
         return Model(
@@ -283,8 +302,8 @@ class _Resolver:
             height=values[self.size_flag],
             width=values[self.size_flag],
             heads=_heads(self.structure, values),
-            conventions=_DDPM_CONVENTIONS if self.family == "DDPM" else legacy,
-            diffusion=_diffusion(values, self.learns_sigma, self.family),
+            conventions=self.dialect.conventions(values),
+            diffusion=_diffusion(values, self.learns_sigma, self.dialect),
             low_res_size=values["small_size"] if self.kind == "upsampler" else 0,
             settings={
                 name: flags.get(name, Setting(values[name], default_origin))
@@ -293,7 +312,3 @@ class _Resolver:
             },
             notes=tuple(notes),
         )
-
-
-def diffusion_model(structure: Structure, family: Family, flags: Flags) -> Model:
-    return _Resolver(structure, family, flags).resolve()

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convert.architectures.naming import is_classifier, namings, pool_of
-from convert.architectures.source import MAX_BLOCKS, MAX_CHANNELS, MAX_LEVELS, Naming, Network
+from convert.architectures.state_dict import MAX_BLOCKS, MAX_CHANNELS, MAX_LEVELS, Naming, StateDict
 from convert.architectures.structure import (
     NORM_GROUPS,
     ClassifierHead,
@@ -16,7 +15,7 @@ from convert.architectures.structure import (
 )
 from convert.containers import dtypes
 from convert.containers.descriptor import TensorDescriptor
-from convert.errors import ConvertError, some_of
+from convert.plumbing.errors import ConvertError, some_of
 
 _UNMODIFIED = "convert a checkpoint of an unmodified network"
 
@@ -32,7 +31,7 @@ class Reading:
 class _Shapes:
     """A network's shapes, by our names."""
 
-    def __init__(self, network: Network, naming: Naming) -> None:
+    def __init__(self, network: StateDict, naming: Naming) -> None:
         self.network = network
         self.naming = naming
 
@@ -68,9 +67,8 @@ def _levels(shapes: _Shapes, has_way_up: bool) -> Iterator[Level]:
 
 
 def _head(shapes: _Shapes) -> ClassifierHead | None:
-    if not is_classifier(shapes.network):
+    if (pool := shapes.naming.pool) is None:
         return None
-    pool = pool_of(shapes.network)
     hidden = shapes.length("output.hidden", 0) if pool.startswith("spatial") else 0
     return ClassifierHead(
         pool, hidden, shapes.length("output.position", 1) if pool == "attention" else 0
@@ -80,8 +78,7 @@ def _head(shapes: _Shapes) -> ClassifierHead | None:
 def _structure(shapes: _Shapes) -> Structure:
     head = _head(shapes)
     levels = tuple(_levels(shapes, has_way_up=head is None))
-    # Only diffusers can leave out the middle attention, or its norm.
-    optional = shapes.network.family == "diffusers"
+    optional = shapes.naming.middle_may_lack
     return Structure(
         in_channels=shapes.length("input", 1),
         out_channels=shapes.length("output.classes" if head else "output.conv", 0),
@@ -153,7 +150,7 @@ def _stored_as(
 
 
 def _read(
-    network: Network, naming: Naming, tensors: dict[str, tuple[TensorDescriptor, ...]]
+    network: StateDict, naming: Naming, tensors: dict[str, tuple[TensorDescriptor, ...]]
 ) -> Structure:
     """Infer the structure, and fill `tensors` while checking the checkpoint against it."""
     structure = _structure(_Shapes(network, naming))
@@ -173,14 +170,19 @@ def _read(
     return structure
 
 
-def readings(network: Network) -> list[Reading]:
+def readings(network: StateDict) -> list[Reading]:
     """Every structure that the tensors fit exactly. Only a classifier can have several."""
     for name in network.tensors:  # first, since a missing weight could pass for another structure
         if name.endswith(".bias"):
             network.tensor(name.removesuffix("bias") + "weight")
     found = []
     failures: list[tuple[int, ConvertError]] = []
-    for naming in namings(network):
+    namings = network.family.namings(network)
+    if not namings or min(namings[0].blocks, default=0) < 1:
+        raise ConvertError(
+            "blocks are missing from the network; convert a checkpoint that is whole"
+        )
+    for naming in namings:
         tensors: dict[str, tuple[TensorDescriptor, ...]] = {}
         try:
             found.append(Reading(_read(network, naming, tensors), tensors))

@@ -1,14 +1,14 @@
 """Everything about a model that its GGUF file says, apart from the weights."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from convert.architectures.flags import Flags
-from convert.architectures.structure import Structure
-from convert.errors import ConvertError
+from convert.architectures.structure import Structure, blocks
+from convert.plumbing.errors import ConvertError
 
 FORMAT_VERSION = 2
 
@@ -115,9 +115,16 @@ class Model:
     def image_channels(self) -> int:
         return self.structure.in_channels // (2 if self.kind == "upsampler" else 1)
 
+    def for_sampling(self, flags: Flags) -> "Model":
+        """With the sampling flags, which mean the same in every family."""
+        if self.diffusion is None or (clip := flags.get("clip_denoised")) is None:
+            return self
+        diffusion = replace(self.diffusion, clip_denoised=clip.value)
+        return replace(self, diffusion=diffusion, settings=self.settings | {"clip_denoised": clip})
+
     def metadata(self) -> dict[str, Value]:
         """The keys of docs/gguf-format.md."""
-        structure, levels = self.structure, self.structure.levels
+        structure, body = self.structure, list(blocks(self.structure))
         keys: dict[str, Value] = {
             "format_version": FORMAT_VERSION,
             "kind": self.kind,
@@ -133,14 +140,15 @@ class Model:
             "unet.norm_epsilon": float(self.conventions.norm_epsilon),
             "unet.scale_shift": structure.scale_shift,
             "unet.downsample_padding": self.conventions.downsample_padding,
-            "unet.middle_heads": self.heads.middle,
-            "unet.middle_attention_norm": structure.middle_attention_norm,
-            "unet.channels": [level.channels for level in levels],
-            "unet.blocks": [level.blocks for level in levels],
-            "unet.down_heads": list(self.heads.down),
-            "unet.up_heads": list(self.heads.up),
-            "unet.downsample": [str(level.downsample) for level in levels],
-            "unet.upsample": [str(level.upsample) for level in levels],
+            "blocks.name": [block.name for block in body],
+            "blocks.kind": [str(block.kind) for block in body],
+            "blocks.channels": [block.channels for block in body],
+            "blocks.heads": [
+                self.heads.of_layer(block.name) if "attention" in block.kind else 0
+                for block in body
+            ],
+            "blocks.resize": [str(block.resize) for block in body],
+            "blocks.skip": [str(block.skip) for block in body],
         }
         if self.kind == "upsampler":
             keys["upsampler.low_res_size"] = self.low_res_size

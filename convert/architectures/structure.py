@@ -1,7 +1,7 @@
 """What shapes reveal about a network, and the layers that follow from it, under our names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 NORM_GROUPS = 32
@@ -55,6 +55,50 @@ class Structure:
 
 
 @dataclass(frozen=True)
+class Block:
+    """As docs/gguf-format.md describes it."""
+
+    name: str
+    kind: Literal["conv", "residual", "attention", "attention_without_norm"]
+    channels: int
+    resize: Literal["none", "down", "up"] = "none"
+    skip: Literal["none", "save", "join"] = "none"
+
+
+def blocks(structure: Structure) -> Iterator[Block]:
+    """The network's body, in the order in which it runs."""
+
+    def resampler(name: str, way: Resampling, channels: int) -> Block:
+        return Block(f"{name}.resample", "conv" if way == "conv" else "residual", channels)
+
+    def pair(name: str, channels: int, attends: bool) -> list[Block]:
+        both = [
+            Block(f"{name}.res", "residual", channels),
+            Block(f"{name}.attn", "attention", channels),
+        ]
+        return both[: 1 + attends]
+
+    yield Block("input", "conv", structure.levels[0].channels, skip="save")
+    for depth, level in enumerate(structure.levels):
+        for i in range(level.blocks):
+            *first, last = pair(f"down.{depth}.{i}", level.channels, level.down_attention)
+            yield from (*first, replace(last, skip="save"))
+        if level.downsample != "none":
+            block = resampler(f"down.{depth}", level.downsample, level.channels)
+            yield replace(block, resize="down", skip="save")
+    for block in pair("middle.0", level.channels, structure.middle_attention):
+        is_bare = block.kind == "attention" and not structure.middle_attention_norm
+        yield replace(block, kind="attention_without_norm") if is_bare else block
+    yield from pair("middle.1", level.channels, False)
+    for depth, level in reversed([] if structure.head else list(enumerate(structure.levels))):
+        for i in range(level.blocks + 1):
+            block, *rest = pair(f"up.{depth}.{i}", level.channels, level.up_attention)
+            yield from (replace(block, skip="join"), *rest)
+        if level.upsample != "none":
+            yield replace(resampler(f"up.{depth}", level.upsample, level.channels), resize="up")
+
+
+@dataclass(frozen=True)
 class Layer:
     """`shape` is the weight's: [channels], [outputs, inputs] or [outputs, 3, 3, inputs]."""
 
@@ -78,78 +122,44 @@ def _residual(structure: Structure, name: str, inputs: int, outputs: int) -> Ite
         yield Layer(f"{name}.skip", (outputs, inputs))
 
 
-def _attention(name: str, channels: int, normalised: bool = True) -> Iterator[Layer]:
+def _attention(name: str, channels: int, normalised: bool) -> Iterator[Layer]:
     if normalised:
         yield Layer(f"{name}.norm", (channels,))
     yield Layer(f"{name}.qkv", (3 * channels, channels))
     yield Layer(f"{name}.out", (channels, channels))
 
 
-def _resampler(structure: Structure, name: str, kind: Resampling, channels: int) -> Iterator[Layer]:
-    if kind == "block":
-        yield from _residual(structure, name, channels, channels)
-    elif kind == "conv":
-        yield _conv(name, channels, channels)
-
-
-def _skip_channels(structure: Structure) -> list[int]:
-    """The channels of the input layer's result, and of each block's on the way down."""
-    channels = [structure.levels[0].channels]
-    for level in structure.levels:
-        channels += [level.channels] * (level.blocks + (level.downsample != "none"))
-    return channels
-
-
-def _encoder(structure: Structure) -> Iterator[Layer]:
-    embedding, width = structure.embedding_channels, structure.levels[0].channels
-    yield Layer("time.0", (embedding, structure.sinusoid_channels))
-    yield Layer("time.1", (embedding, embedding))
-    if structure.class_count:
-        yield Layer("label", (structure.class_count, embedding), has_bias=False)
-    yield _conv("input", structure.in_channels, width)
-    for depth, level in enumerate(structure.levels):
-        for block in range(level.blocks):
-            yield from _residual(structure, f"down.{depth}.{block}.res", width, level.channels)
-            width = level.channels
-            if level.down_attention:
-                yield from _attention(f"down.{depth}.{block}.attn", width)
-        yield from _resampler(structure, f"down.{depth}.resample", level.downsample, width)
-    yield from _residual(structure, "middle.0.res", width, width)
-    if structure.middle_attention:
-        yield from _attention("middle.0.attn", width, structure.middle_attention_norm)
-    yield from _residual(structure, "middle.1.res", width, width)
-
-
-def _decoder(structure: Structure) -> Iterator[Layer]:
-    skips, width = _skip_channels(structure), structure.levels[-1].channels
-    for depth, level in reversed(list(enumerate(structure.levels))):
-        for block in range(level.blocks + 1):
-            inputs, width = width + skips.pop(), level.channels
-            yield from _residual(structure, f"up.{depth}.{block}.res", inputs, width)
-            if level.up_attention:
-                yield from _attention(f"up.{depth}.{block}.attn", width)
-        yield from _resampler(structure, f"up.{depth}.resample", level.upsample, width)
-    yield Layer("output.norm", (width,))
-    yield _conv("output.conv", width, structure.out_channels)
-
-
-def _classifier_head(structure: Structure, head: ClassifierHead) -> Iterator[Layer]:
-    width = structure.levels[-1].channels
+def _classifier_head(head: ClassifierHead, width: int, saved: int, classes: int) -> Iterator[Layer]:
     if head.hidden_channels:
-        yield Layer("output.hidden", (head.hidden_channels, sum(_skip_channels(structure)) + width))
+        yield Layer("output.hidden", (head.hidden_channels, saved + width))
         width = head.hidden_channels
     if head.pool != "spatial":
         yield Layer("output.norm", (width,))
     if head.pool == "attention":
         yield Layer("output.position", (head.tokens, width), has_bias=False)
         yield Layer("output.qkv", (3 * width, width))
-    yield Layer("output.classes", (structure.out_channels, width))
+    yield Layer("output.classes", (classes, width))
 
 
 def layers(structure: Structure) -> Iterator[Layer]:
     """Every layer that has weights, in the order in which the network runs."""
-    yield from _encoder(structure)
-    if structure.head is None:
-        yield from _decoder(structure)
+    embedding, width = structure.embedding_channels, structure.in_channels
+    yield Layer("time.0", (embedding, structure.sinusoid_channels))
+    yield Layer("time.1", (embedding, embedding))
+    if structure.class_count:
+        yield Layer("label", (structure.class_count, embedding), has_bias=False)
+    saved: list[int] = []
+    for block in blocks(structure):
+        inputs, width = width + (saved.pop() if block.skip == "join" else 0), block.channels
+        saved += [width] * (block.skip == "save")
+        if block.kind == "conv":
+            yield _conv(block.name, inputs, width)
+        elif block.kind == "residual":
+            yield from _residual(structure, block.name, inputs, width)
+        else:
+            yield from _attention(block.name, width, block.kind == "attention")
+    if structure.head is not None:
+        yield from _classifier_head(structure.head, width, sum(saved), structure.out_channels)
     else:
-        yield from _classifier_head(structure, structure.head)
+        yield Layer("output.norm", (width,))
+        yield _conv("output.conv", width, structure.out_channels)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from convert.architectures.flags import Flags, spell
 from convert.architectures.structure import Structure
-from convert.errors import ConvertError
+from convert.plumbing.errors import ConvertError
 
 
 def attention_fits(structure: Structure, resolutions: Sequence[float], size: int) -> bool:

@@ -1,12 +1,13 @@
 """The layout of a diffusers folder: a model alone, or a pipeline with its parts side by side or in
 subfolders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from convert.architectures.diffusers import ConfigFile
 from convert.containers.json_files import read_object
-from convert.errors import ConvertError
+from convert.plumbing.errors import ConvertError
 
 # In diffusers' order of preference.
 WEIGHT_NAMES = [
@@ -15,6 +16,12 @@ WEIGHT_NAMES = [
     for suffix in (".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json")
 ]
 _SCHEDULER = "scheduler_config.json"
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: Path
+    values: Mapping[str, Any]
 
 
 def _first_file(paths: Sequence[Path]) -> Path | None:

@@ -10,7 +10,7 @@ import yaml
 from convert.architectures.flags import PARSERS, Flags, is_flag, parse_pairs, resembling, spell
 from convert.configs.shell import shell_pairs
 from convert.containers import json_files
-from convert.errors import ConvertError, UsageError, blaming
+from convert.plumbing.errors import ConvertError, UsageError, blaming
 
 Pair = tuple[str | None, str | None]
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from convert.architectures.flags import is_flag, split_pairs
-from convert.errors import ConvertError
+from convert.plumbing.errors import ConvertError
 
 _MAX_EXPANSION = 1_000_000
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)

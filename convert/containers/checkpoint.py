@@ -10,7 +10,7 @@ from pathlib import Path
 from convert.containers import foreign, limits, safetensors, shards, torch_legacy, torch_zip
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.storage import FileStorage
-from convert.errors import ConvertError, DamagedError, blaming
+from convert.plumbing.errors import ConvertError, DamagedError, blaming
 
 Tensors = Mapping[str, TensorDescriptor]
 _HEAD_BYTES = 512

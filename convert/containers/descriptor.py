@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from convert.containers import dtypes, limits
 from convert.containers.storage import Storage
-from convert.errors import ConvertError, DamagedError, ViewError
+from convert.plumbing.errors import ConvertError, DamagedError, ViewError
 
 Array = NDArray[Any]
 Index = SupportsIndex | slice | EllipsisType | None

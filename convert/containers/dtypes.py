@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from convert.errors import ConvertError
+from convert.plumbing.errors import ConvertError
 
 _FLOAT8_KINDS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _NOT_IN_NUMPY = {"bfloat16": 2, **{f"float8_{kind}": 1 for kind in _FLOAT8_KINDS}}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from convert.containers import shards
-from convert.errors import ConvertError, blaming
+from convert.plumbing.errors import ConvertError, blaming
 
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 

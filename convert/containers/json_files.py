@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.containers import limits
-from convert.errors import ConvertError, DamagedError, blaming
+from convert.plumbing.errors import ConvertError, DamagedError, blaming
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

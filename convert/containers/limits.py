@@ -1,6 +1,6 @@
 """What a file may ask of the reader. docs/limits.md lists these for users."""
 
-from convert.errors import LimitError
+from convert.plumbing.errors import LimitError
 
 PICKLE_BYTES = 100_000_000
 PICKLE_OPCODES = 3_000_000  # weighted by their cost; a tensor takes about 40

@@ -7,7 +7,7 @@ from typing import Any
 from convert.containers import limits
 from convert.containers.torch_tensors import is_tensor
 from convert.containers.unpickle import Stub, as_text, origin_of
-from convert.errors import ConvertError
+from convert.plumbing.errors import ConvertError
 
 Children = list[tuple[Any, Any]]  # key, object
 

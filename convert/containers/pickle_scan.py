@@ -10,7 +10,7 @@ import pickletools
 from typing import NamedTuple
 
 from convert.containers import limits
-from convert.errors import DamagedError, LimitError, TruncatedError
+from convert.plumbing.errors import DamagedError, LimitError, TruncatedError
 
 Buffer = bytes | mmap.mmap
 

@@ -10,7 +10,7 @@ from convert.containers.descriptor import (
     contiguous_strides,
 )
 from convert.containers.storage import FileStorage, Storage, Window
-from convert.errors import DamagedError, TruncatedError
+from convert.plumbing.errors import DamagedError, TruncatedError
 
 _LENGTH_BYTES = 8
 _DTYPES = {

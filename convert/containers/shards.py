@@ -4,7 +4,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from convert.containers import json_files, limits
-from convert.errors import ConvertError, DamagedError
+from convert.plumbing.errors import ConvertError, DamagedError
 
 INDEX_SUFFIX = ".index.json"
 

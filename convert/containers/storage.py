@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convert.containers import crc
-from convert.errors import ConvertError, DamagedError, blaming
+from convert.plumbing.errors import ConvertError, DamagedError, blaming
 
 Bytes = NDArray[np.uint8]
 _PIECE = 1 << 20

@@ -8,7 +8,7 @@ from convert.containers.storage import FileStorage, Storage, Window
 from convert.containers.torch_pickle import describe_tensors
 from convert.containers.torch_tensors import StorageRecord, storage_record
 from convert.containers.unpickle import Unpickled, as_text, unpickle
-from convert.errors import DamagedError, TruncatedError
+from convert.plumbing.errors import DamagedError, TruncatedError
 
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _COUNT_BYTES = 8

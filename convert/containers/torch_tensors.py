@@ -15,7 +15,7 @@ from convert.containers.descriptor import (
 )
 from convert.containers.storage import MemoryStorage, Storage
 from convert.containers.unpickle import PersistentId, Stub, as_text, origin_of
-from convert.errors import ConvertError, DamagedError
+from convert.plumbing.errors import ConvertError, DamagedError
 
 _STORAGE_DTYPES = {
     "Double": "float64",

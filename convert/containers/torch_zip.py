@@ -10,7 +10,7 @@ from convert.containers.descriptor import TensorDescriptor
 from convert.containers.storage import Bytes, Checked, FileStorage, Inflated, Storage
 from convert.containers.torch_pickle import describe_tensors
 from convert.containers.unpickle import unpickle
-from convert.errors import ConvertError, DamagedError, TruncatedError, some_of
+from convert.plumbing.errors import ConvertError, DamagedError, TruncatedError, some_of
 
 MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, lengths of the name and of the extra field

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from convert.containers import limits, pickle_scan
-from convert.errors import ConvertError, DamagedError
+from convert.plumbing.errors import ConvertError, DamagedError
 
 
 class Stub:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from convert.errors import ConvertError
-from convert.output.atomic import StrPath
-from convert.output.guard import Guard, unless_empty
+from convert.plumbing.atomic import StrPath
+from convert.plumbing.errors import ConvertError
+from convert.plumbing.guard import Guard, unless_empty
 
 _MAX_RULE_BYTES = 1 << 24
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convert.output.rounding import BLOCK, Floats, round_blocks, round_kernel
+from convert.output.rounding import BLOCK, Floats, round_blocks, round_filter
 
 Words = NDArray[np.uint32]
 
@@ -88,8 +88,8 @@ def _q8_0(values: Floats, magnitude: Words) -> NDArray[Any]:
     return blocks
 
 
-def _few_bits(bits: int, values: Floats, is_kernel: bool) -> NDArray[Any]:
-    scales, levels = (round_kernel if is_kernel else round_blocks)(values, bits)
+def _few_bits(bits: int, values: Floats, is_filter: bool) -> NDArray[Any]:
+    scales, levels = (round_filter if is_filter else round_blocks)(values, bits)
     codes = (levels + (1 << bits - 1)).view(np.uint8)
     half = BLOCK // 2
     blocks = _blocks(scales, BLOCK * bits // 8)
@@ -106,15 +106,15 @@ class Encoder:
     encode: Callable[[Floats, Words], NDArray[Any]]
     overflow: float  # the least magnitude that the type cannot hold
     blockwise: bool = False  # it needs its values in C order
-    encode_kernel: Callable[[Floats], NDArray[Any]] | None = None  # of [outputs, 3, 3, inputs]
+    encode_filter: Callable[[Floats], NDArray[Any]] | None = None  # of [outputs, 3, 3, inputs]
 
 
 def _few_bit_encoder(bits: int) -> Encoder:
     return Encoder(
-        lambda values, _: _few_bits(bits, values, is_kernel=False),
+        lambda values, _: _few_bits(bits, values, is_filter=False),
         overflow=65504.0,  # with room for the scale that the search picks
         blockwise=True,
-        encode_kernel=lambda values: _few_bits(bits, values, is_kernel=True),
+        encode_filter=lambda values: _few_bits(bits, values, is_filter=True),
     )
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from convert.architectures.mapping import MappedTensor
 from convert.containers import dtypes
 from convert.containers.descriptor import TensorDescriptor
-from convert.errors import ConvertError
 from convert.output.encoders import ENCODERS, magnitudes
 from convert.output.rounding import Floats
+from convert.plumbing.errors import ConvertError
 
 # The types that are written without rounding. Only --raw uses them.
 EXACT_TYPES = {"f64": "<f8", "i8": "<i1", "i16": "<i2", "i32": "<i4", "i64": "<i8"}
@@ -29,7 +29,7 @@ class Output:
     tensor: MappedTensor
     type: str
     may_be_non_finite: bool = False
-    is_kernel: bool = False  # of a 3x3 convolution, in our layout
+    is_filter: bool = False  # of a 3x3 convolution, in our layout
 
     def encode(self, piece: TensorDescriptor) -> NDArray[np.uint8]:
         values = piece.read()
@@ -60,8 +60,8 @@ class Output:
         magnitude = magnitudes(floats)
         if not float(magnitude.max(initial=0).view(np.float32)) < encoder.overflow:
             return self._with_extremes(values, floats, piece)
-        if encoder.encode_kernel and self.is_kernel and floats.ndim == 4:
-            return encoder.encode_kernel(floats)
+        if encoder.encode_filter and self.is_filter and floats.ndim == 4:
+            return encoder.encode_filter(floats)
         return encoder.encode(floats, magnitude)
 
     def _with_extremes(

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from convert.architectures.mapping import MappedTensor
 from convert.architectures.model import Value
 from convert.containers.descriptor import TensorDescriptor
-from convert.errors import ConvertError, some_of
 from convert.output.pieces import Output
 from convert.output.recipes import Recipe
+from convert.plumbing.errors import ConvertError, some_of
 
 _MAX_NAME_BYTES = 63
 _MAX_RANK = 4

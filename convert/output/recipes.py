@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from convert.architectures.mapping import MappedTensor
-from convert.errors import ConvertError, UsageError, some_of
 from convert.output.encoders import ENCODERS
 from convert.output.rounding import BLOCK
+from convert.plumbing.errors import ConvertError, UsageError, some_of
 
 FILE_TYPES = tuple(ENCODERS)  # the most precise first
 
@@ -52,7 +52,7 @@ class Recipe:
     def check_all_used(self) -> None:
         if self._unused:
             raise ConvertError(
-                f"no matrix or kernel matches {some_of(map(repr, self._unused))}; "
+                f"no matrix or filter matches {some_of(map(repr, self._unused))}; "
                 "patterns go by the "
                 "names in the GGUF file, such as 'down.0.*' or '*.attn.qkv.weight'"
             )

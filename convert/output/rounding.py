@@ -61,7 +61,7 @@ def _error_shares() -> Floats:
     return (np.eye(9) - np.kron(along_axis, along_axis)).astype(np.float32)
 
 
-def round_kernel(values: Floats, bits: int) -> tuple[Floats, Levels]:
+def round_filter(values: Floats, bits: int) -> tuple[Floats, Levels]:
     """As round_blocks, for [outputs, 3, 3, inputs], so that the errors of the taps cancel."""
     outputs = len(values)
     taps = values.reshape(outputs, 9, -1, BLOCK).transpose(1, 3, 0, 2).reshape(9, BLOCK, -1).copy()

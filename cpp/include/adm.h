@@ -15,9 +15,10 @@
  *     adm_model_free(model);
  *
  * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
- * Any thread may make any call. Calls on one model take turns; different models run at once.
+ * Any thread may make any call. Passes through one model take turns; different models run at once.
  * A forked process can use a model that was idle and on the CPU; any other gives it an error.
- * A struct that starts with `size` can gain fields in later releases; set it to its sizeof.
+ * A struct that starts with `size` can gain fields; set it to its sizeof. A program that was
+ * compiled against an earlier release goes on working.
  */
 #ifndef ADM_H
 #define ADM_H
@@ -76,7 +77,7 @@ typedef struct adm_load_options {
 
 typedef enum adm_kind { ADM_UNET = 0, ADM_UPSAMPLER = 1, ADM_CLASSIFIER = 2 } adm_kind;
 
-/* The strings live as long as the model. */
+/* The strings and arrays live as long as the model. */
 typedef struct adm_model_info {
     size_t size;
     int32_t kind;     /* an adm_kind */
@@ -93,11 +94,23 @@ typedef struct adm_model_info {
     const char* kernels;
     const char* weight_type; /* the coarsest in the file, such as "f16" */
     const char* checksum;    /* of the settings and weights: 16 hex digits that tell models apart */
+    /* The diffusion process. Both arrays hold `diffusion_steps` values, from the least noise up. */
+    const double* betas;
+    const double* sigmas;   /* the noise over the signal */
+    const char* prediction; /* of the network: "epsilon" or "xstart" */
+    const char* variance;   /* of a DDPM step, such as "learned_range" */
+    float timestep_scale;   /* the network sees a step's index times this */
+    bool clip_denoised;
+    const int32_t* attention_heads; /* of each attention layer, in the order of running */
+    int32_t attention_layers;
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */
 ADM_API adm_status adm_model_load(const char* path, const adm_load_options* options,
                                   adm_model** model);
+/* From a GGUF file's bytes, which are not needed after the call. */
+ADM_API adm_status adm_model_load_memory(const void* data, size_t bytes,
+                                         const adm_load_options* options, adm_model** model);
 ADM_API void adm_model_free(adm_model* model);
 /* Set info->size first. */
 ADM_API adm_status adm_model_describe(const adm_model* model, adm_model_info* info);
@@ -135,6 +148,13 @@ ADM_API adm_status adm_forward(adm_model* model, const adm_batch* batch, float* 
 ADM_API adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, float* out,
                                 size_t capacity);
 
+/* With x = image + sigma * noise, writes the estimate of the image, unclipped. `sigmas` has one
+ * for each image, and stands for the batch's timesteps. */
+ADM_API adm_status adm_denoise(adm_model* model, const adm_batch* batch, const double* sigmas,
+                               float* out, size_t capacity);
+/* The unit noise that this seed starts from, for an image of `count` values. */
+ADM_API adm_status adm_noise(uint64_t seed, float* out, size_t count);
+
 typedef struct adm_timing {
     const char* operation; /* such as "conv 3x3" */
     int32_t channels;      /* of its result */
@@ -160,31 +180,75 @@ typedef enum adm_task {
     ADM_INVERT = 5    /* gives the noise from which DDIM, with the same steps, returns to `image` */
 } adm_task;
 
+typedef struct adm_reals {
+    const double* data; /* NULL: none */
+    int32_t count;
+} adm_reals;
+
+/* One batch at one step, for the length of a call. A restored image may be padded to its right and
+ * below. */
+typedef struct adm_step {
+    int32_t index;       /* counts the batch's passes, from 0 */
+    int32_t first_image; /* of the run; 0 unless batch_size was given */
+    double sigma;
+    float timestep;
+    adm_images x;
+    float* x0; /* shaped like x; NULL for guidance */
+} adm_step;
+
+/* Both run on the sampling thread, may use any model, and cancel the run by returning false.
+ * The first sees x = image + sigma * noise and the estimate x0, which it may change. */
+typedef bool (*adm_step_callback)(const adm_step* step, void* user);
+/* This sees x as the network does, and writes d log p / dx, as guided-diffusion's cond_fn does. */
+typedef bool (*adm_guidance)(const adm_step* step, float* gradient, void* user);
+
+/* adm_list_options gives each field's range and help. 0, NULL and NAN leave the choice to us. */
 typedef struct adm_sample_options {
     size_t size;
     int32_t num_samples;
     uint64_t seed;         /* image i is what PyTorch samples after torch.manual_seed(seed + i) */
-    const char* sampler;   /* "ddpm", "ddim" or "dpmpp2m"; NULL: the default */
-    int32_t steps;         /* spread evenly; 0: the default, or `respacing` */
-    const char* respacing; /* guided-diffusion's timestep_respacing, or NULL */
-    double eta;            /* the share of fresh noise, 0 to 1; NAN: 0 for DDIM, 0.85 for DDNM */
-    const int32_t* labels; /* [num_samples]; NULL: each image's class follows from its seed */
-    int32_t height;        /* 0: as in training, or for an upsampler, enlarged as in training */
+    const char* sampler;   /* "ddpm", "ddim" or "dpmpp2m" */
+    int32_t steps;         /* or `respacing`, or `sigmas` */
+    const char* respacing; /* guided-diffusion's timestep_respacing */
+    double eta;            /* the share of fresh noise in a step of DDIM or DDNM */
+    const int32_t* labels; /* [num_samples] */
+    int32_t height;
     int32_t width;
-    int32_t batch_size; /* images in one pass, which never changes them; 0: chosen by their size */
-    adm_model* classifier; /* guides each image toward its class, if not NULL */
-    double classifier_scale;
-    adm_images low_res; /* for an upsampler: one for each sample, or one for all */
-    int32_t task;       /* an adm_task */
-    adm_images image;   /* one for each sample, or one for all; tasks 1 to 4 take any size */
-    adm_images mask;    /* ADM_INPAINT: one channel from 0 to 1, over 0.5 in the hole */
-    int32_t factor;     /* ADM_UPSCALE */
-    int32_t resample;   /* DDNM takes each step this many times */
+    int32_t batch_size;
+    adm_model* classifier;
+    double classifier_scale; /* of the classifier's gradient, and of `guidance` */
+    adm_images low_res;      /* for an upsampler: one for each sample, or one for all */
+    int32_t task;            /* an adm_task */
+    adm_images image;        /* one for each sample, or one for all; tasks 1 to 4 take any size */
+    adm_images mask;         /* ADM_INPAINT: one channel from 0 to 1, over 0.5 in the hole */
+    int32_t factor;          /* ADM_UPSCALE */
+    int32_t resample;        /* DDNM takes each step this many times */
     double noise_level; /* DDNM: the deviation of the noise in `image`, as a share of its range */
-    double strength;    /* ADM_EDIT: the share of the steps to take; NAN: chosen by the noise */
+    double strength;    /* ADM_EDIT: the share of the steps to take */
     adm_progress progress;
-    void* user;
+    void* user;       /* for all three functions */
+    adm_reals sigmas; /* the noise levels, falling; the last step goes on to 0 */
+    adm_step_callback callback;
+    adm_guidance guidance;
 } adm_sample_options;
+
+/* A field of adm_sample_options, for bindings and command lines. Lists have commas between. */
+typedef struct adm_option {
+    const char* name;
+    size_t offset;
+    /* "whole" (int32_t), "seed" (uint64_t), "real" (double), "text", "reals", "images", "labels",
+     * "model" or "pointer" */
+    const char* type;
+    double least; /* of a number */
+    double most;
+    const char* tasks;   /* those that have it; NULL: all */
+    const char* flag;    /* such as "--steps N"; NULL if no command line has it in this form */
+    const char* help;    /* with the default */
+    const char* choices; /* of a text, or the names of a whole number's values; or NULL */
+} adm_option;
+
+/* In the struct's order. Writes at most `capacity` rows, and sets *count to the number of all. */
+ADM_API adm_status adm_list_options(adm_option* rows, size_t capacity, size_t* count);
 
 /* What a run will do, with the defaults filled in. */
 typedef struct adm_sample_plan {
@@ -200,10 +264,12 @@ typedef struct adm_sample_plan {
     double eta;
     double strength;
     int32_t full_batch_size; /* what batch_size would be with samples enough */
+    /* Lines of NAME=VALUE: all that decides an image but its seed, its class, its inputs and your
+     * functions. Valid until this thread's next adm_plan. */
+    const char* settings;
 } adm_sample_plan;
 
-/* Sets the defaults: one image, seed 0, a classifier scale of 1, factor 2, resample 1, and NAN
- * for eta and strength. Pass sizeof *options. */
+/* Sets the defaults. Pass sizeof *options. */
 ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
 /* Checks the options as adm_sample would, without sampling. Set plan->size first. */
 ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options,

@@ -1,11 +1,7 @@
 #include "arguments.h"
 
-#include <adm.h>
-
-#include <algorithm>
-#include <array>
 #include <functional>
-#include <iostream>
+#include <iomanip>
 #include <limits>
 #include <map>
 #include <sstream>
@@ -13,145 +9,151 @@
 namespace adm_run {
 namespace {
 
-constexpr const char* help = R"(usage: adm-run MODEL.gguf -o OUT [options]
+struct Option {
+    std::string flag;  // with its value's placeholder, if it takes one
+    std::string help;
+    std::function<void(const char*)> set;
+};
 
-Sample images from a converted diffusion model.
+template <typename Row>
+std::vector<Row> listed(adm_status (*list)(Row*, size_t, size_t*)) {
+    size_t count = 0;
+    check(list(nullptr, 0, &count));
+    std::vector<Row> rows(count);
+    check(list(rows.data(), rows.size(), &count));
+    return rows;
+}
 
-  -o, --output OUT      a .png (a grid of all images), or a folder
-  --num-samples N       default: 1, or one for each class
-  --seed S              image i has seed S + i (default: 0)
-  --sampler NAME        ddpm, ddim or dpmpp2m
-  --steps N             network passes for each image
-  --respacing TEXT      guided-diffusion's timestep_respacing: 250, 10,20,30 or ddim25
-  --eta E               DDIM's share of fresh noise, 0 to 1
-  --class K             a class, or several to take in turn (default: each image's seed chooses)
-  --classifier C.gguf   guides each image toward its class
-  --classifier-scale S  default: 1
-  --low-res IN.png      an upsampler's input
-  --width W, --height H default: as in training
-  --batch-size N        images in one pass; it does not change them
-  --device NAME         auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several
-  --threads N           default: the cores that the process may use
-  --kernels NAME        portable, cuda, or an instruction set such as avx2
-  --overwrite           replace whatever is in the way, but no input
-  --quiet               show neither progress nor the summary
-  --list-devices, --version, --help
-)";
-
-using Setter = std::function<void(const std::string&)>;
+bool is_among(const std::string& word, const std::string& list) {
+    return word.find(',') == std::string::npos &&
+           ("," + list + ",").find("," + word + ",") != std::string::npos;
+}
 
 template <typename Number>
-Number parse_number(const std::string& text, Number least = std::numeric_limits<Number>::lowest()) {
+Number number(const std::string& text, Number least = std::numeric_limits<Number>::lowest()) {
     std::istringstream stream(text);
     Number value{};
     const bool wraps = std::is_unsigned_v<Number> && text.find('-') != std::string::npos;
-    if (wraps || !(stream >> value) || !(stream >> std::ws).eof() || value < least) {
+    if (wraps || !(stream >> value) || !(stream >> std::ws).eof() || value < least)
         throw UsageError("'" + text + "' is not a number that it can take");
-    }
     return value;
 }
 
-Setter count(int32_t& field) {
-    return [&field](const std::string& text) { field = parse_number<int32_t>(text, 1); };
-}
-
-Setter word(std::string& field, const std::vector<std::string>& choices = {}) {
-    return [&field, choices](const std::string& text) {
-        if (text.empty() || (!choices.empty() && std::ranges::count(choices, text) == 0)) {
-            throw UsageError("'" + text + "' is not a value that it can take");
-        }
-        field = text;
-    };
-}
-
-std::vector<int32_t> parse_classes(const std::string& text) {
-    std::vector<int32_t> classes;
+template <typename Number>
+std::vector<Number> numbers(const std::string& text) {
+    std::vector<Number> values;
     std::istringstream items(text + ",");
-    for (std::string item; std::getline(items, item, ',');)
-        classes.push_back(parse_number<int32_t>(item));
-    return classes;
+    for (std::string item; std::getline(items, item, ',');) values.push_back(number<Number>(item));
+    return values;
 }
 
-std::map<std::string, Setter> setters_of(Arguments& a) {
-    return {
-        {"-o", word(a.output)},
-        {"--output", word(a.output)},
-        {"--num-samples", count(a.num_samples)},
-        {"--seed", [&a](const std::string& text) { a.seed = parse_number<uint64_t>(text); }},
-        {"--sampler", word(a.sampler, {"ddpm", "ddim", "dpmpp2m"})},
-        {"--steps", count(a.steps)},
-        {"--respacing", [&a](const std::string& text) { a.respacing = text; }},
-        {"--eta", [&a](const std::string& text) { a.eta = parse_number<double>(text); }},
-        {"--class", [&a](const std::string& text) { a.classes = parse_classes(text); }},
-        {"--classifier", word(a.classifier)},
-        {"--classifier-scale",
-         [&a](const std::string& text) { a.classifier_scale = parse_number<double>(text); }},
-        {"--low-res", word(a.low_res)},
-        {"--width", count(a.width)},
-        {"--height", count(a.height)},
-        {"--batch-size", count(a.batch_size)},
-        {"--device", word(a.device)},
-        {"--kernels", word(a.kernels)},
-        {"--threads", count(a.threads)},
-    };
-}
-
-void list_devices() {
-    std::array<adm_device, 64> devices{};
-    size_t count = 0;
-    if (adm_list_devices(devices.data(), devices.size(), &count) != ADM_OK)
-        throw std::runtime_error(adm_last_error());
-    for (size_t i = 0; i < std::min(count, devices.size()); ++i) {
-        std::cout << devices[i].name << "\t" << devices[i].description << "\t"
-                  << devices[i].total_bytes / 1'000'000 << " MB\n";
+void set_field(Arguments& a, const adm_option& option, const char* text) {
+    void* field = reinterpret_cast<std::byte*>(&a.sampling) + option.offset;
+    const std::string type = option.type;
+    if (option.choices != nullptr && !is_among(text, option.choices))
+        throw UsageError("'" + std::string(text) + "' is not one of " + option.choices);
+    if (type == "whole")
+        *static_cast<int32_t*>(field) = number(text, static_cast<int32_t>(option.least));
+    if (type == "seed") *static_cast<uint64_t*>(field) = number<uint64_t>(text);
+    if (type == "real") *static_cast<double*>(field) = number<double>(text);
+    if (type == "text") *static_cast<const char**>(field) = text;
+    if (type == "labels") a.classes = numbers<int32_t>(text);
+    if (type == "model") a.classifier = text;
+    if (type == "reals") {
+        a.sigmas = numbers<double>(text);
+        *static_cast<adm_reals*>(field) = {a.sigmas.data(), static_cast<int32_t>(a.sigmas.size())};
     }
+}
+
+std::vector<Option> options_of(Arguments& a) {
+    const auto into = [](auto& field) { return [&field](const char* text) { field = text; }; };
+    std::vector<Option> options{
+        {"--output OUT", "or -o: a .png (a grid of all images), or a folder", into(a.output)}};
+    for (const adm_option& option : listed(adm_list_options)) {
+        if (option.flag == nullptr ||
+            (option.tasks != nullptr && !is_among("generate", option.tasks)))
+            continue;
+        const std::string choices =
+            option.choices != nullptr ? std::string(option.choices) + "; " : "";
+        options.push_back(
+            {option.flag, choices + option.help, std::bind_front(set_field, std::ref(a), option)});
+    }
+    options.insert(
+        options.end(),
+        {{"--low-res IN.png", "an upsampler's input", into(a.low_res)},
+         {"--device NAME", "auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several",
+          into(a.loading.device)},
+         {"--threads N", "default: the cores that the process may use",
+          [&a](const char* text) { a.loading.threads = number(text, 1); }},
+         {"--kernels NAME", "portable, cuda, or an instruction set such as avx2",
+          into(a.loading.kernels)},
+         {"--overwrite", "replace whatever is in the way, but no input"},
+         {"--quiet", "show neither progress nor the summary"},
+         {"--list-devices", "show them, and exit"},
+         {"--version"},
+         {"--help"}});
+    return options;
+}
+
+std::string requested_text(const Arguments& a, const std::vector<Option>& options) {
+    std::ostringstream text;
+    if (a.has("--help")) {
+        text << "usage: adm-run MODEL.gguf -o OUT [options]\n\nSample images from a converted "
+                "diffusion model.\n\n";
+        for (const Option& option : options)
+            text << "  " << std::left << std::setw(22) << option.flag << option.help << "\n";
+    } else if (a.has("--version")) {
+        text << "adm-gguf " << adm_version() << "\n";
+    } else if (a.has("--list-devices")) {
+        for (const adm_device& device : listed(adm_list_devices))
+            text << device.name << "\t" << device.description << "\t"
+                 << device.total_bytes / 1'000'000 << " MB\n";
+    }
+    return text.str();
 }
 
 void check_together(const Arguments& a) {
     if (a.model.empty() || a.output.empty()) throw UsageError("give MODEL.gguf and -o OUT");
-    if (a.steps != 0 && a.respacing) throw UsageError("give --steps or --respacing, not both");
-    if (a.classifier_scale && a.classifier.empty())
+    if (int{a.has("--steps")} + int{a.has("--respacing")} + int{a.has("--sigmas")} > 1)
+        throw UsageError("give only one of --steps, --respacing and --sigmas");
+    if (a.has("--classifier-scale") && !a.has("--classifier"))
         throw UsageError("--classifier-scale needs --classifier");
 }
 
 }  // namespace
 
-std::optional<Arguments> parse_arguments(const std::vector<std::string>& words) {
-    Arguments arguments;
-    const auto setters = setters_of(arguments);
+void check(adm_status status) {
+    if (status != ADM_OK) throw std::runtime_error(adm_last_error());
+}
+
+Arguments::Arguments(std::span<char*> words) {
+    adm_sample_options_init(&sampling, sizeof sampling);
+    const std::vector<Option> options = options_of(*this);
+    std::map<std::string, const Option*> named{{"-o", &options.front()}, {"-h", &options.back()}};
+    for (const Option& option : options)
+        named[option.flag.substr(0, option.flag.find(' '))] = &option;
     for (auto next = words.begin(); next != words.end();) {
-        const std::string& given = *next++;
-        const size_t equals = given.find('=');
-        const std::string name = given.substr(0, equals);
-        if (given == "--help" || given == "-h" || given == "--version") {
-            std::cout << (given == "--version" ? std::string("adm-gguf ") + adm_version() + "\n"
-                                               : help);
-            return std::nullopt;
+        const std::string_view word = *next++;
+        const std::string name(word.substr(0, word.find('=')));
+        const bool has_value = name.size() < word.size();
+        if (!word.starts_with('-') && model.empty()) {
+            model = word;
+            continue;
         }
-        if (given == "--list-devices") {
-            list_devices();
-            return std::nullopt;
-        }
-        if (given == "--quiet") {
-            arguments.quiet = true;
-        } else if (given == "--overwrite") {
-            arguments.overwrite = true;
-        } else if (setters.contains(name)) {
-            if (equals == std::string::npos && next == words.end())
-                throw UsageError(name + " needs a value");
-            try {
-                setters.at(name)(equals == std::string::npos ? *next++ : given.substr(equals + 1));
-            } catch (const UsageError& error) {
-                throw UsageError(name + ": " + error.what());
-            }
-        } else if (given.starts_with('-') || !arguments.model.empty()) {
-            throw UsageError("'" + given + "' is not an option");
-        } else {
-            arguments.model = given;
+        if (!named.contains(name) || (has_value && !named[name]->set))
+            throw UsageError("'" + std::string(word) + "' is not an option");
+        const Option& option = *named[name];
+        given.insert(option.flag.substr(0, option.flag.find(' ')));
+        if (!option.set) continue;
+        if (!has_value && next == words.end()) throw UsageError(name + " needs a value");
+        try {
+            option.set(has_value ? &word[name.size()] + 1 : *next++);
+        } catch (const UsageError& error) {
+            throw UsageError(name + ": " + error.what());
         }
     }
-    check_together(arguments);
-    return arguments;
+    text = requested_text(*this, options);
+    if (text.empty()) check_together(*this);
 }
 
 }  // namespace adm_run

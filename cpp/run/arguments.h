@@ -1,7 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <adm.h>
+
+#include <set>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,31 +14,27 @@ struct UsageError : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-// Zero and empty mean that the option was not given.
+// Throws the library's message.
+void check(adm_status status);
+
+// The options point into `words` and into this object.
 struct Arguments {
+    explicit Arguments(std::span<char*> words);
+    Arguments(const Arguments&) = delete;
+    Arguments& operator=(const Arguments&) = delete;
+
+    bool has(const char* flag) const { return given.contains(flag); }
+
+    std::set<std::string> given;
+    std::string text;  // to print instead of sampling, such as the help
     std::string model;
     std::string output;
-    int32_t num_samples = 0;
-    uint64_t seed = 0;
-    std::string sampler;
-    int32_t steps = 0;
-    std::optional<std::string> respacing;
-    std::optional<double> eta;
-    std::vector<int32_t> classes;
     std::string classifier;
-    std::optional<double> classifier_scale;
     std::string low_res;
-    int32_t width = 0;
-    int32_t height = 0;
-    int32_t batch_size = 0;
-    std::string device;
-    std::string kernels;
-    int32_t threads = 0;
-    bool overwrite = false;
-    bool quiet = false;
+    std::vector<int32_t> classes;
+    std::vector<double> sigmas;
+    adm_load_options loading{.size = sizeof loading};
+    adm_sample_options sampling{};
 };
-
-// Gives nothing if the words asked for text such as the help, which it prints.
-std::optional<Arguments> parse_arguments(const std::vector<std::string>& words);
 
 }  // namespace adm_run

@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <iomanip>
 #include <iostream>
-#include <sstream>
 
 namespace adm_run {
 namespace {

@@ -2,9 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <iomanip>
+#include <sstream>
 #include <string>
 
 namespace adm_run {
+
+template <typename... Parts>
+std::string text_of(const Parts&... parts) {
+    std::ostringstream text;
+    (text << ... << parts);
+    return text.str();
+}
 
 // One line on standard error, with control characters escaped.
 void say(const std::string& line);

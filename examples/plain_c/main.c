@@ -1,7 +1,8 @@
-/* Samples one image, and draws it in text. */
+/* Samples one image, and draws it in text. On a terminal it shows each step's estimate. */
 #include <adm.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static void draw(const float* image, const adm_sample_plan* plan) {
     const int pixels = plan->height * plan->width;
@@ -12,6 +13,12 @@ static void draw(const float* image, const adm_sample_plan* plan) {
         fputs(lit ? "##" : "  ", stdout);
         if ((i + 1) % plan->width == 0) putchar('\n');
     }
+}
+
+static bool preview(const adm_step* step, void* plan) {
+    printf("\033[Hstep %d, sigma %.2f\033[K\n", step->index, step->sigma);
+    draw(step->x0, plan);
+    return true; /* false cancels the run */
 }
 
 int main(int argc, char** argv) {
@@ -25,13 +32,18 @@ int main(int argc, char** argv) {
     adm_sample_options_init(&options, sizeof options);
     options.seed = 11;
     options.sampler = "ddpm"; /* it suits a briefly trained model */
+    if (isatty(STDOUT_FILENO)) {
+        fputs("\033[2J", stdout);
+        options.callback = preview;
+        options.user = &plan;
+    }
 
     adm_status status = adm_model_load(argv[1], NULL, &model);
     if (status == ADM_OK) status = adm_plan(model, &options, &plan);
     if (status == ADM_OK) {
         float* image = malloc(plan.float_count * sizeof *image);
         status = adm_sample(model, &options, image, plan.float_count);
-        if (status == ADM_OK) draw(image, &plan);
+        if (status == ADM_OK && options.callback == NULL) draw(image, &plan);
         free(image);
     }
     if (status != ADM_OK) fprintf(stderr, "%s\n", adm_last_error());

@@ -72,7 +72,7 @@ def test_the_command_that_a_refusal_prints_can_be_completed(tmp_path, target):
         "STEPS": "1000",
     }
     succeeds([sys.executable], *[answers.get(word, word) for word in shlex.split(command)[1:]])
-    assert metadata(target)["adm.unet.middle_heads"] == 2
+    assert max(metadata(target)["adm.blocks.heads"]) == 2
 
 
 def test_list_shows_tensors_and_the_architecture():

@@ -130,7 +130,7 @@ def test_ddrm_with_ddpm_weights(tmp_path):
 def test_a_faulty_file_is_named_with_the_cause(tmp_path, text, cause):
     with pytest.raises(convert.ConvertError, match=f"config: .*{cause}") as error:
         values_of(tmp_path, text)
-    assert not isinstance(error.value, convert.errors.UsageError)
+    assert not isinstance(error.value, convert.plumbing.errors.UsageError)
 
 
 def test_utf_16_is_named(tmp_path):

@@ -71,7 +71,7 @@ def test_few_bits_are_at_least_as_close_as_ggmls(name, values):
 @pytest.mark.parametrize("name", ["q5_0", "q4_0"])
 def test_a_kernels_errors_cancel_over_its_taps(name):
     kernel = np.random.default_rng(0).standard_normal((20, 3, 3, 64), np.float32)
-    ours = decoded(name, ENCODERS[name].encode_kernel(kernel), kernel.shape)
+    ours = decoded(name, ENCODERS[name].encode_filter(kernel), kernel.shape)
     ours_flat, ggml_flat = (
         (k - kernel).sum(axis=(1, 2)) for k in (ours, as_ggml_rounds(name, kernel))
     )

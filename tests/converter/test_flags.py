@@ -3,9 +3,9 @@ import math
 import pytest
 
 import convert
+from convert.architectures.family import Given
 from convert.architectures.flags import parse_flags
-from convert.architectures.recognition import recognise
-from convert.errors import MissingFlagsError, UsageError
+from convert.plumbing.errors import MissingFlagsError, UsageError
 from tests.support import cases
 from tests.support.networks import CASE, FLAGS, guided_shapes, network_of
 
@@ -18,33 +18,38 @@ ADM64 = guided_shapes(192, 3, M64, {2, 4, 8}, **CLASSES)
 
 
 def model_of(shapes, flags=""):
-    return recognise(network_of(shapes), parse_flags(flags)).model
+    network = network_of(shapes)
+    return network.family.recognise(network, Given(parse_flags(flags))).model
 
 
 # As the models' own repositories give them: the shapes, and the parameters to check those by;
 # then the size, middle heads, new attention order, schedule, steps and timestep scale.
 PUBLISHED = [
     (ADM64, 295_904_454, (64, 12, True, "cosine", 1000, 1)),
-    (guided_shapes(256, 2, M128, {4, 8, 16}, **CLASSES), None, (128, 4, False, "linear", 1000, 1)),
+    (
+        guided_shapes(256, 2, M128, {4, 8, 16}, **CLASSES),
+        421_529_606,
+        (128, 4, False, "linear", 1000, 1),
+    ),
     (
         guided_shapes(256, 2, M256, {8, 16, 32}, **CLASSES),
-        None,
+        553_838_086,
         (256, 16, False, "linear", 1000, 1),
     ),
     (guided_shapes(256, 2, M256, {8, 16, 32}), 552_814_086, (256, 16, False, "linear", 1000, 1)),
     (
         guided_shapes(256, 2, M512, {16, 32, 64}, **CLASSES),
-        None,
+        558_997_638,
         (512, 16, False, "linear", 1000, 1),
     ),
     (
         guided_shapes(192, 2, M256, {8, 16, 32}, inputs=6, **CLASSES),
-        None,
+        311_795_910,
         (256, 4, False, "linear", 1000, 1),
     ),
     (
         guided_shapes(192, 2, M256, {16, 32}, inputs=6, **CLASSES),
-        None,
+        308_835_270,
         (512, 12, False, "linear", 1000, 1),
     ),
     (guided_shapes(128, 3, M64, {4, 8}, **CONV), 121_063_942, (64, 4, False, "cosine", 4000, 0.25)),
@@ -76,7 +81,7 @@ PUBLISHED = [
 
 @pytest.mark.parametrize(("shapes", "parameters", "hidden"), PUBLISHED)
 def test_a_published_model_needs_no_flags(shapes, parameters, hidden):
-    assert parameters in (None, sum(map(math.prod, shapes.values())))
+    assert sum(map(math.prod, shapes.values())) == parameters
     model = model_of(shapes, "--batch_size 4 --use_fp16 True")
     diffusion, schedule = model.diffusion, model.settings["noise_schedule"].value
     order = not model.conventions.heads_outermost

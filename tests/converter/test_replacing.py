@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import convert
-from convert.output.atomic import replacing
+from convert.plumbing.atomic import replacing
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 from tests.support.commands import CONVERT, contents, refusal, run, succeeds
 

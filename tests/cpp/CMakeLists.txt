@@ -22,8 +22,13 @@ find_package(Threads REQUIRED)
 target_link_libraries(api-test PRIVATE adm Threads::Threads)
 add_test(NAME api COMMAND api-test "${PROJECT_SOURCE_DIR}/tests/data/format_1/tiny.gguf")
 
-add_executable(placement-test placement_test.cpp)
-target_link_libraries(placement-test PRIVATE adm_core adm_gpu)
+add_executable(released-test released_test.c)
+target_link_libraries(released-test PRIVATE adm)
+add_test(NAME released COMMAND released-test "${PROJECT_SOURCE_DIR}/tests/data/format_1/tiny.gguf")
+
+add_executable(workers-test workers_test.cpp)
+target_link_libraries(workers-test PRIVATE adm_core)
+add_test(NAME workers COMMAND workers-test)
 
 add_executable(control-groups-test control_groups_test.cpp)
 target_link_libraries(control-groups-test PRIVATE adm_core)

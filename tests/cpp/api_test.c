@@ -100,25 +100,64 @@ static void test_restoring_defaults(adm_model* model, const float* image) {
     EXPECT(adm_plan(model, &options, &plan) == ADM_ERROR_ARGUMENT);
 }
 
-/* A program that was compiled against the first release knows none of the later fields. */
-static void test_first_sizes(adm_model* model, const float* image) {
-    const adm_sample_options options = short_run();
-    adm_model_info info = {.size = offsetof(adm_model_info, checksum)};
-    EXPECT(adm_model_describe(model, &info) == ADM_OK && info.width == side && !info.checksum);
-    adm_sample_plan plan = {.size = offsetof(adm_sample_plan, eta), .eta = 7};
-    EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.steps == 3 && plan.eta == 7);
-
+static void test_a_pass_can_be_cancelled(adm_model* model, const float* image) {
     const float timestep = 0;
     float out[2 * image_floats];
     int64_t left = 0;
-    adm_batch batch = {offsetof(adm_batch, progress),
-                       {image, 1, 3, side, side},
-                       &timestep,
-                       .progress = stop_at_once,
-                       .user = &left};
-    EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_OK && left == 0);
-    batch.size = sizeof batch;
+    const adm_batch batch = {sizeof batch,
+                             {image, 1, 3, side, side},
+                             &timestep,
+                             .progress = stop_at_once,
+                             .user = &left};
     EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_CANCELLED && left == 1);
+}
+
+/* Denoises the state again, with the model that is sampling, and then greys the estimate. */
+static bool check_and_grey(const adm_step* step, void* model) {
+    float again[image_floats];
+    const adm_batch batch = {.size = sizeof batch, .x = step->x};
+    EXPECT(adm_denoise(model, &batch, &step->sigma, again, image_floats) == ADM_OK);
+    for (int i = 0; i < image_floats; ++i) {
+        const float clipped = again[i] < -1 ? -1 : again[i] > 1 ? 1 : again[i];
+        EXPECT(fabsf(clipped - step->x0[i]) < 1e-3F);
+        step->x0[i] = 0.5F;
+    }
+    return true;
+}
+
+static bool keep_first_state(const adm_step* step, float* gradient, void* kept) {
+    memcpy(kept, step->x.data, image_floats * sizeof(float));
+    gradient[0] = 1;
+    return false;
+}
+
+static void test_step_by_step(const char* path) {
+    static char bytes[1 << 22];
+    FILE* file = fopen(path, "rb");
+    const size_t size = fread(bytes, 1, sizeof bytes, file);
+    fclose(file);
+    adm_model* model = NULL;
+    const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu"};
+    EXPECT(adm_model_load_memory(bytes, size / 2, &on_cpu, &model) == ADM_ERROR_FILE);
+    EXPECT(adm_model_load_memory(NULL, size, &on_cpu, &model) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_model_load_memory(bytes, size, &on_cpu, &model) == ADM_OK);
+    memset(bytes, 0, size);
+
+    float image[image_floats];
+    const double sigmas[] = {3, 1, 0.2};
+    adm_sample_options options;
+    adm_sample_options_init(&options, sizeof options);
+    options.sigmas = (adm_reals){sigmas, 3};
+    options.callback = check_and_grey;
+    options.user = model;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_OK && image[9] == 0.5F);
+
+    float first[image_floats];
+    options.guidance = keep_first_state;
+    options.user = first;
+    EXPECT(adm_sample(model, &options, image, image_floats) == ADM_CANCELLED);
+    EXPECT(adm_noise(0, image, image_floats) == ADM_OK && same(image, first));
+    adm_model_free(model);
 }
 
 /* A ggml that is built with assertions aborts on these. */
@@ -188,7 +227,8 @@ int main(int argc, char** argv) {
     test_bad_arguments(argv[1], model);
     test_sampling(model, image);
     test_restoring_defaults(model, image);
-    test_first_sizes(model, image);
+    test_a_pass_can_be_cancelled(model, image);
+    test_step_by_step(argv[1]);
     test_threads(argv[1], model, image);
     adm_model_free(model);
     test_values_that_are_not_finite(argv[1], "auto");

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <functional>
@@ -11,16 +12,18 @@
 #include <vector>
 
 #include "operations/graph.h"
+#include "operations/recording.h"
 
 namespace adm::test {
 
 struct Case {
     std::string name;
     ggml_type type;
-    KernelShape layer;  // the weights named "layer"; a size of 0 stands for a norm's
+    FilterShape layer;  // the weights named "layer"; a size of 0 stands for a norm's
     std::vector<Shape> inputs;
     std::function<Image(Operations&, const std::vector<Image>&)> build;
-    float offset = 0;  // added to the first input
+    float offset = 0;   // added to the first input
+    size_t varied = 0;  // the input whose gradient is taken
 
     Index norm_channels() const {
         return std::max<Index>(layer.inputs, 1);
@@ -72,38 +75,71 @@ private:
     std::string path_;
 };
 
-inline std::vector<float> compute(const Case& test, const GgufFile& file,
-                                  const BackendChoice& choice, const KeepGoing& keep_going = {}) {
-    const Backend backend(choice);
-    Weights weights(file, backend);
-    Graph graph(backend, weights);
-    std::vector<ggml_tensor*> inputs;
-    std::vector<Image> images;
-    for (const Shape& shape : test.inputs) {
-        inputs.push_back(graph.planes_input(shape));
-        images.push_back(graph.operations().from_planes(inputs.back()));
+// A case's graph. For the gradient, its result is weighted by cotangent().
+class Computation {
+public:
+    Computation(const Case& test, const GgufFile& file, const BackendChoice& choice,
+                bool gradient = false)
+        : test_(test), backend_(choice), weights_(file, backend_), graph_(backend_, weights_) {
+        Implementation& ops = graph_.operations();
+        std::vector<Image> images;
+        const auto input = [&](const Shape& shape) {
+            inputs_.push_back(graph_.planes_input(shape));
+            return ops.from_planes(inputs_.back());
+        };
+        for (const Shape& shape : test.inputs) images.push_back(input(shape));
+        Recording recording(ops, images[test.varied]);
+        const Image result = test.build(recording, images);
+        output_ =
+            graph_.output(gradient ? recording.gradient(result, input(result.shape)) : result);
+        // Loading refuses a file with tensors that nothing uses.
+        weights_.vector("layer.bias", test.layer.outputs);
+        for (const char* name : {"norm.weight", "norm.bias"})
+            weights_.vector(name, test.norm_channels());
+        if (test.layer.size == 0) weights_.vector("layer.weight", test.layer.outputs);
+        weights_.load();
+        graph_.allocate();
     }
-    const Image result = test.build(graph.operations(), images);
-    const ggml_tensor* output = graph.output(result);
-    // Loading refuses a file with tensors that nothing uses.
-    weights.vector("layer.bias", test.layer.outputs);
-    for (const char* name : {"norm.weight", "norm.bias"})
-        weights.vector(name, test.norm_channels());
-    if (test.layer.size == 0) weights.vector("layer.weight", test.layer.outputs);
-    weights.load();
-    graph.allocate();
-    std::vector<float> values(result.shape.size());
-    for (const unsigned run : {1, 0}) {  // twice, so that whatever one run leaves behind shows
-        for (unsigned i = 0; i < inputs.size(); ++i) {
-            Graph::write(inputs[i], random_values(test.inputs[i].size(), 10 * run + i,
-                                                  i == 0 ? test.offset : 0)
-                                        .data());
+
+    static std::vector<float> cotangent(const Case& test, Index count) {
+        return random_values(count, test.inputs.size());
+    }
+    static std::vector<float> direction(const Case& test) {
+        const Index count = test.inputs[test.varied].size();
+        std::vector<float> values = random_values(count, 99);
+        const std::vector<float> start = random_values(count, test.varied);
+        for (Index i = 0; i < count; ++i) {
+            if (std::abs(start[i]) < 0.01F) values[i] = 0;  // so that it never crosses ReLU's kink
         }
-        graph.run(keep_going);
+        return values;
     }
-    Graph::read(output, values.data());
-    return values;
-}
+
+    // With the varied input moved along direction().
+    std::vector<float> run(float moved = 0, const KeepGoing& keep_going = {}) {
+        for (const unsigned run : {1, 0}) {  // twice, so that whatever one run leaves behind shows
+            for (unsigned i = 0; i < inputs_.size(); ++i) {
+                std::vector<float> values = random_values(ggml_nelements(inputs_[i]), 10 * run + i,
+                                                          i == 0 ? test_.offset : 0);
+                if (i == test_.varied)
+                    std::ranges::transform(values, direction(test_), values.begin(),
+                                           [&](float x, float d) { return x + moved * d; });
+                Graph::write(inputs_[i], values.data());
+            }
+            graph_.run(keep_going);
+        }
+        std::vector<float> values(ggml_nelements(output_));
+        Graph::read(output_, values.data());
+        return values;
+    }
+
+private:
+    const Case& test_;
+    Backend backend_;
+    Weights weights_;
+    Graph graph_;
+    std::vector<ggml_tensor*> inputs_;
+    ggml_tensor* output_;
+};
 
 inline double relative_error(const std::vector<float>& ours, const std::vector<float>& expected) {
     double difference = 0;

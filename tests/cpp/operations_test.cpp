@@ -1,8 +1,10 @@
-// Each tuned operation against the portable one, for every instruction set that this CPU has, on
-// seeded random sizes that fit no vector, tile or block. Given a device's name, it compares that
-// device with the CPU instead; "emulated" stands for our CUDA kernels on an emulated GPU. A number
-// after that asks for only so many rounds of the random sizes.
+// Each tuned operation and its gradient against the portable one, for every instruction set that
+// this CPU has, on seeded random sizes that fit no vector, tile or block; and each gradient against
+// finite differences. Given a device's name, it compares that device with the CPU instead;
+// "emulated" stands for our CUDA kernels on an emulated GPU. A number after that asks for only so
+// many rounds of the random sizes.
 #include <iostream>
+#include <numeric>
 
 #include "harness.h"
 #include "kernels/dispatch.h"
@@ -17,6 +19,7 @@ namespace {
 using Images = const std::vector<Image>&;
 
 constexpr double cpu_tolerance = 2e-5;
+constexpr double difference_tolerance = 3e-2;
 constexpr double device_tolerance = 5e-3;
 
 Layer layer() { return {"layer"}; }
@@ -36,6 +39,7 @@ public:
             add_norms();
             add_attention(image(1), pick({1, 2, 3}), pick({1, 7, 24, 64, 80}));
             add_resampling();
+            add_heads();
         }
         // Past one piece of each kernel's blocking.
         add_convolution({1, 37, 45, 160}, {.outputs = 70, .size = 3});
@@ -63,7 +67,7 @@ private:
         return types[next_type_++ % (inputs % 32 == 0 ? types.size() : 3)];
     }
 
-    void add(const char* name, KernelShape weights, std::vector<Shape> inputs,
+    void add(const char* name, FilterShape weights, std::vector<Shape> inputs,
              decltype(Case::build) build, float offset = 0) {
         const ggml_type type = weights.size == 0 ? GGML_TYPE_F32 : type_for(weights.inputs);
         const Shape& x = inputs[0];
@@ -74,7 +78,7 @@ private:
     }
 
     void add_convolution(const Shape& x, const Conv& conv) {
-        const KernelShape kernel{conv.outputs, conv.size, x.channels};
+        const FilterShape kernel{conv.outputs, conv.size, x.channels};
         const Shape y = conv.result(x);
         add("conv", kernel, {x, pick({0, 1}) == 0 ? y : vector_of(y, y.channels)},
             [=](Operations& ops, Images in) {
@@ -82,9 +86,6 @@ private:
                 with_addend.addend = in[1];
                 return ops.conv(in[0], layer(), with_addend);
             });
-        if (conv.padding != conv.size / 2) return;
-        add("conv_backward", kernel, {y},
-            [=](Operations& ops, Images in) { return ops.conv_backward(in[0], x, layer(), conv); });
     }
 
     void add_convolutions() {
@@ -98,6 +99,15 @@ private:
         add("conv of an enlarged concatenation", {conv.outputs, conv.size, 96},
             {x, with_channels(x, 64)}, [=](Operations& ops, Images in) {
                 return ops.conv(ops.upsample(ops.concat(in[0], in[1])), layer(), conv);
+            });
+        cases_.back().varied = pick({0, 1});
+        add("a block that uses its input thrice", {32, 3, 32}, {even_image(32)},
+            [](Operations& ops, Images in) {
+                const Image normed = ops.norm(in[0], {"norm"}, {1e-5F, true});
+                const Image y =
+                    ops.conv(normed, layer(), {.outputs = 32, .size = 3, .addend = in[0]});
+                return ops.concat(ops.conv(y, layer(), {.outputs = 32, .size = 3, .addend = y}),
+                                  in[0]);
             });
     }
 
@@ -124,24 +134,12 @@ private:
             [=](Operations& ops, Images in) {
                 return ops.upsample(ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, silu}));
             });
-        const Shape half{x.batch, x.height / 2, x.width / 2, x.channels};
-        add("norm_backward", {x.channels}, {x, modulation, half, x},
-            [=](Operations& ops, Images in) {
-                const Image first = ops.norm_backward(ops.downsample_backward(in[2]), in[0],
-                                                      layer(), {1e-5F, silu, in[1]}, in[3]);
-                return ops.concat(first,
-                                  ops.norm_backward(in[3], in[0], layer(), {1e-5F, !silu}, {}));
-            });
     }
 
     void add_attention(const Shape& x, Index heads, Index head_width) {
         const Shape qkv = with_channels(x, 3 * heads * head_width);
         add("attention", {1}, {qkv},
             [=](Operations& ops, Images in) { return ops.attention(in[0], heads); });
-        add("attention_backward", {1}, {qkv, with_channels(x, heads * head_width)},
-            [=](Operations& ops, Images in) {
-                return ops.attention_backward(in[1], in[0], heads);
-            });
     }
 
     void add_resampling() {
@@ -149,9 +147,19 @@ private:
         add(
             "mean", {1}, {x},
             [](Operations& ops, Images in) { return ops.mean(ops.downsample(in[0])); }, 1);
-        add("mean_backward", {1}, {x, vector_of(x, x.channels)}, [=](Operations& ops, Images in) {
-            return ops.concat(ops.mean_backward(in[1], x, in[0]), ops.mean_backward(in[1], x, {}));
+        add("a value that is pooled in two ways", {1}, {x}, [](Operations& ops, Images in) {
+            return ops.concat(ops.mean(ops.upsample(ops.downsample(in[0]))), ops.mean(in[0]));
         });
+    }
+
+    void add_heads() {
+        const Shape x = image(pick({32, 96}));
+        const FilterShape positions{1 + x.pixels(), 1, x.channels};
+        add("tokens", positions, {x},
+            [](Operations& ops, Images in) { return ops.tokens(in[0], layer()); });
+        add("first_token", {1}, {{x.batch, 1, x.width, x.channels}},
+            [](Operations& ops, Images in) { return ops.first_token(in[0]); });
+        add("relu", {1}, {x}, [](Operations& ops, Images in) { return ops.relu(in[0]); });
     }
 
     std::mt19937 engine_{
@@ -160,41 +168,64 @@ private:
     std::vector<Case> cases_;
 };
 
-int check(const Case& test, const std::string& device) {
+double dot(const std::vector<float>& a, const std::vector<float>& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus{},
+                              std::multiplies<double>{});
+}
+
+// The slope along one direction, as a share of what a gradient of this size typically gives.
+double error_against_differences(const Case& test, const GgufFile& file,
+                                 const std::vector<float>& gradient) {
+    constexpr float step = 1e-3F;
+    Computation forward(test, file, {.device = "cpu", .kernels = "portable", .threads = 1});
+    const std::vector<float> above = forward.run(step);
+    const std::vector<float> weights = Computation::cotangent(test, std::ssize(above));
+    const double slope = (dot(above, weights) - dot(forward.run(-step), weights)) / (2 * step);
+    return std::abs(slope - dot(gradient, Computation::direction(test))) /
+           std::sqrt(dot(gradient, gradient));
+}
+
+int check(const Case& test, const std::string& device, bool gradient) {
     const WeightsFile weights(test);
-    const GgufFile file(weights.path());
+    const GgufFile file({weights.path()});
+    const auto compute = [&](const BackendChoice& choice) {
+        return Computation(test, file, choice, gradient).run();
+    };
     const std::vector<float> expected =
-        compute(test, file, {.device = "cpu", .kernels = "portable", .threads = 1});
+        compute({.device = "cpu", .kernels = "portable", .threads = 1});
     int failures = 0;
     const auto expect = [&](bool holds, const auto&... what) {
         if (holds) return;
-        std::cout << join("FAILED ", test.name, ": ", what..., "\n");
+        std::cout << join("FAILED ", gradient ? "the gradient of " : "", test.name, ": ", what...,
+                          "\n");
         ++failures;
     };
-    const auto compare = [&](const BackendChoice& choice, double tolerance, const char* way) {
-        const double error = relative_error(compute(test, file, choice), expected);
-        expect(error <= tolerance, choice.device, ", ", way, ", is off by ", error);
+    const auto compare = [&](const BackendChoice& choice) {
+        const double error = relative_error(compute(choice), expected);
+        expect(error <= device_tolerance, choice.device, ", ", choice.kernels, ", is off by ",
+               error);
     };
     if (device == "emulated") {
-        compare({.device = "cpu", .kernels = "cuda", .threads = 1}, device_tolerance, "emulated");
+        compare({.device = "cpu", .kernels = "cuda", .threads = 1});
         return failures;
     }
     if (device != "cpu") {
-        if (!getenv("X_OWN"))
-            compare({.device = device, .kernels = "portable"}, device_tolerance, "portable");
-        if (device.starts_with("cuda"))
-            compare({.device = device, .kernels = "cuda"}, device_tolerance, "our kernels");
+        if (!getenv("X_OWN")) compare({.device = device, .kernels = "portable"});
+        if (device.starts_with("cuda")) compare({.device = device, .kernels = "cuda"});
         return failures;
+    }
+    if (gradient) {
+        const double error = error_against_differences(test, file, expected);
+        expect(error <= difference_tolerance, "finite differences are off by ", error);
     }
     std::vector<const Primitives*> builds = supported_primitives();
     builds.push_back(&wide::primitives);
     for (const Primitives* simd : builds) {
-        const std::vector<float> values =
-            compute(test, file, {.device = "cpu", .threads = 1, .simd = simd});
+        const std::vector<float> values = compute({.device = "cpu", .threads = 1, .simd = simd});
         const double error = relative_error(values, expected);
         expect(error <= cpu_tolerance, simd->name, " is off by ", error);
         if (simd != builds.front()) continue;
-        expect(values == compute(test, file, {.device = "cpu", .threads = 64, .simd = simd}),
+        expect(values == compute({.device = "cpu", .threads = 64, .simd = simd}),
                "64 threads differ from 1");
     }
     return failures;
@@ -209,8 +240,10 @@ bool cancels_within_a_node() {
     const WeightsFile weights(test);
     int asked = 0;
     try {
-        compute(test, GgufFile(weights.path()), {.device = "cpu", .threads = 1},
-                [&] { return ++asked < 60; });
+        const GgufFile file({weights.path()});
+        Computation(test, file, {.device = "cpu", .threads = 1}).run(0, [&] {
+            return ++asked < 60;
+        });
     } catch (const Error& error) {
         return error.fault == Fault::cancelled;
     }
@@ -225,7 +258,10 @@ int main(int argc, char** argv) try {
     const std::string device = argc > 1 ? argv[1] : "cpu";
     const auto cases = adm::test::Cases().all(argc > 2 ? std::stoi(argv[2]) : 12);
     int failures = adm::test::cancels_within_a_node() ? 0 : 1;
-    for (const adm::test::Case& test : cases) failures += adm::test::check(test, device);
+    for (const adm::test::Case& test : cases) {
+        for (const bool gradient : {false, true})
+            failures += adm::test::check(test, device, gradient);
+    }
     std::cout << cases.size() << " cases, " << failures
               << " failures; the fastest kernels here are "
               << adm::supported_primitives().front()->name << "\n";

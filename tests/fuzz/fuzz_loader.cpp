@@ -40,7 +40,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         ftruncate(file, static_cast<off_t>(size + data_bytes)) != 0)
         return -1;
     try {
-        adm_model model(adm::join("/proc/self/fd/", file),
+        adm_model model({adm::join("/proc/self/fd/", file)},
                         {"cpu", size % 2 == 0 ? "auto" : "portable", 1});
         use(model);
     } catch (const adm::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is the right outcome

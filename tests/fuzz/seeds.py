@@ -33,8 +33,8 @@ DESIGNS = {
 def main(folder):
     for part in ("models", "headers"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    for name, design in DESIGNS.items():
-        model = write(design, folder / "models" / f"{name}.gguf")
+    for index, (name, design) in enumerate(DESIGNS.items()):
+        model = write(design, folder / "models" / f"{name}.gguf", version=1 + index % 2)
         header = model.read_bytes()[: gguf.GGUFReader(model).data_offset]
         (folder / "headers" / name).write_bytes(header)
         (folder / "headers" / f"{name}-portable").write_bytes(header + b"\0")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import convert
-from runtime_bridge.library import library
+from runtime_bridge.binding.library import library
 from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS, ROOT
 from tests.support.commands import BIN, ENVIRONMENT, program, refusal, succeeds
 

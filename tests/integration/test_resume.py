@@ -50,7 +50,7 @@ def test_two_runs_that_start_together_are_not_mixed(tmp_path, converted):
     journal = tmp_path / "samples.npz.unfinished"
     overtaken = (  # the first run's batches appear while the second makes its own first one
         "import shutil, sys; from runtime_bridge import cli; "
-        "from runtime_bridge.sample_command import Run; sample = Run.sample; "
+        "from runtime_bridge.commands.sample import Run; sample = Run.sample; "
         f"appear = lambda: shutil.copytree({str(first)!r}, {str(journal)!r}, dirs_exist_ok=True); "
         "Run.sample = lambda *given: appear() and sample(*given); sys.exit(cli.main())"
     )
@@ -83,7 +83,8 @@ def test_a_folder_carries_on_too(tmp_path, converted):
 def test_a_kill_while_the_batches_are_joined_leaves_no_stray_file(tmp_path, converted):
     model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
     dying = (
-        "import os; from runtime_bridge import cli, outputs; "
+        "import os; from runtime_bridge import cli; from runtime_bridge.files import outputs; "
+        ""
         "outputs._write_npz = lambda *_: os.kill(os.getpid(), 9); cli.main()"
     )
     assert run([sys.executable, "-c", dying], *SAMPLE[3:], model, "-o", target).returncode == -9

@@ -23,6 +23,10 @@ else:
 
 @pytest.fixture(scope="session")
 def network():
+    return digits_network()
+
+
+def digits_network():
     """The digits model in PyTorch."""
     shapes = {"image_size": 16, "num_channels": 32, "num_res_blocks": 1, "channel_mult": "1,2"}
     switches = {

@@ -86,20 +86,32 @@ def test_ddpm_with_each_variance_respacing_and_size(
     assert_close(Model(tmp_path / "m.gguf", "cpu").sample(seed=seed, **options), x)
 
 
-@pytest.mark.parametrize(("respacing", "scale"), [("10", 0), ("ddim20", 0), ("10", 2)])
-def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
-    guide, steps = Classifier(converted("digits16_classifier"), "cpu"), schedule(respacing)
-    clipping = {"thresholding": True, "sample_max_value": 1}
+def dpmpp2m(network, respacing, gradient=lambda x, t: 0):
+    steps, clipping = schedule(respacing), {"thresholding": True, "sample_max_value": 1}
     solver = DPMSolverMultistepScheduler(trained_betas=BETAS, lower_order_final=False, **clipping)
     solver.set_timesteps(timesteps=[t for t, _, _ in steps])
     torch.manual_seed(SEED)
     x = torch.randn(SHAPE)
     for t, alpha_bar, _ in steps:
-        gradient = torch.from_numpy(guide.gradient(x, t, 4))
-        eps = network(x, torch.tensor([t]))[:, :3] - scale * (1 - alpha_bar) ** 0.5 * gradient
+        eps = network(x, torch.tensor([t]))[:, :3] - (1 - alpha_bar) ** 0.5 * gradient(x, t)
         x = solver.step(eps, t, x).prev_sample
+    return x
+
+
+@pytest.mark.parametrize(("respacing", "scale"), [("10", 0), ("ddim20", 0), ("10", 2)])
+def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
+    guide = Classifier(converted("digits16_classifier"), "cpu")
+    x = dpmpp2m(network, respacing, lambda x, t: scale * torch.from_numpy(guide.gradient(x, t, 4)))
     guidance = {"classifier": guide, "classifier_scale": scale, "labels": 4} if scale else {}
     assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", respacing=respacing, **guidance), x)
+
+
+HOLE = IMAGE[0, 0] > 0
+DEGRADATIONS = {
+    "inpaint": lambda x: x * ~HOLE,
+    "upscale": lambda x: torch.nn.functional.avg_pool2d(x, 4),
+    "colorize": lambda x: x.mean(1, keepdim=True),
+}
 
 
 def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
@@ -135,12 +147,8 @@ def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
 @pytest.mark.parametrize(("noise_level", "resample"), [(0, 1), (0, 3), (0.1, 1)])
 @pytest.mark.parametrize("task", ["inpaint", "upscale", "colorize"])
 def test_the_null_space_sampler(ours, network, task, noise_level, resample):
-    hole = IMAGE[0, 0] > 0
-    degrade, options = {
-        "inpaint": (lambda x: x * ~hole, {"mask": hole}),
-        "upscale": (lambda x: torch.nn.functional.avg_pool2d(x, 4), {"factor": 4}),
-        "colorize": (lambda x: x.mean(1, keepdim=True), {}),
-    }[task]
+    options = {"inpaint": {"mask": HOLE}, "upscale": {"factor": 4}, "colorize": {}}[task]
+    degrade = DEGRADATIONS[task]
     y = degrade(IMAGE)
     images = ours.restore(
         task, y, seed=SEED, steps=STEPS, noise_level=noise_level, resample=resample, **options
@@ -155,12 +163,16 @@ def ddim(network, x, steps):
     return x
 
 
-def test_sdedit(ours, network):
+def sdedit(network):
     steps = schedule()[-6:]
     torch.manual_seed(SEED)
     noised = steps[0][1] ** 0.5 * IMAGE + (1 - steps[0][1]) ** 0.5 * torch.randn(SHAPE)
+    return ddim(network, noised, steps)
+
+
+def test_sdedit(ours, network):
     edited = ours.restore("edit", IMAGE, strength=0.75, seed=SEED, steps=STEPS, sampler="ddim")
-    assert_close(edited, ddim(network, noised, steps))
+    assert_close(edited, sdedit(network))
 
 
 def test_inversion_and_given_noise(ours, network):

@@ -31,3 +31,10 @@ def test_the_tuned_kernels_agree_with_ggml(tmp_path, design, batch, threads):
             assert relative_error(result, expected) < PASS_TOLERANCE["f32"]
         else:  # a norm of single values has no gradient
             assert np.abs(result).max() < 1e-5
+
+
+@settings(max_examples=30)
+@given(synthetic.designs())
+def test_format_1_is_translated_to_the_same_network(tmp_path, design):
+    old, new = (synthetic.write(design, tmp_path / f"{v}.gguf", version=v) for v in (1, 2))
+    np.testing.assert_equal(results(old, design, 1), results(new, design, 1))

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime_bridge import BridgeError, Model
-from runtime_bridge.models import Network
+from runtime_bridge.binding.models import LoadedModel
+from tests.support import synthetic
 from tests.support.networks import metadata
 
 Type = gguf.GGUFValueType
-FORMAT_1 = {"adm.format_version": (1, Type.UINT32), "adm.checksums": None}
 
 
 def rewritten(source, target, keys=(), tensors=()):
@@ -44,6 +44,13 @@ def tensors_of(path):
     return gguf.GGUFReader(path).tensors
 
 
+@pytest.fixture
+def format_1(tmp_path):
+    """It has no checksums, so an edit reaches the checks behind them."""
+    design = synthetic.Design(levels=(synthetic.Level(), synthetic.Level()))
+    return synthetic.write(design, tmp_path / "old.gguf", version=1)
+
+
 @pytest.fixture(scope="module")
 def good(converted):
     return converted("digits16_diffusion", "f16")
@@ -64,12 +71,9 @@ def good(converted):
         ("adm.image.height", (15, Type.UINT32), "do not divide"),
         ("adm.image.channels", (4, Type.UINT32), "channels do not fit"),
         ("adm.unet.norm_epsilon", (float("nan"), Type.FLOAT32), "outside"),
-        ("adm.unet.middle_heads", (3, Type.UINT32), "3 attention heads"),
-        ("adm.unet.channels", ([32, 48], Type.ARRAY, Type.UINT32), "32 groups"),
-        ("adm.unet.channels", ([32, 64], Type.ARRAY, Type.INT32), "values of type u32"),
-        ("adm.unet.blocks", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
-        ("adm.unet.blocks", ([1, 2], Type.ARRAY, Type.UINT32), "is missing"),
-        ("adm.unet.downsample", (["none", "none"], Type.ARRAY, Type.STRING), "misplaced"),
+        ("adm.diffusion.prediction", ("v", Type.STRING), "unknown value"),
+        ("adm.blocks.heads", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
+        ("adm.blocks.heads", ([1], Type.ARRAY, Type.INT32), "values of type u32"),
         ("adm.diffusion.betas", ([0.5, 1.0], Type.ARRAY, Type.FLOAT64), "between 0 and 1"),
         ("adm.diffusion.betas", ([1e-6] * 100_001, Type.ARRAY, Type.FLOAT64), "over 100000 steps"),
         ("adm.kind", ("x" * 10_000, Type.STRING), "value 'x{80}'"),
@@ -78,6 +82,47 @@ def good(converted):
 def test_a_bad_key(tmp_path, good, key, field, cause):
     with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
         Model(rewritten(good, tmp_path / "bad.gguf", keys={key: field}))
+
+
+@pytest.mark.parametrize(
+    ("column", "block", "value", "cause"),
+    [
+        ("heads", "middle.0.attn", 3, "3 attention heads"),
+        ("heads", "middle.0.attn", 0, "0 attention heads"),
+        ("channels", "input", 48, "32 groups"),
+        ("channels", "middle.0.attn", 32, "misplaced"),
+        ("kind", "input", "residual", "misplaced"),
+        ("kind", "input", "dense", "unknown value"),
+        ("name", "middle.1.res", "middle.0.res", "misplaced"),
+        ("name", "middle.1.res", "other", "is missing"),
+        ("resize", "down.0.0.res", "up", "misplaced"),
+        ("resize", "up.0.1.res", "down", "incomplete"),
+        ("skip", "input", "none", "misplaced"),
+        ("skip", "up.0.1.res", "none", "incomplete"),
+    ],
+)
+def test_a_bad_block(tmp_path, good, column, block, value, cause):
+    keys = metadata(good)
+    values = keys[f"adm.blocks.{column}"]
+    values[keys["adm.blocks.name"].index(block)] = value
+    field = values, Type.ARRAY, Type.STRING if isinstance(value, str) else Type.UINT32
+    with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
+        Model(rewritten(good, tmp_path / "bad.gguf", keys={f"adm.blocks.{column}": field}))
+
+
+@pytest.mark.parametrize(
+    ("key", "field", "cause"),
+    [
+        ("middle_heads", (3, Type.UINT32), "3 attention heads"),
+        ("channels", ([32, 48], Type.ARRAY, Type.UINT32), "32 groups"),
+        ("blocks", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
+        ("blocks", ([1, 2], Type.ARRAY, Type.UINT32), "is missing"),
+        ("downsample", (["none", "none"], Type.ARRAY, Type.STRING), "misplaced"),
+    ],
+)
+def test_a_bad_level_of_format_1(tmp_path, format_1, key, field, cause):
+    with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
+        Model(rewritten(format_1, tmp_path / "bad.gguf", keys={f"adm.unet.{key}": field}))
 
 
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
@@ -105,9 +150,9 @@ def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
 
 
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
-def test_infinite_weights_stop_a_run(tmp_path, good, kernels):
-    damage = {"time.0.bias": np.full(128, np.inf, np.float32)}
-    model = Model(rewritten(good, tmp_path / "bad.gguf", FORMAT_1, damage), kernels=kernels)
+def test_infinite_weights_stop_a_run(tmp_path, format_1, kernels):
+    damage = {"time.0.bias": np.full(8, np.inf, np.float32)}
+    model = Model(rewritten(format_1, tmp_path / "bad.gguf", tensors=damage), kernels=kernels)
     with pytest.raises(BridgeError, match="NaN or infinity"):
         model.sample(steps=2)
 
@@ -125,7 +170,7 @@ def test_any_flipped_bit_of_a_tensor_is_noticed(tmp_path, converted, name, kind,
     data[tensor.data_offset + random.randrange(tensor.n_bytes)] ^= 1 << random.randrange(8)
     (path := tmp_path / "flipped.gguf").write_bytes(data)
     with pytest.raises(BridgeError, match=rf"flipped\.gguf: the tensor {tensor.name} fails"):
-        Network(path, "cpu", kernels=kernels)
+        LoadedModel(path, "cpu", kernels=kernels)
 
 
 def test_the_checksums_are_zlibs_and_other_keys_may_be_edited(tmp_path, good):

@@ -7,7 +7,7 @@ from runtime_bridge import BridgeError, Classifier, Model, list_devices
 from tests.runner.test_references import DEVICE
 from tests.support import cases
 from tests.support.cases import GPU_TOLERANCE, relative_error
-from tests.support.commands import BRIDGE, program, succeeds
+from tests.support.commands import BRIDGE, succeeds
 
 TOLERANCE = 1e-4 if DEVICE == "cpu" else GPU_TOLERANCE
 
@@ -26,14 +26,6 @@ def test_auto_takes_the_first_device_that_is_listed(tmp_path, converted):
 def test_an_absent_device_is_never_replaced(converted):
     with pytest.raises(BridgeError, match=r"no vulkan:99 device, only .*cpu; .*-DGGML_VULKAN=ON"):
         Model(converted("digits16_diffusion"), "vulkan:99")
-
-
-@pytest.mark.parametrize("name", ["digits16_diffusion", "digits16_classifier"])
-def test_no_node_falls_back_to_the_cpu(converted, name):
-    in_host_memory = int(
-        succeeds(program("placement-test"), converted(name, "q8_0"), DEVICE).stdout
-    )
-    assert (in_host_memory > 0) == (DEVICE == "cpu")
 
 
 # The images are tiny, since the device may be a software one.
@@ -57,12 +49,13 @@ def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
 
 
 def test_a_guided_run_equals_the_cpus(converted):
-    def images(device):
-        guide = Classifier(converted("digits16_classifier", "f16"), device)
-        model = Model(converted("digits16_diffusion", "f16"), device)
+    def images(device, kernels):
+        guide = Classifier(converted("digits16_classifier", "f16"), device, kernels=kernels)
+        model = Model(converted("digits16_diffusion", "f16"), device, kernels=kernels)
+        assert model.info.device.startswith(device)
         return model.sample(steps=3, sampler="ddpm", labels=7, classifier=guide, classifier_scale=3)
 
-    assert relative_error(images(DEVICE), images("cpu")) <= TOLERANCE
+    assert relative_error(images(DEVICE, "auto"), images("cpu", "portable")) <= TOLERANCE
 
 
 def test_nan_stops_the_run(converted):

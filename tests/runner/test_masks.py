@@ -5,8 +5,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 from runtime_bridge import ArgumentError, BridgeError
-from runtime_bridge.masks import mask_from_array, mask_from_picture
-from runtime_bridge.pictures import read_picture
+from runtime_bridge.binding import arguments
+from runtime_bridge.files.masks import mask_from_picture
+from runtime_bridge.files.pictures import read_picture
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 DARK = PHOTO * (PHOTO[..., :1] > 200)
@@ -79,6 +80,6 @@ def test_an_array():
         257 * noisy.astype(int),
         HOLE / 255,
     ):
-        np.testing.assert_array_equal(mask_from_array(mask), HOLE[None, None])
+        np.testing.assert_array_equal(arguments.mask(mask), HOLE[None, None])
     with pytest.raises(ArgumentError, match="several dark levels"):
-        mask_from_array(PHOTO[..., 0] % 3)
+        arguments.mask(PHOTO[..., 0] % 3)

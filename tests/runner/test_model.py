@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import convert
 from runtime_bridge import ArgumentError, BridgeError, Classifier, Model
-from runtime_bridge.interruptible import run_interruptibly
-from runtime_bridge.models import label_of_seed
+from runtime_bridge.binding.interruptible import Relay
+from runtime_bridge.binding.models import label_of_seed
 from tests.support import cases
 from tests.support.cases import relative_error
 from tests.support.commands import succeeds
@@ -69,8 +69,10 @@ def test_any_number_of_steps(digits, steps):
 
 @pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpmpp2m"])
 def test_one_step_gives_the_estimate_from_pure_noise(digits, sampler):
-    np.testing.assert_array_equal(digits.sample(steps=1, sampler=sampler), digits.sample(steps=1))
-    assert np.abs(digits.sample(steps=1, sampler=sampler)).max() <= 1
+    x = digits.noise(3).astype(np.float64)
+    alpha_bar = np.prod(1 - digits.schedule.betas)
+    x0 = (x - (1 - alpha_bar) ** 0.5 * digits.forward(x, 999)[:, :3]) / alpha_bar**0.5
+    np.testing.assert_allclose(digits.sample(1, 3, sampler, steps=1), x0.clip(-1, 1), atol=1e-5)
 
 
 def test_skipped_steps_add_the_noise_of_ddim_with_eta_1(tmp_path):
@@ -251,9 +253,11 @@ def test_an_interrupt_as_the_thread_starts_leaves_no_call_running(monkeypatch):
     """Python would end under the call, and abort."""
     entered, left, start = threading.Event(), threading.Event(), threading.Thread.start
 
-    def call(report):
+    relay = Relay()
+
+    def call():
         entered.set()
-        while report(0, 1, None):
+        while relay.post(lambda: None):
             time.sleep(0.05)
         left.set()
 
@@ -264,5 +268,5 @@ def test_an_interrupt_as_the_thread_starts_leaves_no_call_running(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", interrupted_start)
     with pytest.raises(KeyboardInterrupt):
-        run_interruptibly(call, None)
+        relay.run(call)
     assert left.is_set()

@@ -15,9 +15,9 @@ from runtime_bridge import BridgeError, Model
 
 busy, idle = Model(sys.argv[1], "cpu"), Model(sys.argv[1], "cpu")
 started = threading.Event()
-options = {"num_samples": 9999, "steps": 1000, "progress": lambda *_: started.set()}
+options = {"height": 1024, "width": 1024, "progress": lambda *_: started.set()}
 threading.Thread(target=busy.sample, kwargs=options, daemon=True).start()
-started.wait()
+started.wait()  # the first pass has begun, and takes minutes
 if os.fork() == 0:
     signal.alarm(60)
     try:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from runtime_bridge import ranks
+from runtime_bridge.commands import ranks
 
 
 def rank_among(monkeypatch, rank, everyones_cores):
@@ -44,7 +44,5 @@ def test_gpus_are_taken_in_turn(monkeypatch, asked, expected):
     ],
 )
 def test_cores_are_divided(monkeypatch, everyones_cores, usable, expected):
-    monkeypatch.setattr(
-        ranks, "library", lambda: SimpleNamespace(adm_default_threads=lambda: usable)
-    )
+    monkeypatch.setattr(ranks, "default_threads", lambda: usable)
     assert rank_among(monkeypatch, 0, everyones_cores).own_threads() == expected

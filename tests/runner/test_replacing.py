@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convert.output.atomic import replacing
+from convert.plumbing.atomic import replacing
 from tests.support.commands import BRIDGE, contents, program, refusal, succeeds
 
 SAMPLE = [*BRIDGE, "sample"]

@@ -4,7 +4,7 @@ from PIL import Image
 
 import convert
 from runtime_bridge import ArgumentError, Model
-from runtime_bridge.pictures import read_picture, to_nearest_pixels
+from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
 from tests.support.cases import DIGITS, DIGITS_FLAGS, psnr
 from tests.support.commands import BRIDGE, contents, refusal, succeeds
 from tests.support.networks import metadata

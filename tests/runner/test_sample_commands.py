@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from runtime_bridge import Model
-from runtime_bridge.models import label_of_seed
+from runtime_bridge.binding.models import label_of_seed
 from tests.support import cases, synthetic
 from tests.support.commands import BRIDGE, contents, program, refusal, start, succeeds, wait_until
 

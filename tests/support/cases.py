@@ -10,6 +10,7 @@ import numpy as np
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
+STORED = DATA / "stored.npz"
 DIGITS = ROOT / "models" / "digits16_diffusion.pt"
 DIGITS_FLAGS = DIGITS.with_suffix(".flags")
 

@@ -3,8 +3,8 @@
 import gguf
 
 import convert
-from convert.architectures.selection import select_network
 from convert.containers.descriptor import TensorDescriptor
+from convert.families.selection import select_network
 from tests.support import cases, torch_files
 
 CASE = "updown_class_cond"

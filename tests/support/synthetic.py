@@ -2,6 +2,8 @@
 
 import math
 import os
+import struct
+import zlib
 from dataclasses import dataclass
 
 import gguf
@@ -97,11 +99,26 @@ def designs(draw):
 HIDDEN = 256
 
 
-def keys(design):
+def keys_of_format_1(design):
     ways = [level.resampling for level in design.levels]
+    names = ("channels", "blocks", "down_heads", "up_heads")
+    return {
+        "unet.middle_heads": design.middle_heads,
+        "unet.middle_attention_norm": design.middle_norm,
+        "unet.downsample": [*ways[:-1], "none"],
+        "unet.upsample": ["none"] * len(ways)
+        if design.kind == "classifier"
+        else ["none", *ways[1:]],
+        **{f"unet.{name}": [getattr(level, name) for level in design.levels] for name in names},
+    }
+
+
+def keys(design, version):
+    columns = ("name", "kind", "channels", "heads", "resize", "skip")
+    blocks = {f"blocks.{c}": [row[i] for row in Shapes(design).rows] for i, c in enumerate(columns)}
     is_classifier = design.kind == "classifier"
     found = {
-        "format_version": 1,
+        "format_version": version,
         "kind": design.kind,
         "image.height": design.height,
         "image.width": design.width,
@@ -115,13 +132,7 @@ def keys(design):
         "unet.norm_epsilon": 1.0,  # with less, the norm of a tiny group would magnify rounding
         "unet.scale_shift": design.scale_shift,
         "unet.downsample_padding": design.padding,
-        "unet.middle_heads": design.middle_heads,
-        "unet.middle_attention_norm": design.middle_norm,
-        "unet.downsample": [*ways[:-1], "none"],
-        "unet.upsample": ["none"] * len(ways) if is_classifier else ["none", *ways[1:]],
-    }
-    for name in ("channels", "blocks", "down_heads", "up_heads"):
-        found[f"unet.{name}"] = [getattr(level, name) for level in design.levels]
+    } | (keys_of_format_1(design) if version == 1 else blocks)
     if is_classifier:
         return found | {
             "classifier.pool": design.pool,
@@ -142,6 +153,7 @@ class Shapes(dict):
     def __init__(self, design):
         super().__init__()
         self.design = design
+        self.rows = []  # of the blocks
         self.layer("time.0", design.embedding, design.sinusoid)
         self.layer("time.1", design.embedding, design.embedding)
         if design.labels:
@@ -164,7 +176,12 @@ class Shapes(dict):
         if before != after:
             self.layer(f"{name}.skip", after, before)
 
-    def block(self, name, before, after, heads, normalised=True):
+    def block(self, name, before, after, heads, skip="none", normalised=True):
+        self.rows.append([f"{name}.res", "residual", after, 0, "none", "none"])
+        if heads:
+            kind = "attention" if normalised else "attention_without_norm"
+            self.rows.append([f"{name}.attn", kind, after, heads, "none", "none"])
+        self.rows[-2 if heads and skip == "join" else -1][-1] = skip
         self.residual(f"{name}.res", before, after)
         if heads and normalised:
             self.layer(f"{name}.attn.norm", after)
@@ -172,7 +189,9 @@ class Shapes(dict):
             self.layer(f"{name}.attn.qkv", 3 * after, after)
             self.layer(f"{name}.attn.out", after, after)
 
-    def resample(self, name, level):
+    def resample(self, name, level, resize, skip):
+        kind = "residual" if level.resampling == "block" else "conv"
+        self.rows.append([name, kind, level.channels, 0, resize, skip])
         if level.resampling == "block":
             self.residual(name, level.channels, level.channels)
         else:
@@ -182,14 +201,17 @@ class Shapes(dict):
         design = self.design
         skips = [design.levels[0].channels]
         self.layer("input", skips[0], 3, 3, design.inputs)
+        self.rows.append(["input", "conv", skips[0], 0, "none", "save"])
         for depth, level in enumerate(design.levels):
             for i in range(level.blocks):
-                self.block(f"down.{depth}.{i}", skips[-1], level.channels, level.down_heads)
+                self.block(f"down.{depth}.{i}", skips[-1], level.channels, level.down_heads, "save")
                 skips.append(level.channels)
             if depth < len(design.levels) - 1:
-                self.resample(f"down.{depth}.resample", level)
+                self.resample(f"down.{depth}.resample", level, "down", "save")
                 skips.append(level.channels)
-        self.block("middle.0", skips[-1], skips[-1], design.middle_heads, design.middle_norm)
+        self.block(
+            "middle.0", skips[-1], skips[-1], design.middle_heads, "none", design.middle_norm
+        )
         self.block("middle.1", skips[-1], skips[-1], 0)
         return skips
 
@@ -198,9 +220,9 @@ class Shapes(dict):
         for depth, level in reversed(list(enumerate(self.design.levels))):
             for i in range(level.blocks + 1):
                 inputs, channels = channels + skips.pop(), level.channels
-                self.block(f"up.{depth}.{i}", inputs, channels, level.up_heads)
+                self.block(f"up.{depth}.{i}", inputs, channels, level.up_heads, "join")
             if depth:
-                self.resample(f"up.{depth}.resample", level)
+                self.resample(f"up.{depth}.resample", level, "up", "none")
         self.layer("output.norm", channels)
         self.layer("output.conv", self.design.outputs, 3, 3, channels)
 
@@ -218,32 +240,49 @@ class Shapes(dict):
         self.layer("output.classes", design.outputs, channels)
 
 
-def write(design, path, hollow=False):
-    """A `hollow` file is sparse: its weights are zeros that take no room."""
-    writer = gguf.GGUFWriter(path, "adm")
-    scalars = {int: Value.UINT32, float: Value.FLOAT32, bool: Value.BOOL, str: Value.STRING}
-    for key, value in keys(design).items():
-        if isinstance(value, list):
-            item = (scalars | {float: Value.FLOAT64})[type(value[0])]
-            writer.add_key_value(f"adm.{key}", value, Value.ARRAY, item)
-        else:
-            writer.add_key_value(f"adm.{key}", value, scalars[type(value)])
+def encoded(value):
+    if isinstance(value, list):
+        return b"".join(struct.pack("<d", v) if isinstance(v, float) else encoded(v) for v in value)
+    if isinstance(value, str):
+        return value.encode() + b"\0"
+    return struct.pack({int: "<I", float: "<f", bool: "?"}[type(value)], value)
 
-    tensors, total = [], 0
+
+def write(design, path, hollow=False, version=2):
+    """A `hollow` file is sparse: its weights are zeros that take no room. It is of format 1."""
+    tensors = {}
     for i, (name, shape) in enumerate(Shapes(design).items()):
         kind = gguf.GGMLQuantizationType[design.types[i // 2 % len(design.types)]]
         if len(shape) == 1 or shape[-1] % gguf.GGML_QUANT_SIZES[kind][0]:
             kind = gguf.GGMLQuantizationType.F32
+        data = None if hollow else gguf.quantize(synthesized(name, shape, 0), kind)
+        tensors[name] = shape, kind, data
+    found = {f"adm.{key}": value for key, value in keys(design, 1 if hollow else version).items()}
+    if found["adm.format_version"] > 1:
+        of_keys = b"".join(encoded(key) + encoded(found[key]) for key in sorted(found))
+        parts = [of_keys, *(tensors[name][2].tobytes() for name in sorted(tensors))]
+        found["adm.checksums"] = [*map(zlib.crc32, parts)]
+
+    writer = gguf.GGUFWriter(path, "adm")
+    scalars = {int: Value.UINT32, float: Value.FLOAT32, bool: Value.BOOL, str: Value.STRING}
+    for key, value in found.items():
+        if isinstance(value, list):
+            item = (scalars | {float: Value.FLOAT64})[type(value[0])]
+            writer.add_key_value(key, value, Value.ARRAY, item)
+        else:
+            writer.add_key_value(key, value, scalars[type(value)])
+
+    total = 0
+    for name, (shape, kind, _) in tensors.items():
         size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
         writer.add_tensor_info(name, shape, np.dtype(np.float32), size, kind)
-        tensors.append((name, shape, kind))
         total += writer.ggml_pad(size, writer.data_alignment)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     if not hollow:
-        for name, shape, kind in tensors:
-            writer.write_tensor_data(gguf.quantize(synthesized(name, shape, 0), kind))
+        for _, _, data in tensors.values():
+            writer.write_tensor_data(data)
     writer.close()
     if hollow:
         os.truncate(path, writer.ggml_pad(path.stat().st_size, writer.data_alignment) + total)

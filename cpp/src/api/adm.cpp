@@ -2,12 +2,14 @@
 #include <adm.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
+#include "api/options.h"
+#include "api/passes.h"
 #include "api/plan.h"
 #include "api/run.h"
+#include "sampling/noise.h"
 
 namespace {
 
@@ -15,6 +17,7 @@ using adm::fail;
 using adm::Fault;
 
 thread_local std::string last_error;
+thread_local std::string last_settings;
 
 template <typename Action>
 adm_status guarded(Action action) noexcept {
@@ -49,6 +52,8 @@ template <>
 constexpr size_t first_size<adm_batch> = offsetof(adm_batch, progress);
 template <>
 constexpr size_t first_size<adm_sample_plan> = offsetof(adm_sample_plan, eta);
+template <>
+constexpr size_t first_size<adm_sample_options> = offsetof(adm_sample_options, sigmas);
 
 // A later release's struct starts with ours, but its further fields would be ignored unseen.
 template <typename Struct>
@@ -92,6 +97,15 @@ adm::BackendChoice choice_of(const adm_load_options* options) {
     return choice;
 }
 
+void load(const adm::GgufFile::Place& place, const adm_load_options* options, adm_model*& model) {
+    try {
+        model = new adm_model(place, choice_of(options));
+    } catch (const std::bad_alloc&) {
+        fail(Fault::memory, place.path, ": the model does not fit in the memory that this process ",
+             "may use; allow it more, or convert with --type q8_0");
+    }
+}
+
 }  // namespace
 
 const char* adm_version(void) { return ADM_VERSION; }
@@ -117,12 +131,17 @@ int32_t adm_default_threads(void) {
 adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
     return guarded([&] {
         required(model, "model") = nullptr;
-        try {
-            *model = new adm_model(&required(path, "path"), choice_of(options));
-        } catch (const std::bad_alloc&) {
-            fail(Fault::memory, path, ": the model does not fit in the memory that this process ",
-                 "may use; allow it more, or convert with --type q8_0");
-        }
+        load({&required(path, "path")}, options, *model);
+    });
+}
+
+adm_status adm_model_load_memory(const void* data, size_t bytes, const adm_load_options* options,
+                                 adm_model** model) {
+    return guarded([&] {
+        required(model, "model") = nullptr;
+        if (bytes == 0) fail(Fault::file, "the model in memory is empty; pass a GGUF file's bytes");
+        const std::byte& first = required(static_cast<const std::byte*>(data), "data");
+        load({"the model in memory", {&first, bytes}}, options, *model);
     });
 }
 
@@ -137,14 +156,25 @@ adm_status adm_model_describe(const adm_model* model, adm_model_info* info) {
 
 adm_status adm_forward(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
     return guarded(
-        [&] { required(model, "model").forward(sized(batch, "batch"), {out, capacity}); });
+        [&] { adm::forward(required(model, "model"), sized(batch, "batch"), {out, capacity}); });
 }
 
 adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, float* out,
                         size_t capacity) {
     return guarded([&] {
-        required(classifier, "classifier").gradient(sized(batch, "batch"), {out, capacity});
+        adm::gradient(required(classifier, "classifier"), sized(batch, "batch"), {out, capacity});
     });
+}
+
+adm_status adm_denoise(adm_model* model, const adm_batch* batch, const double* sigmas, float* out,
+                       size_t capacity) {
+    return guarded([&] {
+        adm::denoise(required(model, "model"), sized(batch, "batch"), sigmas, {out, capacity});
+    });
+}
+
+adm_status adm_noise(uint64_t seed, float* out, size_t count) {
+    return guarded([&] { adm::Noise(seed).fill({&required(out, "out"), count}); });
 }
 
 adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count) {
@@ -163,31 +193,35 @@ adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size
 }
 
 void adm_sample_options_init(adm_sample_options* options, size_t size) {
-    const adm_sample_options defaults{.size = size,
-                                      .num_samples = 1,
-                                      .eta = NAN,
-                                      .classifier_scale = 1,
-                                      .factor = 2,
-                                      .resample = 1,
-                                      .strength = NAN};
-    if (options != nullptr) std::memcpy(options, &defaults, std::min(size, sizeof defaults));
+    guarded([&] {
+        adm_sample_options defaults = adm::default_options();
+        defaults.size = size;
+        std::memcpy(&required(options, "options"), &defaults, std::min(size, sizeof defaults));
+    });
+}
+
+adm_status adm_list_options(adm_option* rows, size_t capacity, size_t* count) {
+    return guarded([&] { list(adm::sample_options(), rows, capacity, count, std::identity{}); });
 }
 
 adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                     adm_sample_plan* plan) {
     return guarded([&] {
-        const adm::Plan run = adm::plan_run(required(model, "model"), sized(options, "options"));
+        const adm_sample_options whole = sized(options, "options");
+        const adm::Plan run = adm::plan_run(required(model, "model"), whole);
+        last_settings = adm::settings_of(*model, whole, run);
         deliver({.float_count = static_cast<size_t>(run.images.size()),
                  .channels = static_cast<int32_t>(run.images.channels),
                  .height = static_cast<int32_t>(run.images.height),
                  .width = static_cast<int32_t>(run.images.width),
-                 .steps = static_cast<int32_t>(run.process.passes()),
+                 .steps = static_cast<int32_t>(run.walk.passes()),
                  .batch_size = static_cast<int32_t>(run.canvas.batch),
                  .class_count = static_cast<int32_t>(run.class_count),
-                 .sampler = adm::name_of(run.process.sampler),
-                 .eta = run.process.eta,
+                 .sampler = run.sampler->name,
+                 .eta = run.walk.eta,
                  .strength = run.strength,
-                 .full_batch_size = static_cast<int32_t>(run.full_batch)},
+                 .full_batch_size = static_cast<int32_t>(run.full_batch),
+                 .settings = last_settings.c_str()},
                 plan, "plan");
     });
 }

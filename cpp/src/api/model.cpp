@@ -1,6 +1,5 @@
 #include "api/model.h"
 
-#include "api/progress.h"
 #include "file/checksums.h"
 
 namespace adm {
@@ -31,25 +30,21 @@ ggml_type coarsest_type(const GgufFile& file) {
     return coarsest;
 }
 
-Inputs inputs_of(const Network& network, const adm_batch& batch) {
-    const Planes x = planes_of(batch.x, batch.x.count, "x");
-    network.check_shape(x.shape);
-    if (x.data == nullptr || batch.timesteps == nullptr) {
-        fail(Fault::argument, "the batch needs both x and timesteps");
-    }
-    const auto count = static_cast<size_t>(x.shape.batch);
-    return {.x = x,
-            .timesteps = {batch.timesteps, count},
-            .labels = {batch.labels, batch.labels != nullptr ? count : 0},
-            .low_res = planes_of(batch.low_res, x.shape.batch, "low_res")};
+const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
+    if (config.kind == Kind::classifier) return nullptr;
+    const std::string& name = config.diffusion.prediction;
+    if (const Parameterisation* found = parameterisation_named(name)) return found;
+    file.refuse("the key adm.diffusion.prediction has the unknown value '", name, "'");
 }
 
 }  // namespace
 }  // namespace adm
 
-adm_model::adm_model(const std::string& path, const adm::BackendChoice& choice)
-    : file(path),
+adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice& choice)
+    : file(place),
       config(adm::read_config(file)),
+      parameterisation(adm::parameterisation_of(file, config)),
+      schedule(config.diffusion),
       backend(choice),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
@@ -69,26 +64,47 @@ adm_model_info adm_model::describe() const {
             .device = backend.device().name.c_str(),
             .kernels = backend.kernels(),
             .weight_type = ggml_type_name(adm::coarsest_type(file)),
-            .checksum = checksum.c_str()};
+            .checksum = checksum.c_str(),
+            .betas = config.diffusion.betas.data(),
+            .sigmas = schedule.sigmas().data(),
+            .prediction = config.diffusion.prediction.c_str(),
+            .variance = config.diffusion.variance_name.c_str(),
+            .timestep_scale = config.diffusion.timestep_scale,
+            .clip_denoised = config.diffusion.clip_denoised,
+            .attention_heads = config.unet.attention_heads.data(),
+            .attention_layers = static_cast<int32_t>(config.unet.attention_heads.size())};
 }
 
-void adm_model::forward(const adm_batch& batch, std::span<float> out) {
-    const adm::Inputs inputs = adm::inputs_of(network, batch);
-    const adm::Shape& shape = inputs.x.shape;
-    const adm::Index pixels = config.kind == adm::Kind::classifier ? 1 : shape.pixels();
-    adm::require_capacity(out, shape.batch * pixels * config.unet.out_channels);
+double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
     const std::scoped_lock lock(running);
-    adm::Progress progress(batch.progress, batch.user, shape.batch);
-    network.forward(inputs, out.data(), progress.keep_going());
+    return network.prepare(shape, for_gradient);
 }
 
-void adm_model::gradient(const adm_batch& batch, std::span<float> out) {
-    if (config.kind != adm::Kind::classifier) {
-        fail(adm::Fault::argument, file.path(), ": only a classifier has a gradient; load one");
-    }
-    const adm::Inputs inputs = adm::inputs_of(network, batch);
-    adm::require_capacity(out, inputs.x.shape.size());
+void adm_model::forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
-    adm::Progress progress(batch.progress, batch.user, inputs.x.shape.batch);
-    network.gradient(inputs, out.data(), progress.keep_going());
+    network.forward(inputs, out, keep_going);
+}
+
+void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
+    const std::scoped_lock lock(running);
+    network.gradient(inputs, out, keep_going);
+}
+
+adm::Estimate adm_model::denoise(adm::Inputs inputs, const adm::Images& x,
+                                 std::span<const adm::Level> levels,
+                                 const adm::KeepGoing& keep_going) {
+    const auto predict = [&](const adm::Images& input, std::span<const float> times) {
+        inputs.x.data = input.data();
+        inputs.timesteps = times;
+        adm::Images out(x.size() / config.image.channels * config.unet.out_channels);
+        forward(inputs, out.data(), keep_going);
+        return out;
+    };
+    return adm::estimate(predict, *parameterisation, x, levels);
+}
+
+void adm_model::require_diffusion() const {
+    if (parameterisation != nullptr) return;
+    fail(adm::Fault::argument, file.path(), ": a classifier cannot sample; give it as the ",
+         "classifier of a diffusion model");
 }

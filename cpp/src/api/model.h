@@ -7,17 +7,26 @@
 
 #include "base/turns.h"
 #include "networks/network.h"
+#include "sampling/denoiser.h"
 
-// What the C API's handle stands for: a file's network, on a back end.
+// What the C API's handle stands for: a file's network, on a back end. Each pass takes its turn.
 struct adm_model {
-    adm_model(const std::string& path, const adm::BackendChoice& choice);
+    adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice& choice);
 
     adm_model_info describe() const;
-    void forward(const adm_batch& batch, std::span<float> out);
-    void gradient(const adm_batch& batch, std::span<float> out);
+    double prepare(const adm::Shape& shape, bool for_gradient);
+    void forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
+    void gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
+    // `inputs` lacks x's values and the timesteps.
+    adm::Estimate denoise(adm::Inputs inputs, const adm::Images& x,
+                          std::span<const adm::Level> levels, const adm::KeepGoing& keep_going);
+
+    void require_diffusion() const;
 
     adm::GgufFile file;
     adm::ModelConfig config;
+    const adm::Parameterisation* parameterisation;  // null for a classifier
+    adm::Schedule schedule;
     adm::Backend backend;
     adm::Network network;
     std::string checksum;

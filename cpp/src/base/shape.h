@@ -8,6 +8,13 @@ using Index = int64_t;
 
 constexpr Index norm_groups = 32;
 
+struct Range {
+    Index first;
+    Index count;
+
+    Index end() const { return first + count; }
+};
+
 // The extent of a batch of images. It says nothing of their order in memory.
 struct Shape {
     Index batch = 1;

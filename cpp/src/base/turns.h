@@ -14,20 +14,18 @@ namespace adm {
 class Turns {
 public:
     // A GPU's driver serves no forked process, so it counts as a user that never leaves.
-    explicit Turns(bool on_gpu = false) : users_(on_gpu ? 1 : 0) {}
+    explicit Turns(bool on_gpu) : users_(on_gpu ? 1 : 0) {}
 
     bool is_lost_to_fork() const { return users_ > 0 && process_ != getpid(); }
 
     void lock() {
-        enter();
+        if (is_lost_to_fork()) {
+            fail(Fault::compute, "the model was in use, or on a GPU, when this process was ",
+                 "forked; load it again here, or start the process with spawn");
+        }
+        process_ = getpid();
+        ++users_;
         mutex_.lock();
-    }
-
-    bool try_lock() {
-        enter();
-        if (mutex_.try_lock()) return true;
-        --users_;
-        return false;
     }
 
     void unlock() {
@@ -36,15 +34,6 @@ public:
     }
 
 private:
-    void enter() {
-        if (is_lost_to_fork()) {
-            fail(Fault::compute, "the model was in use, or on a GPU, when this process was ",
-                 "forked; load it again here, or start the process with spawn");
-        }
-        process_ = getpid();
-        ++users_;
-    }
-
     std::mutex mutex_;
     std::atomic<int> users_;
     std::atomic<pid_t> process_ = getpid();

@@ -114,9 +114,10 @@ struct Join {
 struct Resample {
     enum Way : uint8_t {
         copy,
-        pool,    // sums 2x2 pixels
-        spread,  // to the even rows and columns of zeros
-        total,   // sums all pixels, from the moments of a source that is as stored
+        pool,     // sums 2x2 pixels
+        to_even,  // rows and columns, with zeros between
+        to_odd,
+        total,  // sums all pixels, from the moments of a source that is as stored
     };
 
     Source source;

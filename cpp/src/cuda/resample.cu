@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(team) resample(const __grid_constant__ Resampl
                     value = total_of(job.source, share.cell.image, share.channel());
                 } else if (job.way == Resample::copy) {
                     value = read(y, x);
-                } else if (y % 2 == 0 && x % 2 == 0) {
+                } else if (const int parity = job.way == Resample::to_odd;
+                           y % 2 == parity && x % 2 == parity) {
                     value = read(y / 2, x / 2);
                 }
                 return each([&](int i) { return job.factor * value[i]; });

@@ -5,23 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "base/shape.h"
-#include "file/gguf_file.h"
+#include "file/blocks.h"
 
 namespace adm {
 
 constexpr Index max_image_side = 8192;
-
-enum class Resampling : uint8_t { none, conv, block };
-
-struct Level {
-    Index channels;
-    Index blocks;           // on the way down; the way up has one more
-    Index down_heads;       // 0: no attention
-    Index up_heads;         // 0: no attention
-    Resampling downsample;  // from this level to the next coarser one
-    Resampling upsample;    // from this level to the next finer one
-};
 
 enum class Pool : uint8_t { adaptive, attention, spatial, spatial_v2 };
 
@@ -41,21 +29,21 @@ struct UnetConfig {
     float norm_epsilon;
     bool scale_shift;
     Index downsample_padding;  // above and to the left; below and to the right it is always 1
-    Index middle_heads;        // 0: no attention
-    bool middle_attention_norm;
-    std::vector<Level> levels;           // the finest first
-    std::optional<ClassifierHead> head;  // a classifier has this in place of the way up
+    std::vector<Block> blocks;
+    std::vector<int32_t> attention_heads;  // of the blocks that have them, and of the head
+    Index halvings;                        // of the size, on the way down
+    std::optional<ClassifierHead> head;    // a classifier has this in place of the way up
 
-    Index size_multiple() const { return Index{1} << (levels.size() - 1); }
+    Index size_multiple() const { return Index{1} << halvings; }
 };
 
-enum class Prediction : uint8_t { epsilon, xstart };
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
 struct DiffusionConfig {
     std::vector<double> betas;
-    Prediction prediction;
+    std::string prediction;  // the name of a parameterisation
     Variance variance;
+    std::string variance_name;
     float timestep_scale;  // the network sees the step's index times this
     bool clip_denoised;
 };

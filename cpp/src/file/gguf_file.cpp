@@ -49,8 +49,13 @@ Value within(const GgufFile& file, const char* key, Value value, Value least, Va
 
 }  // namespace
 
-GgufFile::GgufFile(std::string path) : path_(std::move(path)) {
+GgufFile::GgufFile(Place place) : path_(std::move(place.path)), memory_(place.memory) {
     const size_t file_size = open();
+    std::string magic(4, '\0');
+    if (read_at(file_.get(), magic.data(), 0, magic.size()) == 0 || magic != GGUF_MAGIC) {
+        fail(Fault::file, path_, ": not a GGUF file; if it is a checkpoint, convert it first with ",
+             "`python -m convert CHECKPOINT model.gguf`");
+    }
     const QuietGgml quiet;
     header_.reset(gguf_init_from_callback(read_at, file_.get(), 0,
                                           std::min(file_size, max_header_bytes),
@@ -63,6 +68,11 @@ GgufFile::GgufFile(std::string path) : path_(std::move(path)) {
 }
 
 size_t GgufFile::open() {
+    if (!memory_.empty()) {  // as a stream, for the header
+        file_.reset(fmemopen(const_cast<std::byte*>(memory_.data()), memory_.size(), "rb"));
+        if (!file_) throw std::bad_alloc();
+        return memory_.size();
+    }
     struct stat status{};
     // Before opening, which would wait for ever on a pipe.
     if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
@@ -72,11 +82,6 @@ size_t GgufFile::open() {
     file_.reset(std::fopen(path_.c_str(), "rbe"));
     if (!file_) {
         fail(Fault::file, path_, ": cannot be opened (", last_system_error(), "); check the path");
-    }
-    std::string magic(4, '\0');
-    if (pread(fileno(file_.get()), magic.data(), magic.size(), 0) < 0 || magic != GGUF_MAGIC) {
-        fail(Fault::file, path_, ": not a GGUF file; if it is a checkpoint, convert it first with ",
-             "`python -m convert CHECKPOINT model.gguf`");
     }
     return status.st_size;
 }
@@ -110,7 +115,8 @@ void GgufFile::index_tensors(size_t file_size) {
 uint32_t GgufFile::read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
                               uint32_t crc) const {
     auto position = static_cast<off_t>(tensor.offset + start);
-    for (std::span into = piece; !into.empty();) {
+    if (!memory_.empty()) std::ranges::copy(memory_.subspan(position, piece.size()), piece.begin());
+    for (std::span into = piece; memory_.empty() && !into.empty();) {
         const ssize_t count = pread(fileno(file_.get()), into.data(), into.size(), position);
         if (count < 0 && errno == EINTR) continue;
         if (count <= 0) {
@@ -188,6 +194,12 @@ int64_t GgufFile::find_array(const char* key, gguf_type element) const {
         refuse("the key ", key, " does not hold values of type ", gguf_type_name(element));
     }
     return id;
+}
+
+size_t GgufFile::position(const char* key, const std::string& value, Names names) const {
+    const auto* found = std::find(names.begin(), names.end(), value);
+    if (found == names.end()) refuse("the key ", key, " has the unknown value '", value, "'");
+    return found - names.begin();
 }
 
 bool GgufFile::flag(const char* key) const {

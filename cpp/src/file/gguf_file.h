@@ -29,7 +29,13 @@ struct StoredTensor {
 // with its tensors; this class checks both, so nothing above it has to.
 class GgufFile {
 public:
-    explicit GgufFile(std::string path);
+    // A path, or with `memory` a name for messages. Memory must last until all tensors are read.
+    struct Place {
+        std::string path;
+        std::span<const std::byte> memory;
+    };
+
+    explicit GgufFile(Place place);
 
     const std::string& path() const { return path_; }
     const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
@@ -42,6 +48,20 @@ public:
     std::vector<Index> integers(const char* key, Index least, Index most) const;
     std::vector<double> reals(const char* key) const;
     std::vector<std::string> texts(const char* key) const;
+
+    // `names` lists the enumerators in their order.
+    using Names = std::initializer_list<std::string_view>;
+    template <typename Enum>
+    Enum choice(const char* key, Names names) const {
+        return static_cast<Enum>(position(key, text(key), names));
+    }
+    template <typename Enum>
+    std::vector<Enum> choices(const char* key, Names names) const {
+        std::vector<Enum> chosen;
+        for (const std::string& value : texts(key))
+            chosen.push_back(static_cast<Enum>(position(key, value, names)));
+        return chosen;
+    }
 
     // A tensor's bytes, whole or in consecutive pieces. Safe from several threads at once.
     std::vector<std::byte> read(const StoredTensor& tensor) const;
@@ -60,6 +80,7 @@ public:
 
 private:
     size_t open();
+    size_t position(const char* key, const std::string& value, Names names) const;
     uint32_t read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
                         uint32_t crc) const;
     void index_tensors(size_t file_size);
@@ -70,6 +91,7 @@ private:
         void operator()(FILE* file) const { std::fclose(file); }
     };
     std::string path_;
+    std::span<const std::byte> memory_;
     std::unique_ptr<FILE, Closer> file_;
     gguf_context_ptr header_;
     std::map<std::string, StoredTensor> tensors_;

@@ -9,7 +9,7 @@ namespace adm {
 struct ConvGeometry {
     Shape input;
     Shape output;
-    Index kernel;
+    Index size;
     Index stride;
     Index padding;  // above and to the left
 };
@@ -21,6 +21,10 @@ struct ConvOperands {
     const float* image_bias;  // [batch][outputs], or null
     const float* residual;    // like output, or null
     float* output;            // [batch][height][width][outputs]
+
+    ConvOperands into(float* out) const {
+        return {source, weights, bias, image_bias, residual, out};
+    }
 
     // The sink for some channels, from a pixel of one image on.
     Sink sink(const Shape& shape, Index image, Index pixel, Range channels) const {

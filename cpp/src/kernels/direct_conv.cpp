@@ -39,7 +39,7 @@ Stage DirectConv::plan() const {
 }
 
 void DirectConv::gather(const Source& source, Range pixels, Range depth, Rows out) const {
-    const auto& [input, output, kernel, stride, padding] = geometry_;
+    const auto& [input, output, size, stride, padding] = geometry_;
     for (Index pixel = pixels.first; pixel < pixels.end();) {
         const Index row = pixel / output.width;
         const Index x = pixel % output.width;
@@ -49,8 +49,8 @@ void DirectConv::gather(const Source& source, Range pixels, Range depth, Rows ou
             const Index first = k % input.channels;
             const Range channels{first, std::min(input.channels - first, depth.end() - k)};
             const PixelRun run{.image = row / output.height,
-                               .y = row % output.height * stride + tap / kernel - padding,
-                               .x = x * stride + tap % kernel - padding,
+                               .y = row % output.height * stride + tap / size - padding,
+                               .x = x * stride + tap % size - padding,
                                .count = count,
                                .step = stride};
             float* to = out.data + (pixel - pixels.first) * out.stride + (k - depth.first);
@@ -70,7 +70,7 @@ void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) c
     float* patches = decoded + depth_per_pass * width;
     float* sums = patches + pixels_.longest() * patch_stride;
 
-    const Index whole_depth = geometry_.kernel * geometry_.kernel * geometry_.input.channels;
+    const Index whole_depth = geometry_.size * geometry_.size * geometry_.input.channels;
     for (Index start = 0; start < whole_depth; start += depth_per_pass) {
         const Index depth = std::min(depth_per_pass, whole_depth - start);
         const Index first_block = start / block_depth;

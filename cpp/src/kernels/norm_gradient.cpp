@@ -76,12 +76,12 @@ void NormGradient::run_corrections(const float* terms, const float* sums, Index 
                 static_cast<float>(-weighted / count * inverse_variance));
 }
 
-void NormGradient::run(const Operands& operands, const float* corrections, const Source* addend,
+void NormGradient::run(const Operands& operands, const float* corrections, const Source& addend,
                        Index task, float* scratch, float* out) const {
     const Index channels = shape_.channels;
     for_each_run(operands, task, scratch, [&](PixelRun run, Index at, const NormPixels& in) {
-        if (addend != nullptr) {
-            read_pixels(*simd_, *addend, run, {0, channels}, {out + at, channels});
+        if (addend.parts[0].data != nullptr) {
+            read_pixels(*simd_, addend, run, {0, channels}, {out + at, channels});
         } else {
             std::fill_n(out + at, run.count * channels, 0.0F);
         }

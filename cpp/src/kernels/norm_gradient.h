@@ -27,7 +27,7 @@ public:
     void run_sums(const Operands& operands, Index task, float* scratch, float* sums) const;
     void run_corrections(const float* terms, const float* sums, Index task,
                          float* corrections) const;
-    void run(const Operands& operands, const float* corrections, const Source* addend, Index task,
+    void run(const Operands& operands, const float* corrections, const Source& addend, Index task,
              float* scratch, float* out) const;
 
 private:

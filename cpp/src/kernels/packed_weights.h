@@ -9,7 +9,7 @@ namespace adm {
 
 // A convolution's or linear layer's weights, in the file's own type, reordered so that output
 // channels fill the vector lanes: [panel of outputs][block of 32 inputs][tap][32][panel width].
-// A kernel whose inputs are no multiple of 32 is packed as one tap of (tap, input) pairs.
+// A filter whose inputs are no multiple of 32 is packed as one tap of (tap, input) pairs.
 class PackedWeights {
 public:
     PackedWeights(WeightType type, Index outputs, Index taps, Index inputs, Index panel_width);
@@ -20,7 +20,7 @@ public:
     Index block_bytes() const { return panel_width_ * run_bytes_; }
     Index bytes() const { return panels() * blocks_per_panel() * block_bytes(); }
 
-    // The nine blocks of a 3x3 kernel that share a panel and 32 inputs follow this one.
+    // The nine blocks of a 3x3 filter that share a panel and 32 inputs follow this one.
     const std::byte* first_tap(Index panel, Index input_block) const {
         return data_ + (panel * blocks_per_panel() + input_block * taps_) * block_bytes();
     }

@@ -25,13 +25,6 @@ struct Machine {
     Index tasks(Index needed) const { return round_up(std::max(needed, ample_tasks()), threads); }
 };
 
-struct Range {
-    Index first;
-    Index count;
-
-    Index end() const { return first + count; }
-};
-
 // Cuts [0, total) into nearly equal pieces, whose borders are multiples of `unit`.
 class Split {
 public:

@@ -44,7 +44,7 @@ Split split_outputs(Machine machine, bool shares_weights, const Split& tiles, In
 }  // namespace
 
 bool WinogradConv::handles(const ConvGeometry& geometry) {
-    return geometry.kernel == 3 && geometry.stride == 1 && geometry.padding == 1 &&
+    return geometry.size == 3 && geometry.stride == 1 && geometry.padding == 1 &&
            geometry.input.channels % block_depth == 0;
 }
 

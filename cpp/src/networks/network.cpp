@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "networks/classifier.h"
-#include "networks/unet.h"
+#include "networks/embedding.h"
+#include "operations/recording.h"
 
 namespace adm {
 
@@ -76,7 +77,7 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
     const UnetConfig& config = config_->unet;
     auto pass = std::make_unique<Pass>(Pass{shape, for_gradient, Graph(*backend_, weights_)});
     Graph& graph = pass->graph;
-    Operations& ops = graph.operations();
+    Implementation& ops = graph.operations();
     pass->x = graph.planes_input({shape.batch, shape.height, shape.width, config.in_channels});
     pass->sinusoid = graph.planes_input({shape.batch, 1, 1, config.sinusoid_channels});
     if (config.class_count > 0) pass->labels = graph.labels_input(shape.batch);
@@ -87,8 +88,12 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
         pass->out = graph.output(unet(scope, x));
     } else if (for_gradient) {
         pass->labels = graph.planes_input({shape.batch, 1, 1, config.out_channels});
-        pass->out = graph.output(
-            classifier_gradient(scope, *config.head, x, ops.from_planes(pass->labels)));
+        Recording recording(ops, x);
+        const Image logits =
+            classifier_logits({recording, config, scope.embedding}, *config.head, x);
+        const auto [direction, magnitude] =
+            ops.log_softmax_backward(logits, ops.from_planes(pass->labels));
+        pass->out = graph.output(ops.rescaled(recording.gradient(logits, direction), magnitude));
     } else {
         pass->out = graph.output(classifier_logits(scope, *config.head, x));
     }

@@ -39,7 +39,6 @@ public:
     std::vector<Timing> timings() const {
         return pass_ ? pass_->graph.operations().timings() : std::vector<Timing>{};
     }
-    Index nodes_in_host_memory() const { return pass_ ? pass_->graph.nodes_in_host_memory() : 0; }
 
 private:
     struct Pass {

@@ -5,70 +5,74 @@
 namespace adm {
 namespace {
 
-Image block(const Scope& scope, const Layer& layer, Image x, Index channels, Index heads) {
-    x = residual_block(scope, layer / "res", x, channels);
-    return heads > 0 ? attention_block(scope, layer / "attn", x, heads) : x;
+Image resized(Operations& ops, Image x, Resize resize) {
+    if (resize == Resize::none) return x;
+    return resize == Resize::down ? ops.downsample(x) : ops.upsample(x);
 }
 
-Image shrink(const Scope& scope, const Layer& layer, Image x, Resampling kind) {
-    const Index channels = x.shape.channels;
-    if (kind == Resampling::block) return residual_block(scope, layer, x, channels, Resize::down);
-    return conv_layer(scope, layer, x, {channels, 3, 2, scope.config.downsample_padding});
+Image conv_block(const Scope& scope, const Block& block, Image x) {
+    if (block.resize == Resize::down)
+        return scope.ops.conv(x, {block.name},
+                              {block.channels, 3, 2, scope.config.downsample_padding});
+    return scope.ops.conv(resized(scope.ops, x, block.resize), {block.name}, {block.channels, 3});
 }
 
-Image enlarge(const Scope& scope, const Layer& layer, Image x, Resampling kind) {
-    const Index channels = x.shape.channels;
-    if (kind == Resampling::block) return residual_block(scope, layer, x, channels, Resize::up);
-    return scope.ops.conv(scope.ops.upsample(x), layer, {channels, 3});
+Image residual_block(const Scope& scope, const Block& block, Image x) {
+    Operations& ops = scope.ops;
+    const Layer layer{block.name};
+    const bool modulates = scope.config.scale_shift;
+    Norm norm{.epsilon = scope.config.norm_epsilon, .silu = true};
+    Conv conv{.outputs = block.channels, .size = 3};
+    (modulates ? norm.modulation : conv.addend) =
+        ops.conv(scope.embedding, layer / "time", {block.channels * (modulates ? 2 : 1)});
+
+    Image h = resized(ops, norm_and_silu(scope, layer / "norm1", x), block.resize);
+    h = ops.norm(ops.conv(h, layer / "conv1", conv), layer / "norm2", norm);
+    x = resized(ops, x, block.resize);
+    conv.addend =
+        x.shape.channels == block.channels ? x : ops.conv(x, layer / "skip", {block.channels});
+    return ops.conv(h, layer / "conv2", conv);
 }
 
-Image ascend(const Scope& scope, Image x, std::vector<Image> skips) {
-    const std::vector<Level>& levels = scope.config.levels;
-    for (size_t depth = levels.size(); depth-- > 0;) {
-        const Level& level = levels[depth];
-        const Layer layer = Layer{"up"} / depth;
-        for (Index i = 0; i <= level.blocks; ++i) {
-            x = block(scope, layer / i, scope.ops.concat(x, skips.back()), level.channels,
-                      level.up_heads);
-            skips.pop_back();
-        }
-        if (level.upsample != Resampling::none)
-            x = enlarge(scope, layer / "resample", x, level.upsample);
-    }
-    return x;
+Image attention_block(const Scope& scope, const Block& block, Image x) {
+    Operations& ops = scope.ops;
+    const Layer layer{block.name};
+    Image h = x;
+    if (block.kind == BlockKind::attention)
+        h = ops.norm(x, layer / "norm", {scope.config.norm_epsilon});
+    h = ops.attention(ops.conv(h, layer / "qkv", {3 * block.channels}), block.heads);
+    return ops.conv(h, layer / "out", {.outputs = block.channels, .addend = x});
 }
 
 }  // namespace
 
-Image encode(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
-    const UnetConfig& config = scope.config;
-    x = conv_layer(scope, {"input"}, x, {config.levels[0].channels, 3});
-    tap(x);
-    for (size_t depth = 0; depth < config.levels.size(); ++depth) {
-        const Level& level = config.levels[depth];
-        const Layer layer = Layer{"down"} / depth;
-        for (Index i = 0; i < level.blocks; ++i) {
-            x = block(scope, layer / i, x, level.channels, level.down_heads);
-            tap(x);
+Image norm_and_silu(const Scope& scope, const Layer& layer, Image x) {
+    return scope.ops.norm(x, layer, {.epsilon = scope.config.norm_epsilon, .silu = true});
+}
+
+Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
+    std::vector<Image> saved;
+    for (const Block& block : scope.config.blocks) {
+        if (block.skip == Skip::join) {
+            x = scope.ops.concat(x, saved.back());
+            saved.pop_back();
         }
-        if (level.downsample != Resampling::none) {
-            x = shrink(scope, layer / "resample", x, level.downsample);
-            tap(x);
+        if (block.kind == BlockKind::conv) {
+            x = conv_block(scope, block, x);
+        } else {
+            x = (block.kind == BlockKind::residual ? residual_block : attention_block)(scope, block,
+                                                                                       x);
         }
+        if (block.skip != Skip::save) continue;
+        saved.push_back(x);
+        if (tap) tap(x);
     }
-    x = residual_block(scope, {"middle.0.res"}, x, x.shape.channels);
-    if (config.middle_heads > 0) {
-        x = attention_block(scope, {"middle.0.attn"}, x, config.middle_heads,
-                            config.middle_attention_norm);
-    }
-    return residual_block(scope, {"middle.1.res"}, x, x.shape.channels);
+    return x;
 }
 
 Image unet(const Scope& scope, Image x) {
-    std::vector<Image> skips;
-    x = encode(scope, x, [&](Image skip) { skips.push_back(skip); });
-    x = norm_layer(scope, {"output.norm"}, ascend(scope, x, skips));
-    return conv_layer(scope, {"output.conv"}, x, {scope.config.out_channels, 3});
+    x = norm_and_silu(scope, {"output.norm"}, body(scope, x));
+    return scope.ops.conv(x, {"output.conv"}, {scope.config.out_channels, 3});
 }
 
 }  // namespace adm

@@ -1,12 +1,24 @@
+// The blocks that guided-diffusion's networks are made of, and the UNet.
 #pragma once
 
-#include "networks/layers.h"
+#include <functional>
+
+#include "file/config.h"
+#include "operations/operations.h"
 
 namespace adm {
 
-// The way down and the middle, which a classifier has too. `tap` is shown the result of the input
-// layer and of each block on the way down.
-Image encode(const Scope& scope, Image x, const std::function<void(Image)>& tap);
+// What all blocks of one network share.
+struct Scope {
+    Operations& ops;
+    const UnetConfig& config;
+    Image embedding;  // of the timestep and label, after SiLU
+};
+
+Image norm_and_silu(const Scope& scope, const Layer& layer, Image x);
+
+// The file's blocks, in turn. `tap` is shown each result that is saved.
+Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap = {});
 
 Image unet(const Scope& scope, Image x);
 

@@ -76,22 +76,19 @@ public:
     }
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
-        const KernelShape shape{options.outputs, options.size, x.shape.channels};
-        return convolve(x, weights().tiled_kernel(layer.weight(), shape, Direction::forward),
-                        options, options.result(x.shape),
-                        {weights().vector(layer.bias(), options.outputs), options.addend});
+        const FilterShape shape{options.outputs, options.size, x.shape.channels};
+        return convolve(x, weights().tiled_filter(layer.weight(), shape, Direction::forward),
+                        options, {weights().vector(layer.bias(), options.outputs), options.addend});
     }
 
-    Image conv_backward(Image g, const Shape& x, const Layer& layer, const Conv& options) override {
-        const KernelShape shape{options.outputs, options.size, x.channels};
-        if (options.stride == 2)
-            g = resample(g, Resample::spread, 1, {x.batch, x.height, x.width, options.outputs});
-        return convolve(g, weights().tiled_kernel(layer.weight(), shape, Direction::backward),
-                        {x.channels, options.size, 1, options.size - 1 - options.padding}, x, {});
+    Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {
+        const Conv options{shape.inputs, shape.size};
+        return convolve(g, weights().tiled_filter(layer.weight(), shape, Direction::backward),
+                        options, {.addend = addend});
     }
 
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
-                        std::optional<Image> addend) override {
+                        Addend addend) override {
         written(x);
         const Value input = value_of(norm(x, layer, options));
         const Value gradient = unactivated(g);
@@ -138,18 +135,30 @@ public:
         return resample(x, Resample::pool, 0.25F, {batch, height / 2, width / 2, channels});
     }
 
-    Image downsample_backward(Image g) override {
-        return upsample(resample(g, Resample::copy, 0.25F, g.shape));
-    }
-
     Image mean(Image x) override {
         written(x);
         return resample(with_moments(x), Resample::total, 1 / static_cast<float>(x.shape.pixels()),
                         {x.shape.batch, 1, 1, x.shape.channels});
     }
 
-    Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) override {
-        return resample(g, Resample::copy, 1 / static_cast<float>(x.pixels()), x, addend);
+    Image scale_add(Image x, float factor, const Shape& shape, Addend addend) override {
+        return resample(x, Resample::copy, factor, shape, addend);
+    }
+
+    Image slice(Image x, Range channels) override {
+        written(x);
+        const Shape shape{x.shape.batch, x.shape.height, x.shape.width, channels.count};
+        return scheduled(image(shape, {}, [=, in = value_of(x)](Reads& reads, const auto& target) {
+            cuda::Source source = source_of(reads, in);
+            if (source.parts[0].data != nullptr) source.parts[0].data += channels.first;
+            return Resample{source, Resample::copy, 1, target};
+        }));
+    }
+
+    Image spread(Image x, int parity) override {
+        const auto [batch, height, width, channels] = x.shape;
+        return resample(x, parity == 0 ? Resample::to_even : Resample::to_odd, 1,
+                        {batch, 2 * height, 2 * width, channels});
     }
 
     Image silu(Image x) override {
@@ -186,15 +195,15 @@ private:
     Image copy(Image x) override { return resample(x, Resample::copy, 1, x.shape); }
 
     Image resample(Image x, Resample::Way way, float factor, const Shape& shape,
-                   std::optional<Image> addend = {}) {
+                   Addend addend = {}) {
         return scheduled(image(shape, {.addend = addend},
                                [=, in = value_of(x)](Reads& reads, const auto& target) {
                                    return Resample{source_of(reads, in), way, factor, target};
                                }));
     }
 
-    Image convolve(Image x, ggml_tensor* kernel, const Conv& options, const Shape& shape,
-                   const Extras& extras) {
+    Image convolve(Image x, ggml_tensor* filter, const Conv& options, const Extras& extras) {
+        const Shape shape = options.result(x.shape);
         cuda::Convolution plan{.source = {.extent = extent_of(x.shape)},
                                .size = static_cast<int>(options.size),
                                .stride = static_cast<int>(options.stride),
@@ -206,7 +215,7 @@ private:
                                                    float* partial_sums = nullptr) {
             cuda::Convolution conv = plan;
             conv.source = source_of(reads, in);
-            conv.weights = reads.at<Half>(kernel);
+            conv.weights = reads.at<Half>(filter);
             conv.target = target;
             conv.partial_sums = partial_sums;
             return conv;
@@ -280,8 +289,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Operations> cuda_operations(ggml_context* context, ggml_cgraph* graph,
-                                            Weights& weights, const cuda::Gpu& gpu) {
+std::unique_ptr<Implementation> cuda_operations(ggml_context* context, ggml_cgraph* graph,
+                                                Weights& weights, const cuda::Gpu& gpu) {
     return std::make_unique<Cuda>(context, graph, weights, gpu);
 }
 

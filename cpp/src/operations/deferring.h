@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "operations/operations.h"
+#include "operations/implementation.h"
 
 namespace adm {
 
@@ -26,9 +26,9 @@ struct Value {
     bool is_one_tensor() const { return is_as_stored() && parts[1].tensor == nullptr; }
 };
 
-class Deferring : public Operations {
+class Deferring : public Implementation {
 public:
-    using Operations::Operations;
+    using Implementation::Implementation;
 
     Image norm(Image x, const Layer& layer, const Norm& options) final;
     Image upsample(Image x) final;

@@ -15,8 +15,8 @@ constexpr const char* remedy = "use a smaller batch or image";
 // Every layer takes its weights from the file, once, so the file bounds the size of a graph.
 size_t node_limit(const Weights& weights) { return 512 + 64 * weights.count(); }
 
-std::unique_ptr<Operations> operations_for(const Backend& backend, ggml_context* context,
-                                           ggml_cgraph* graph, Weights& weights) {
+std::unique_ptr<Implementation> operations_for(const Backend& backend, ggml_context* context,
+                                               ggml_cgraph* graph, Weights& weights) {
     if (backend.gpu() != nullptr) return cuda_operations(context, graph, weights, *backend.gpu());
     if (backend.is_tuned()) return tuned_operations(context, graph, weights, backend.machine());
     return portable_operations(context, graph, weights, backend);
@@ -90,14 +90,6 @@ void Graph::allocate() {
         prefer_huge_pages(ggml_backend_buffer_get_base(buffer),
                           ggml_backend_buffer_get_size(buffer));
     }
-}
-
-Index Graph::nodes_in_host_memory() const {
-    Index count = 0;
-    for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
-        count += ggml_backend_buffer_is_host(ggml_graph_node(graph_, i)->buffer) ? 1 : 0;
-    }
-    return count;
 }
 
 void Graph::write(ggml_tensor* input, const void* data) {

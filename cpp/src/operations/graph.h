@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "operations/operations.h"
+#include "operations/implementation.h"
 
 namespace adm {
 
@@ -11,7 +11,7 @@ class Graph {
 public:
     Graph(const Backend& backend, Weights& weights);
 
-    Operations& operations() { return *operations_; }
+    Implementation& operations() { return *operations_; }
 
     // Tensors for write() before a run, and for read() after it.
     ggml_tensor* planes_input(const Shape& shape);
@@ -19,7 +19,6 @@ public:
     ggml_tensor* output(Image x);
 
     void allocate();
-    Index nodes_in_host_memory() const;  // after allocate()
     // Host memory that is allocated, but that the system will not count until the first run.
     double untouched_bytes() const { return untouched_bytes_; }
     static void write(ggml_tensor* input, const void* data);
@@ -35,7 +34,7 @@ private:
     ggml_cgraph* graph_;
     ggml_gallocr_ptr allocator_;
     double untouched_bytes_ = 0;
-    std::unique_ptr<Operations> operations_;
+    std::unique_ptr<Implementation> operations_;
 };
 
 }  // namespace adm

@@ -2,15 +2,15 @@
 #include <cmath>
 #include <vector>
 
-#include "operations/operations.h"
+#include "operations/implementation.h"
 
 namespace adm {
 namespace {
 
-class Portable final : public Operations {
+class Portable final : public Implementation {
 public:
     Portable(ggml_context* context, ggml_cgraph* graph, Weights& weights, const Backend& backend)
-        : Operations(context, graph, weights), backend_(&backend) {}
+        : Implementation(context, graph, weights), backend_(&backend) {}
 
     Image from_planes(ggml_tensor* planes) override {
         values_.push_back(schedule(planes));
@@ -21,22 +21,16 @@ public:
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
         ggml_context* c = context();
-        const KernelShape shape{options.outputs, options.size, x.shape.channels};
-        ggml_tensor* kernel = weights().kernel(layer.weight(), shape);
-        ggml_tensor* y = convolve(to_planes(x), kernel, options);
+        const FilterShape shape{options.outputs, options.size, x.shape.channels};
+        ggml_tensor* filter = weights().filter(layer.weight(), shape);
+        ggml_tensor* y = convolve(to_planes(x), filter, options);
         y = ggml_add(c, y, per_channel(layer.bias(), options.outputs));
         return sum(y, options.addend);
     }
 
-    Image conv_backward(Image g, const Shape& x, const Layer& layer, const Conv& options) override {
-        const KernelShape shape{options.outputs, options.size, x.channels};
-        ggml_tensor* kernel = weights().kernel(layer.weight(), shape, Direction::backward);
-        ggml_tensor* planes = to_planes(g);
-        if (options.stride == 2) {
-            planes = ggml_reshape_4d(context(), on_even_positions(planes, 1, g.shape.width),
-                                     x.width, x.height, options.outputs, x.batch);
-        }
-        return from_planes(convolve(planes, kernel, {x.channels, options.size}));
+    Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {
+        ggml_tensor* filter = weights().filter(layer.weight(), shape, Direction::backward);
+        return sum(convolve(to_planes(g), filter, {shape.inputs, shape.size}), addend);
     }
 
     Image norm(Image x, const Layer& layer, const Norm& options) override {
@@ -46,7 +40,7 @@ public:
 
     // With n the normalised input and u its gradient: (u - mean(u) - n mean(u n)) / deviation.
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
-                        std::optional<Image> addend) override {
+                        Addend addend) override {
         ggml_context* c = context();
         const auto [n, gain, y] = normalised(x, layer, options);
         ggml_tensor* u = options.silu ? ggml_silu_back(c, to_planes(g), y) : to_planes(g);
@@ -87,10 +81,6 @@ public:
             ggml_pool_2d(context(), to_planes(x), GGML_OP_POOL_AVG, 2, 2, 2, 2, 0, 0));
     }
 
-    Image downsample_backward(Image g) override {
-        return upsample(from_planes(ggml_scale(context(), to_planes(g), 0.25F)));
-    }
-
     Image mean(Image x) override {
         const Shape& shape = x.shape;
         return from_planes(
@@ -98,12 +88,23 @@ public:
                                                  shape.channels, shape.batch)));
     }
 
-    Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) override {
+    Image scale_add(Image x, float factor, const Shape& shape, Addend addend) override {
         ggml_context* c = context();
-        ggml_tensor* share = ggml_scale(c, to_planes(g), 1 / static_cast<float>(x.pixels()));
-        return from_planes(addend
-                               ? ggml_add(c, to_planes(*addend), share)
-                               : ggml_repeat_4d(c, share, x.width, x.height, x.channels, x.batch));
+        ggml_tensor* y = factor == 1 ? to_planes(x) : ggml_scale(c, to_planes(x), factor);
+        if (addend) return from_planes(ggml_add(c, to_planes(*addend), y));
+        if (x.shape == shape) return from_planes(y);
+        return from_planes(
+            ggml_repeat_4d(c, y, shape.width, shape.height, shape.channels, shape.batch));
+    }
+
+    Image slice(Image x, Range channels) override {
+        return from_planes(part_of(context(), to_planes(x), 2, channels));
+    }
+
+    Image spread(Image x, int parity) override {
+        const auto [batch, height, width, channels] = x.shape;
+        return from_planes(ggml_reshape_4d(context(), spread_rows(to_planes(x), 1, width, parity),
+                                           2 * width, 2 * height, channels, batch));
     }
 
     Image upsample(Image x) override {
@@ -127,7 +128,7 @@ private:
         float scale;
     };
 
-    Image sum(ggml_tensor* planes, std::optional<Image> addend) {
+    Image sum(ggml_tensor* planes, Addend addend) {
         return from_planes(addend ? ggml_add(context(), planes, to_planes(*addend)) : planes);
     }
 
@@ -138,11 +139,11 @@ private:
         return result;
     }
 
-    ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* kernel, const Conv& options) {
+    ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* filter, const Conv& options) {
         ggml_context* c = context();
         const auto [batch, height, width, outputs] = options.result(shape_of_planes(planes));
         if (options.size == 1 && height * width == 1) {
-            ggml_tensor* matrix = ggml_reshape_2d(c, kernel, kernel->ne[2], outputs);
+            ggml_tensor* matrix = ggml_reshape_2d(c, filter, filter->ne[2], outputs);
             return ggml_reshape_4d(
                 c, product(matrix, ggml_reshape_2d(c, planes, matrix->ne[0], batch)), 1, 1, outputs,
                 batch);
@@ -151,7 +152,7 @@ private:
         const auto stride = static_cast<int>(options.stride);
         const int far_padding = static_cast<int>(options.size / 2) - padding;
         if (far_padding > 0) planes = ggml_pad(c, planes, far_padding, far_padding, 0, 0);
-        return ggml_conv_2d_direct(c, kernel, planes, stride, stride, padding, padding, 1, 1);
+        return ggml_conv_2d_direct(c, filter, planes, stride, stride, padding, padding, 1, 1);
     }
 
     // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels. The CPU is
@@ -181,10 +182,10 @@ private:
         if (options.modulation) {
             ggml_tensor* modulation = to_planes(*options.modulation);
             ggml_tensor* factor =
-                ggml_scale_bias(c, channel_slice(c, modulation, {0, channels}), 1, 1);
+                ggml_scale_bias(c, part_of(c, modulation, 2, {0, channels}), 1, 1);
             gain = ggml_mul(c, factor, gain);
             bias = ggml_add(c, ggml_mul(c, factor, bias),
-                            channel_slice(c, modulation, {channels, channels}));
+                            part_of(c, modulation, 2, {channels, channels}));
         }
         ggml_tensor* plain = ggml_group_norm(c, to_planes(x), norm_groups, options.epsilon);
         return {by_group(plain), gain, ggml_add(c, ggml_mul(c, plain, gain), bias)};
@@ -196,7 +197,7 @@ private:
         const Index width = channels / heads;
         const auto part = [&](Index index) {
             ggml_tensor* planes =
-                channel_slice(context(), to_planes(qkv), {index * channels, channels});
+                part_of(context(), to_planes(qkv), 2, {index * channels, channels});
             return ggml_reshape_4d(context(), planes, shape.pixels(), width, heads, shape.batch);
         };
         return {part(0), part(1), part(2), 1 / std::sqrt(static_cast<float>(width))};
@@ -230,8 +231,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Operations> portable_operations(ggml_context* context, ggml_cgraph* graph,
-                                                Weights& weights, const Backend& backend) {
+std::unique_ptr<Implementation> portable_operations(ggml_context* context, ggml_cgraph* graph,
+                                                    Weights& weights, const Backend& backend) {
     return std::make_unique<Portable>(context, graph, weights, backend);
 }
 

@@ -8,13 +8,13 @@
 
 namespace adm {
 
-ggml_tensor* StageNodes::add(Stage stage, Index floats, std::vector<ggml_tensor*> reads,
-                             Task task) {
-    std::erase(reads, nullptr);
+ggml_tensor* StageNodes::add(Stage stage, Index floats, Describe describe) {
+    Reads reads;
+    describe(reads);
     scratch_floats_ = std::max(scratch_floats_, spread_stride(stage.scratch));
-    nodes_.push_back({this, timings_.size() - 1, stage.tasks, std::move(task)});
-    return ggml_custom_4d(context_, GGML_TYPE_F32, floats, 1, 1, 1, reads.data(),
-                          static_cast<int>(reads.size()), run, 1, &nodes_.back());
+    nodes_.push_back({this, timings_.size() - 1, stage.tasks, std::move(describe)});
+    return ggml_custom_4d(context_, GGML_TYPE_F32, floats, 1, 1, 1, reads.tensors().data(),
+                          static_cast<int>(reads.tensors().size()), run, 1, &nodes_.back());
 }
 
 void StageNodes::with_threads(const std::function<void()>& compute, const KeepGoing& keep_going) {
@@ -33,12 +33,14 @@ void StageNodes::run(ggml_tensor* result, int /*thread*/, int /*threads*/, void*
     const Node& stage = *static_cast<Node*>(node);
     StageNodes& owner = *stage.owner;
     const auto started = std::chrono::steady_clock::now();
+    Reads reads;
+    const Task run_task = stage.describe(reads);
     owner.workers_->run(stage.tasks, [&](Index task, int thread) {
         if (thread == 0 && owner.keep_going_ && !owner.keep_going_()) owner.cancelled_ = true;
         if (owner.cancelled_) return;
         float* scratch =
             reinterpret_cast<float*>(owner.scratch_.data()) + thread * owner.scratch_floats_;
-        stage.task(task, scratch, static_cast<float*>(result->data));
+        run_task(task, scratch, static_cast<float*>(result->data));
     });
     owner.timings_[stage.timing].seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();

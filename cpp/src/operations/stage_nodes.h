@@ -10,6 +10,7 @@
 #include "base/workers.h"
 #include "kernels/stage.h"
 #include "operations/backend.h"
+#include "operations/reads.h"
 #include "operations/timing.h"
 
 namespace adm {
@@ -20,6 +21,7 @@ namespace adm {
 class StageNodes {
 public:
     using Task = std::function<void(Index task, float* scratch, float* out)>;
+    using Describe = std::function<Task(Reads&)>;
 
     StageNodes(ggml_context* context, Index threads) : context_(context), threads_(threads) {}
 
@@ -29,9 +31,7 @@ public:
     }
     const std::vector<Timing>& timings() const { return timings_; }
 
-    // A node of `floats` values. `reads` lists every graph tensor that `task` reads, so that the
-    // allocator keeps them; null entries are skipped.
-    ggml_tensor* add(Stage stage, Index floats, std::vector<ggml_tensor*> reads, Task task);
+    ggml_tensor* add(Stage stage, Index floats, Describe describe);
 
     // The threads live only while `compute` runs, so an idle model costs nothing and survives a
     // fork. A node can take minutes, so `keep_going` is asked between its tasks.
@@ -42,7 +42,7 @@ private:
         StageNodes* owner;
         size_t timing;
         Index tasks;
-        Task task;
+        Describe describe;
     };
 
     static void run(ggml_tensor* result, int thread, int threads, void* node);

@@ -15,27 +15,26 @@
 namespace adm {
 namespace {
 
-const float* floats(const ggml_tensor* tensor) {
-    return tensor != nullptr ? static_cast<const float*>(tensor->data) : nullptr;
-}
-
 double product_flops(const Shape& result, Index depth) {
     return 2 * static_cast<double>(result.size()) * static_cast<double>(depth);
 }
 
-std::vector<ggml_tensor*> reads(const Value& value, std::vector<ggml_tensor*> others = {}) {
-    others.insert(others.end(), {value.parts[0].tensor, value.parts[1].tensor, value.affine});
-    return others;
-}
-
-Source source_of(const Value& value) {
+Source source_of(Reads& reads, const Value& value) {
     const auto& [first, second] = value.parts;
     return {.shape = value.shape,
-            .parts = {{{floats(first.tensor), first.channels},
-                       {floats(second.tensor), second.channels}}},
-            .affine = floats(value.affine),
+            .parts = {{{reads.at(first.tensor), first.channels},
+                       {reads.at(second.tensor), second.channels}}},
+            .affine = reads.at(value.affine),
             .silu = value.silu,
             .enlarged = value.enlarged};
+}
+
+using std::bind_front;
+
+// Like bind_front, for a stage's function that takes no scratch memory.
+template <typename... Bound>
+StageNodes::Task bare(Bound... bound) {
+    return [=](Index task, float* /*scratch*/, float* out) { std::invoke(bound..., task, out); };
 }
 
 class Tuned final : public Deferring {
@@ -60,49 +59,39 @@ public:
     }
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
-        const KernelShape shape{options.outputs, options.size, x.shape.channels};
-        return convolve(x, weights().packed_kernel(layer.weight(), shape, Direction::forward),
+        const FilterShape shape{options.outputs, options.size, x.shape.channels};
+        return convolve(x, weights().packed_filter(layer.weight(), shape, Direction::forward),
                         weights().vector(layer.bias(), options.outputs), options);
     }
 
-    Image conv_backward(Image g, const Shape& x, const Layer& layer, const Conv& options) override {
-        const KernelShape shape{options.outputs, options.size, x.channels};
-        if (options.stride == 2) {
-            ggml_tensor* spread = on_even_positions(written(g), options.outputs, g.shape.width);
-            g = stored({x.batch, x.height, x.width, options.outputs}, schedule(spread));
-        }
-        return convolve(g, weights().packed_kernel(layer.weight(), shape, Direction::backward),
-                        nullptr, {x.channels, options.size});
+    Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {
+        return convolve(g, weights().packed_filter(layer.weight(), shape, Direction::backward),
+                        nullptr, {.outputs = shape.inputs, .size = shape.size, .addend = addend});
     }
 
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
-                        std::optional<Image> addend) override {
+                        Addend addend) override {
         const NormGradient kernel(*machine_.simd, x.shape, options.silu);
         ggml_tensor* in = written(x);
         ggml_tensor* terms = norm_terms(x, layer, options);
         nodes_.begin("norm backward", x.shape);
-        const Value gradient = value_of(g);
-        const Value extra = addend ? value_of(*addend) : Value{};
-        const auto operands = [=] {
-            return NormGradient::Operands{source_of(gradient), floats(in), floats(terms)};
+        const auto operands = [=, gradient = value_of(g)](Reads& reads) {
+            return NormGradient::Operands{source_of(reads, gradient), reads.at(in),
+                                          reads.at(terms)};
         };
-        ggml_tensor* sums =
-            stage(kernel.plan_pixels(), kernel.sums_floats(), reads(gradient, {in, terms}),
-                  [=](Index task, float* scratch, float* out) {
-                      kernel.run_sums(operands(), task, scratch, out);
-                  });
+        ggml_tensor* sums = stage(kernel.plan_pixels(), kernel.sums_floats(), [=](Reads& reads) {
+            return bind_front(&NormGradient::run_sums, kernel, operands(reads));
+        });
         ggml_tensor* corrections =
-            stage(plan_norm_terms(x.shape), kernel.corrections_floats(), {terms, sums},
-                  [=](Index task, float* /*scratch*/, float* out) {
-                      kernel.run_corrections(floats(terms), floats(sums), task, out);
-                  });
-        return image_stage(x.shape, kernel.plan_pixels(),
-                           reads(extra, reads(gradient, {in, terms, corrections})),
-                           [=](Index task, float* scratch, float* out) {
-                               const Source added = source_of(extra);
-                               kernel.run(operands(), floats(corrections),
-                                          addend ? &added : nullptr, task, scratch, out);
-                           });
+            stage(plan_norm_terms(x.shape), kernel.corrections_floats(), [=](Reads& reads) {
+                return bare(&NormGradient::run_corrections, kernel, reads.at(terms),
+                            reads.at(sums));
+            });
+        const Value extra = addend ? value_of(*addend) : Value{};
+        return image_stage(x.shape, kernel.plan_pixels(), [=](Reads& reads) {
+            return bind_front(&NormGradient::run, kernel, operands(reads), reads.at(corrections),
+                              source_of(reads, extra));
+        });
     }
 
     Image attention(Image qkv, Index heads) override {
@@ -111,52 +100,43 @@ public:
         const Attention kernel(machine_, shape, heads);
         ggml_tensor* in = written(qkv);
         nodes_.begin("attention", shape, 2 * product_flops(shape, shape.pixels()));
-        ggml_tensor* packed = stage(kernel.plan_packing(), kernel.packed_floats(), {in},
-                                    [=](Index task, float* /*scratch*/, float* out) {
-                                        kernel.run_packing(floats(in), task, out);
-                                    });
-        return image_stage(shape, kernel.plan(), {in, packed},
-                           [=](Index task, float* scratch, float* out) {
-                               kernel.run(floats(in), floats(packed), task, scratch, out);
-                           });
+        ggml_tensor* packed = stage(
+            kernel.plan_packing(), kernel.packed_floats(),
+            [=](Reads& reads) { return bare(&Attention::run_packing, kernel, reads.at(in)); });
+        return image_stage(shape, kernel.plan(), [=](Reads& reads) {
+            return bind_front(&Attention::run, kernel, reads.at(in), reads.at(packed));
+        });
     }
 
     Image attention_backward(Image g, Image qkv, Index heads) override {
-        const AttentionGradient kernel(*machine_.simd, g.shape, heads);
-        ggml_tensor* in = written(qkv);
-        ggml_tensor* gradient = written(g);
+        using Kernel = AttentionGradient;
+        const Kernel kernel(*machine_.simd, g.shape, heads);
+        const auto operands = [in = written(qkv), gradient = written(g)](Reads& reads,
+                                                                         ggml_tensor* packed) {
+            return Kernel::Operands{reads.at(in), reads.at(gradient), reads.at(packed)};
+        };
         nodes_.begin("attention backward", g.shape, 5 * product_flops(g.shape, g.shape.pixels()));
         ggml_tensor* packed =
-            stage(kernel.plan_packing(), kernel.packed_floats(), {in, gradient},
-                  [=](Index task, float* /*scratch*/, float* out) {
-                      kernel.run_packing({floats(in), floats(gradient)}, task, out);
-                  });
-        const auto operands = [=] {
-            return AttentionGradient::Operands{floats(in), floats(gradient), floats(packed)};
-        };
-        ggml_tensor* by_query =
-            stage(kernel.plan(), kernel.by_query_floats(), {in, gradient, packed},
-                  [=](Index task, float* scratch, float* out) {
-                      kernel.run_queries(operands(), task, scratch, out);
-                  });
-        return image_stage(qkv.shape, kernel.plan(), {in, gradient, packed, by_query},
-                           [=](Index task, float* scratch, float* out) {
-                               kernel.run_keys(operands(), floats(by_query), task, scratch, out);
-                           });
+            stage(kernel.plan_packing(), kernel.packed_floats(), [=](Reads& reads) {
+                return bare(&Kernel::run_packing, kernel, operands(reads, nullptr));
+            });
+        ggml_tensor* by_query = stage(kernel.plan(), kernel.by_query_floats(), [=](Reads& reads) {
+            return bind_front(&Kernel::run_queries, kernel, operands(reads, packed));
+        });
+        return image_stage(qkv.shape, kernel.plan(), [=](Reads& reads) {
+            return bind_front(&Kernel::run_keys, kernel, operands(reads, packed),
+                              reads.at(by_query));
+        });
     }
 
     Image downsample(Image x) override {
-        const Value in = value_of(x);
         const Shape shape{x.shape.batch, x.shape.height / 2, x.shape.width / 2, x.shape.channels};
         nodes_.begin("pool", x.shape);
-        return image_stage(shape, plan_average_pool(x.shape), reads(in),
-                           [=, simd = machine_.simd](Index task, float* scratch, float* out) {
-                               run_average_pool(*simd, source_of(in), task, scratch, out);
+        return image_stage(shape, plan_average_pool(x.shape),
+                           [this, in = value_of(x)](Reads& reads) {
+                               return bind_front(run_average_pool, std::cref(*machine_.simd),
+                                                 source_of(reads, in));
                            });
-    }
-
-    Image downsample_backward(Image g) override {
-        return upsample(stored(g.shape, schedule(ggml_scale(context(), by_pixel(g), 0.25F))));
     }
 
     Image mean(Image x) override {
@@ -164,34 +144,45 @@ public:
         ggml_tensor* in = written(x);
         nodes_.begin("pool", shape);
         ggml_tensor* moments = moments_of(shape, {in, shape.channels});
-        return image_stage({shape.batch, 1, 1, shape.channels}, {shape.batch, 0}, {moments},
-                           [=](Index image, float* /*scratch*/, float* out) {
-                               run_channel_means(shape, floats(moments), image, out);
-                           });
+        return image_stage(
+            {shape.batch, 1, 1, shape.channels}, {shape.batch, 0},
+            [=](Reads& reads) { return bare(run_channel_means, shape, reads.at(moments)); });
     }
 
-    Image mean_backward(Image g, const Shape& x, std::optional<Image> addend) override {
+    Image scale_add(Image x, float factor, const Shape& shape, Addend addend) override {
         ggml_context* c = context();
-        ggml_tensor* share = ggml_scale(c, by_pixel(g), 1 / static_cast<float>(x.pixels()));
-        return stored(
-            x, schedule(addend ? ggml_add(c, by_pixel(*addend), share)
-                               : ggml_repeat_4d(c, share, x.channels, x.pixels(), x.batch, 1)));
+        ggml_tensor* y = factor == 1 ? by_pixel(x) : ggml_scale(c, by_pixel(x), factor);
+        if (addend) {
+            y = ggml_add(c, by_pixel(*addend), y);
+        } else if (x.shape != shape) {
+            y = ggml_repeat_4d(c, y, shape.channels, shape.pixels(), shape.batch, 1);
+        }
+        return stored(shape, schedule(y));
+    }
+
+    Image slice(Image x, Range channels) override {
+        return stored({x.shape.batch, x.shape.height, x.shape.width, channels.count},
+                      schedule(part_of(context(), by_pixel(x), 0, channels)));
+    }
+
+    Image spread(Image x, int parity) override {
+        const auto [batch, height, width, channels] = x.shape;
+        return stored({batch, 2 * height, 2 * width, channels},
+                      schedule(spread_rows(written(x), channels, width, parity)));
     }
 
 private:
-    Image convolve(Image x, const PackedWeights& kernel, ggml_tensor* bias, const Conv& options) {
+    Image convolve(Image x, const PackedWeights& filter, ggml_tensor* bias, const Conv& options) {
         const ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
                                     options.padding};
         ggml_tensor* addend = options.addend ? written(*options.addend) : nullptr;
         const bool per_image = options.addend && options.addend->shape != geometry.output;
-        const Value in = value_of(x);
-        const auto operands = [=, packed = &kernel](float* out) {
-            return ConvOperands{.source = source_of(in),
+        const auto operands = [=, in = value_of(x), packed = &filter](Reads& reads) {
+            return ConvOperands{.source = source_of(reads, in),
                                 .weights = packed,
-                                .bias = floats(bias),
-                                .image_bias = per_image ? floats(addend) : nullptr,
-                                .residual = per_image ? nullptr : floats(addend),
-                                .output = out};
+                                .bias = reads.at(bias),
+                                .image_bias = reads.at(per_image ? addend : nullptr),
+                                .residual = reads.at(per_image ? nullptr : addend)};
         };
 
         const char* small_kind = x.shape.pixels() == 1 ? "linear" : "conv 1x1";
@@ -200,20 +191,23 @@ private:
             product_flops(geometry.output, options.size * options.size * x.shape.channels));
         if (!WinogradConv::handles(geometry)) {
             const DirectConv direct(machine_, geometry);
-            return image_stage(geometry.output, direct.plan(), reads(in, {addend}),
-                               [=](Index task, float* scratch, float* out) {
-                                   direct.run(operands(out), task, scratch);
-                               });
+            return image_stage(geometry.output, direct.plan(), [=](Reads& reads) {
+                return [=, in = operands(reads)](Index task, float* scratch, float* out) {
+                    direct.run(in.into(out), task, scratch);
+                };
+            });
         }
         const WinogradConv winograd(machine_, geometry);
-        ggml_tensor* shared = stage(winograd.plan_shared(), winograd.shared_floats(), reads(in),
-                                    [=](Index task, float* scratch, float* out) {
-                                        winograd.run_shared(operands(nullptr), task, scratch, out);
-                                    });
-        return image_stage(geometry.output, winograd.plan(), reads(in, {addend, shared}),
-                           [=](Index task, float* scratch, float* out) {
-                               winograd.run(operands(out), floats(shared), task, scratch);
-                           });
+        ggml_tensor* shared =
+            stage(winograd.plan_shared(), winograd.shared_floats(), [=](Reads& reads) {
+                return bind_front(&WinogradConv::run_shared, winograd, operands(reads));
+            });
+        return image_stage(geometry.output, winograd.plan(), [=](Reads& reads) {
+            return [=, in = operands(reads), made = reads.at(shared)](Index task, float* scratch,
+                                                                      float* out) {
+                winograd.run(in.into(out), made, task, scratch);
+            };
+        });
     }
 
     ggml_tensor* norm_terms(Image x, const Layer& layer, const Norm& options) override {
@@ -225,19 +219,17 @@ private:
         ggml_tensor* gain = weights().vector(layer.weight(), shape.channels);
         ggml_tensor* bias = weights().vector(layer.bias(), shape.channels);
         ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
-        const float epsilon = options.epsilon;
-        return stage(plan_norm_terms(shape), shape.batch * norm_term_count * shape.channels,
-                     {moments[0], moments[1], modulation},
-                     [=](Index task, float* /*scratch*/, float* out) {
-                         run_norm_terms({.shape = shape,
-                                         .parts = {{{floats(moments[0]), parts[0].channels},
-                                                    {floats(moments[1]), parts[1].channels}}},
-                                         .gain = floats(gain),
-                                         .bias = floats(bias),
-                                         .modulation = floats(modulation),
-                                         .epsilon = epsilon},
-                                        task, out);
-                     });
+        const Index floats = shape.batch * norm_term_count * shape.channels;
+        return stage(plan_norm_terms(shape), floats, [=, epsilon = options.epsilon](Reads& reads) {
+            return bare(run_norm_terms,
+                        NormOperands{.shape = shape,
+                                     .parts = {{{reads.at(moments[0]), parts[0].channels},
+                                                {reads.at(moments[1]), parts[1].channels}}},
+                                     .gain = reads.at(gain),
+                                     .bias = reads.at(bias),
+                                     .modulation = reads.at(modulation),
+                                     .epsilon = epsilon});
+        });
     }
 
     // For stock operations: [channels, pixels, batch].
@@ -246,23 +238,19 @@ private:
                                x.shape.batch);
     }
 
-    ggml_tensor* stage(Stage plan, Index size, std::vector<ggml_tensor*> inputs,
-                       StageNodes::Task task) {
-        return schedule(nodes_.add(plan, size, std::move(inputs), std::move(task)));
+    ggml_tensor* stage(Stage plan, Index floats, StageNodes::Describe describe) {
+        return schedule(nodes_.add(plan, floats, std::move(describe)));
     }
 
-    Image image_stage(const Shape& shape, Stage plan, std::vector<ggml_tensor*> inputs,
-                      StageNodes::Task task) {
-        return stored(shape, stage(plan, shape.size(), std::move(inputs), std::move(task)));
+    Image image_stage(const Shape& shape, Stage plan, StageNodes::Describe describe) {
+        return stored(shape, stage(plan, shape.size(), std::move(describe)));
     }
 
     Image copy(Image x) override {
-        const Value in = value_of(x);
         nodes_.begin("copy", x.shape);
-        return image_stage(x.shape, plan_copy(x.shape), reads(in),
-                           [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
-                               run_copy(*simd, source_of(in), task, out);
-                           });
+        return image_stage(x.shape, plan_copy(x.shape), [this, in = value_of(x)](Reads& reads) {
+            return bare(run_copy, std::cref(*machine_.simd), source_of(reads, in));
+        });
     }
 
     ggml_tensor* moments_of(Shape shape, Value::Part part) {
@@ -270,10 +258,9 @@ private:
         ggml_tensor*& moments = moments_[part.tensor];
         if (moments == nullptr) {
             shape.channels = part.channels;
-            moments = stage(plan_moments(shape), moments_floats(shape), {part.tensor},
-                            [=, simd = machine_.simd](Index task, float* /*scratch*/, float* out) {
-                                run_moments(*simd, shape, floats(part.tensor), task, out);
-                            });
+            moments = stage(plan_moments(shape), moments_floats(shape), [=, this](Reads& reads) {
+                return bare(run_moments, std::cref(*machine_.simd), shape, reads.at(part.tensor));
+            });
         }
         return moments;
     }
@@ -294,8 +281,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Operations> tuned_operations(ggml_context* context, ggml_cgraph* graph,
-                                             Weights& weights, Machine machine) {
+std::unique_ptr<Implementation> tuned_operations(ggml_context* context, ggml_cgraph* graph,
+                                                 Weights& weights, Machine machine) {
     return std::make_unique<Tuned>(context, graph, weights, machine);
 }
 

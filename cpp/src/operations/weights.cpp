@@ -31,12 +31,12 @@ std::optional<WeightType> weight_type(ggml_type type) {
     }
 }
 
-std::array<Index, 4> extent_of(KernelShape shape) {
+std::array<Index, 4> extent_of(FilterShape shape) {
     if (shape.size == 1) return {shape.inputs, shape.outputs, 1, 1};
     return {shape.inputs, shape.size, shape.size, shape.outputs};
 }
 
-KernelShape directed(KernelShape shape, Direction direction) {
+FilterShape directed(FilterShape shape, Direction direction) {
     if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
     return shape;
 }
@@ -81,7 +81,7 @@ ggml_tensor* Weights::vector(const std::string& name, Index length) {
     return tensor({name, Direction::forward}, stored.type, stored.extent);
 }
 
-ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape, Direction direction) {
+ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Direction direction) {
     const ggml_type stored = find(name, extent_of(shape)).type;
     const bool needs_f32 = stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;
     // CUDA's convolution would round them to f16 on every pass.
@@ -91,7 +91,7 @@ ggml_tensor* Weights::kernel(const std::string& name, KernelShape shape, Directi
                   {size, size, inputs, outputs});
 }
 
-ggml_tensor* Weights::tiled_kernel(const std::string& name, KernelShape shape,
+ggml_tensor* Weights::tiled_filter(const std::string& name, FilterShape shape,
                                    Direction direction) {
     find(name, extent_of(shape));
     const auto [outputs, size, inputs] = tiled_[{name, direction}] = directed(shape, direction);
@@ -99,7 +99,7 @@ ggml_tensor* Weights::tiled_kernel(const std::string& name, KernelShape shape,
                   {cuda::tiled_halves(outputs, size * size, inputs), 1, 1, 1});
 }
 
-const PackedWeights& Weights::packed_kernel(const std::string& name, KernelShape shape,
+const PackedWeights& Weights::packed_filter(const std::string& name, FilterShape shape,
                                             Direction direction) {
     const ggml_type type = directed_type(find(name, extent_of(shape)).type, direction);
     const auto [outputs, size, inputs] = directed(shape, direction);
@@ -150,7 +150,7 @@ void Weights::upload() {
 
 std::vector<std::byte> Weights::contents(const Key& key, ggml_type type) const {
     const auto read = [&](TapOrder order) {
-        return read_kernel(*file_, file_->tensors().at(key.first), type, key.second, order);
+        return read_filter(*file_, file_->tensors().at(key.first), type, key.second, order);
     };
     const auto tiled = tiled_.find(key);
     if (tiled == tiled_.end()) return read(TapOrder::innermost);
@@ -181,7 +181,7 @@ void Weights::fill(const Key& key, PackedWeights& packed) const {
     const Index width = backend_->machine().simd->panel_width;
     if (key.second == Direction::backward) {
         const std::vector<std::byte> rows =
-            read_kernel(*file_, stored, directed_type(stored.type, key.second), key.second,
+            read_filter(*file_, stored, directed_type(stored.type, key.second), key.second,
                         TapOrder::as_in_file);
         const Index row_bytes = std::ssize(rows) / packed.outputs();
         for (Index panel = 0; panel < packed.panels(); ++panel) {

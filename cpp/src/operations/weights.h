@@ -11,12 +11,12 @@
 #include "kernels/packed_weights.h"
 #include "operations/backend.h"
 #include "operations/context.h"
-#include "operations/kernel_layout.h"
+#include "operations/filter_layout.h"
 
 namespace adm {
 
-// A linear layer is a kernel of size 1.
-struct KernelShape {
+// A linear layer is a filter of size 1.
+struct FilterShape {
     Index outputs;
     Index size;
     Index inputs;
@@ -34,13 +34,13 @@ public:
     ggml_tensor* vector(const std::string& name, Index length);  // always f32
     // For stock ggml: [size, size, inputs, outputs], in f32 or, on a GPU, f16 if that loses nothing
     // to speak of. ggml has no convolution for other types, and its CPU one would round the
-    // activations to the kernel's.
-    ggml_tensor* kernel(const std::string& name, KernelShape shape,
+    // activations to the filter's.
+    ggml_tensor* filter(const std::string& name, FilterShape shape,
                         Direction direction = Direction::forward);
     // For our CUDA kernels: cuda/tiled_weights.h.
-    ggml_tensor* tiled_kernel(const std::string& name, KernelShape shape, Direction direction);
+    ggml_tensor* tiled_filter(const std::string& name, FilterShape shape, Direction direction);
     // For our CPU kernels, in the file's own type.
-    const PackedWeights& packed_kernel(const std::string& name, KernelShape shape,
+    const PackedWeights& packed_filter(const std::string& name, FilterShape shape,
                                        Direction direction);
 
     void load();
@@ -62,7 +62,7 @@ private:
     ggml_backend_buffer_ptr buffer_;
     std::set<std::string> used_;
     std::map<Key, ggml_tensor*> tensors_;
-    std::map<Key, KernelShape> tiled_;  // those of `tensors_` that are
+    std::map<Key, FilterShape> tiled_;  // those of `tensors_` that are
     std::map<Key, PackedWeights> packed_;
     Pages packed_memory_;
 };

@@ -2,50 +2,37 @@
 
 namespace adm {
 
-Degradation Degradation::masking(const Shape& canvas, const Planes& image, const float* mask) {
-    Degradation kept(canvas, image, 1, [](Place at) { return at; });
-    for (int32_t& group : kept.groups_) {
-        if (group != unobserved && mask[group % image.shape.pixels()] > 0.5F) group = unobserved;
-    }
-    return kept;
-}
-
-Degradation Degradation::downscaling(const Shape& canvas, const Planes& image, Index factor) {
-    return {canvas, image, factor * factor,
-            [=](Place at) { return Place{at.channel, at.y / factor, at.x / factor}; }};
-}
-
-Degradation Degradation::greying(const Shape& canvas, const Planes& image) {
-    const auto [batch, height, width, channels] = image.shape;
-    std::vector<float> grey(image.shape.pixels());
-    for (Index i = 0; i < channels * std::ssize(grey); ++i) grey[i % grey.size()] += image.data[i];
-    for (float& sum : grey) sum /= static_cast<float>(channels);
-    return {canvas, {{1, height, width, 1}, grey.data()}, canvas.channels, [](Place at) {
-                return Place{0, at.y, at.x};
-            }};
-}
-
-Degradation::Degradation(const Shape& canvas, const Planes& image, Index group_size,
-                         const std::function<Place(Place)>& place_of)
-    : measured_(image.data, image.data + image.shape.pixels() * image.shape.channels),
-      group_size_(group_size) {
-    const Shape& shape = image.shape;
-    for (Index i = 0; i < canvas.pixels() * canvas.channels; ++i) {
-        const auto [channel, y, x] =
-            place_of({i / canvas.pixels(), i / canvas.width % canvas.height, i % canvas.width});
-        const bool inside = y < shape.height && x < shape.width;
-        groups_.push_back(inside
-                              ? static_cast<int32_t>((channel * shape.height + y) * shape.width + x)
-                              : unobserved);
+Degradation::Degradation(const Shape& canvas, const Planes& measured, const Kind& kind)
+    : groups_(canvas.size(), none),
+      lifted_(canvas.size()),
+      group_size_(kind.factor * kind.factor * (kind.greys ? canvas.channels : 1)) {
+    const auto [batch, height, width, channels] = measured.shape;
+    const Index averaged = kind.greys ? channels : 1;
+    for (Index i = 0; i < canvas.size(); ++i) {
+        const Index image = i / canvas.pixels() / canvas.channels;
+        const Index channel = kind.greys ? 0 : i / canvas.pixels() % canvas.channels;
+        const Index y = i / canvas.width % canvas.height / kind.factor;
+        const Index x = i % canvas.width / kind.factor;
+        if (y >= height || x >= width) continue;
+        if (kind.mask.data != nullptr && kind.mask.from(image).data[y * width + x] > 0.5F) continue;
+        groups_[i] = (image * canvas.channels + channel) * canvas.pixels() +
+                     (y * canvas.width + x) * kind.factor;
+        for (Index c = channel; c < channel + averaged; ++c)
+            lifted_[i] += measured.from(image).data[(c * height + y) * width + x];
+        lifted_[i] /= static_cast<float>(averaged);
     }
 }
 
-std::vector<double> Degradation::apply(std::span<const float> x) const {
-    std::vector<double> means(measured_.size());
+Images Degradation::project(const Images& x) const {
+    std::vector<double> means(x.size());
     for (size_t i = 0; i < x.size(); ++i) {
-        if (groups_[i] != unobserved) means[groups_[i]] += x[i] / static_cast<double>(group_size_);
+        if (groups_[i] != none) means[groups_[i]] += x[i] / static_cast<double>(group_size_);
     }
-    return means;
+    Images projected(x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+        if (groups_[i] != none) projected[i] = static_cast<float>(means[groups_[i]]);
+    }
+    return projected;
 }
 
 }  // namespace adm

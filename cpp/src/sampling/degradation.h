@@ -1,47 +1,34 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <span>
-#include <vector>
-
 #include "base/shape.h"
+#include "sampling/images.h"
 
 namespace adm {
 
-// A linear operator A, and the measurement y = A x that a restored image must agree with.
+// A linear operator A on a batch, and the measurement y = A x that its images must agree with.
 //
 // Masking, downscaling and greying all take the means of disjoint groups of equal size. So A's
 // singular values are all alike, and its pseudo-inverse copies each mean back to its group. The
 // canvas may be larger than the image: what lies beyond is in no group, and is simply generated.
 class Degradation {
 public:
-    static constexpr int32_t unobserved = -1;
+    struct Kind {
+        Index factor = 1;    // the side of a block of pixels that is averaged
+        bool greys = false;  // the channels are averaged, also those of the measured images
+        Planes mask;         // over 0.5 where nothing is measured
+    };
 
-    // `mask` has one plane, which is over 0.5 where pixels are to be generated.
-    static Degradation masking(const Shape& canvas, const Planes& image, const float* mask);
-    static Degradation downscaling(const Shape& canvas, const Planes& image, Index factor);
-    // An image with colours loses them.
-    static Degradation greying(const Shape& canvas, const Planes& image);
+    Degradation(const Shape& canvas, const Planes& measured, const Kind& kind);
 
-    std::vector<double> apply(std::span<const float> x) const;
-    int32_t group_of(size_t index) const { return groups_[index]; }
-    double measured(int32_t group) const { return measured_[group]; }
+    Images project(const Images& x) const;            // A+ A x
+    const Images& lifted() const { return lifted_; }  // A+ y
     Index group_size() const { return group_size_; }
 
 private:
-    // The pixel of the measured image to which a value of the canvas contributes.
-    struct Place {
-        Index channel;
-        Index y;
-        Index x;
-    };
+    static constexpr Index none = -1;
 
-    Degradation(const Shape& canvas, const Planes& image, Index group_size,
-                const std::function<Place(Place)>& place_of);
-
-    std::vector<int32_t> groups_;
-    std::vector<float> measured_;
+    std::vector<Index> groups_;  // for each value of the canvas, the first value of its group
+    Images lifted_;
     Index group_size_;
 };
 

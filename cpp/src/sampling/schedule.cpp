@@ -88,26 +88,27 @@ std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
     return timesteps;
 }
 
-std::vector<Step> make_schedule(const DiffusionConfig& config,
-                                const std::vector<Index>& timesteps) {
-    std::vector<Step> steps;
+Schedule::Schedule(const DiffusionConfig& config) {
     double alpha_bar = 1;
-    Index multiplied = 0;
-    for (const Index t : timesteps) {
-        const double next_alpha_bar = alpha_bar;
-        while (multiplied <= t) alpha_bar *= 1 - config.betas[multiplied++];
-        steps.push_back({static_cast<float>(t) * config.timestep_scale, alpha_bar, next_alpha_bar});
+    for (const double beta : config.betas) {
+        alpha_bar *= 1 - beta;
+        levels_.push_back({std::sqrt(alpha_bar), std::sqrt(1 - alpha_bar),
+                           static_cast<float>(levels_.size()) * config.timestep_scale});
+        sigmas_.push_back(levels_.back().sigma());
     }
-    std::ranges::reverse(steps);
-    return steps;
 }
 
-std::vector<Step> reversed(const std::vector<Step>& steps) {
-    std::vector<Step> back;
-    for (size_t i = steps.size() - 1; i > 0; --i) {
-        back.push_back({steps[i].timestep, steps[i].alpha_bar, steps[i - 1].alpha_bar});
-    }
-    return back;
+Level Schedule::at_sigma(double sigma) const {
+    if (!(sigma >= 0 && std::isfinite(sigma)))
+        fail(Fault::argument, "a sigma is ", sigma, "; use finite numbers, from 0 up");
+    const Index above = std::ranges::lower_bound(sigmas_, sigma) - sigmas_.begin();
+    const Level& low = levels_[std::max<Index>(above - 1, 0)];
+    const Level& high = levels_[std::min(above, steps() - 1)];
+    const double share =
+        &low == &high ? 0 : std::log(sigma / low.sigma()) / std::log(high.sigma() / low.sigma());
+    const double size = std::hypot(1, sigma);
+    return {1 / size, sigma / size,
+            static_cast<float>(std::lerp(low.timestep, high.timestep, share))};
 }
 
 }  // namespace adm

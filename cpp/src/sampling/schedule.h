@@ -9,16 +9,29 @@
 
 namespace adm {
 
-struct Step {
-    float timestep;         // as the network sees it
-    double alpha_bar;       // the share of the signal's variance that is left
-    double next_alpha_bar;  // where the step leads; 1 after the last
+// x = signal * image + noise * z, for unit noise z. As a pair, no level divides by zero.
+struct Level {
+    double signal = 1;
+    double noise = 0;
+    float timestep = 0;  // as a network that was trained on whole steps sees it
 
-    double signal() const { return std::sqrt(alpha_bar); }
-    double sigma() const { return std::sqrt(1 - alpha_bar); }
-    bool is_last() const { return next_alpha_bar == 1; }
-    double beta() const { return 1 - alpha_bar / next_alpha_bar; }
-    double posterior_variance() const { return beta() * (1 - next_alpha_bar) / (1 - alpha_bar); }
+    double sigma() const { return noise / signal; }
+};
+
+// The levels that a model was trained on. Each has signal^2 + noise^2 = 1.
+class Schedule {
+public:
+    explicit Schedule(const DiffusionConfig& config);
+
+    Index steps() const { return std::ssize(levels_); }
+    const Level& at_step(Index step) const { return levels_[step]; }
+    // Between two steps, the timestep is interpolated in log sigma. Beyond them it is the nearest.
+    Level at_sigma(double sigma) const;
+    const std::vector<double>& sigmas() const { return sigmas_; }  // ascending
+
+private:
+    std::vector<Level> levels_;
+    std::vector<double> sigmas_;
 };
 
 // Ascending indices into the `total` training steps.
@@ -27,11 +40,5 @@ std::vector<Index> spread_timesteps(Index total, Index count);
 std::vector<Index> strided_timesteps(Index total, Index count);
 // From guided-diffusion's timestep_respacing: "250", "10,20,30" or "ddim25".
 std::vector<Index> respace_timesteps(Index total, std::string_view respacing);
-
-// The steps in the order in which they are taken, the noisiest first.
-std::vector<Step> make_schedule(const DiffusionConfig& config, const std::vector<Index>& timesteps);
-
-// The same way, from the image to the noisiest step's input.
-std::vector<Step> reversed(const std::vector<Step>& steps);
 
 }  // namespace adm

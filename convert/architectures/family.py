@@ -1,0 +1,42 @@
+"""What a family of checkpoints tells the converter. Each has its file in convert/families."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convert.architectures.flags import Flags
+from convert.architectures.mapping import MappedTensor
+from convert.architectures.model import Model
+from convert.architectures.published import Published
+
+if TYPE_CHECKING:
+    from convert.architectures.state_dict import Naming, StateDict
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user says of a checkpoint."""
+
+    flags: Flags
+    configs: Sequence[Path] = ()
+    checkpoint: Path = Path()
+
+
+@dataclass(frozen=True)
+class Recognised:
+    state: "StateDict"
+    model: Model
+    tensors: list[MappedTensor]
+    configs: Sequence[Path]  # those that were read
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    # Two tensors, so that a network which lacks one is still found and told what it lacks.
+    markers: tuple[str, str]
+    # One, except for a classifier, whose blocks can be cut into levels in several ways.
+    namings: Callable[["StateDict"], list["Naming"]]
+    recognise: Callable[["StateDict", Given], Recognised]
+    published: Sequence[Published] = ()

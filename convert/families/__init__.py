@@ -1,0 +1,1 @@
+"""The code bases that checkpoints come from: one file for each, and the choice among them."""

@@ -1,0 +1,152 @@
+"""OpenAI's guided-diffusion and improved-diffusion, and their forks."""
+
+import itertools
+from functools import partial
+
+from convert.architectures.family import Family
+from convert.architectures.from_flags import Dialect
+from convert.architectures.model import Conventions
+from convert.architectures.naming import resampler
+from convert.architectures.published import M32, M64, M128, M256, M512, Published
+from convert.architectures.state_dict import Naming, StateDict
+from convert.architectures.structure import Pool
+
+_MEMBERS = {
+    "norm1": ("in_layers.0",),
+    "conv1": ("in_layers.2",),
+    "time": ("emb_layers.1",),
+    "norm2": ("out_layers.0",),
+    "conv2": ("out_layers.3",),
+    "skip": ("skip_connection",),
+    "out": ("proj_out",),
+}
+_UNITS = {
+    "time.0": "time_embed.0",
+    "time.1": "time_embed.2",
+    "label": "label_emb",
+    "input": "input_blocks.0.0",
+    "middle.0.res": "middle_block.0",
+    "middle.0.attn": "middle_block.1",
+    "middle.1.res": "middle_block.2",
+}
+_CLASSIFIER_HEADS: dict[Pool, dict[str, str]] = {
+    "adaptive": {"norm": "out.0", "classes": "out.3"},
+    "attention": {
+        "norm": "out.0",
+        "position": "out.2.positional_embedding",
+        "qkv": "out.2.qkv_proj",
+        "classes": "out.2.c_proj",
+    },
+    "spatial": {"hidden": "out.0", "classes": "out.2"},
+    "spatial_v2": {"hidden": "out.0", "norm": "out.1", "classes": "out.3"},
+}
+
+
+def _pool_of(network: StateDict) -> Pool:
+    if network.modules & {"out.2.positional_embedding", "out.2.qkv_proj"}:
+        return "attention"
+    if network.tensor("out.0.weight").ndim == 1:
+        return "adaptive"
+    return "spatial_v2" if "out.3" in network.modules else "spatial"
+
+
+def _encoder(network: StateDict, blocks: tuple[int, ...]) -> dict[str, str]:
+    units, index = dict(_UNITS), itertools.count(1)
+    for depth, count in enumerate(blocks):
+        for block in range(count):
+            module = f"input_blocks.{next(index)}"
+            units[f"down.{depth}.{block}.res"] = f"{module}.0"
+            units[f"down.{depth}.{block}.attn"] = f"{module}.1"
+        units[f"down.{depth}.resample"] = resampler(network, f"input_blocks.{next(index)}.0", "op")
+    return units
+
+
+def _unet(network: StateDict) -> Naming:
+    # Only the way up shows where levels end: a resampling block is last in its list of layers.
+    levels: list[list[str]] = [[]]
+    upsamplers: list[str] = []
+    for index in range(network.count("output_blocks")):
+        module = f"output_blocks.{index}"
+        levels[-1].append(module)
+        for last in (f"{module}.1", f"{module}.2"):
+            if network.modules & {f"{last}.conv", f"{last}.in_layers"}:
+                upsamplers.append(resampler(network, last, "conv"))
+                levels.append([])
+    levels.reverse()
+    blocks = tuple(len(modules) - 1 for modules in levels)
+    units = _encoder(network, blocks) | {"output.norm": "out.0", "output.conv": "out.2"}
+    for depth, modules in enumerate(levels):
+        for block, module in enumerate(modules):
+            units[f"up.{depth}.{block}.res"] = f"{module}.0"
+            units[f"up.{depth}.{block}.attn"] = f"{module}.1"
+    for depth, module in enumerate(reversed(upsamplers), start=1):
+        units[f"up.{depth}.resample"] = module
+    return Naming(blocks, units, _MEMBERS)
+
+
+def _classifiers(network: StateDict) -> list[Naming]:
+    total = network.count("input_blocks")  # levels * (blocks + 1)
+    pool = _pool_of(network)
+    head = {f"output.{k}": module for k, module in _CLASSIFIER_HEADS[pool].items()}
+    cuts = [(total // n - 1,) * n for n in range(total // 2, 0, -1) if total % n == 0]
+    return [Naming(cut, _encoder(network, cut) | head, _MEMBERS, pool) for cut in cuts]
+
+
+def _namings(network: StateDict) -> list[Naming]:
+    return [_unet(network)] if "output_blocks" in network.modules else _classifiers(network)
+
+
+_ALL = (32, 16, 8)
+_c64 = partial(Published, num_head_channels=64)
+_h4 = partial(Published, num_heads=4)
+_new_cosine = partial(Published, use_new_attention_order=True, noise_schedule="cosine")
+_improved = partial(_h4, resblock_updown=False, diffusion_steps=4000)
+_improved_cosine = partial(_improved, noise_schedule="cosine")
+
+# fmt: off
+_PUBLISHED = (
+    # name; size, width, blocks, multipliers, attention
+    _new_cosine("guided-diffusion's 64x64_diffusion",
+                64, 192, 3, M64, _ALL, class_cond=True, num_head_channels=64),
+    _h4("guided-diffusion's 128x128_diffusion", 128, 256, 2, M128, _ALL, class_cond=True),
+    _c64("guided-diffusion's 256x256_diffusion", 256, 256, 2, M256, _ALL, class_cond=True),
+    _c64("guided-diffusion's 256x256_diffusion_uncond or LSUN models, DPS's or RePaint's",
+         256, 256, 2, M256, _ALL),
+    _c64("guided-diffusion's 512x512_diffusion", 512, 256, 2, M512, _ALL, class_cond=True),
+    _h4("guided-diffusion's 64_256_upsampler",
+        256, 192, 2, M256, _ALL, small_size=64, class_cond=True),
+    _c64("guided-diffusion's 128_512_upsampler",
+         512, 192, 2, M256, (32, 16), small_size=128, class_cond=True),
+    _improved_cosine("improved-diffusion's imagenet64_uncond",
+                     64, 128, 3, M64, (16, 8), rescale_timesteps=True),
+    _improved_cosine("improved-diffusion's cifar10_uncond",
+                     32, 128, 3, M32, (16, 8), rescale_timesteps=True),
+    _improved_cosine("improved-diffusion's imagenet64_cond",
+                     64, 192, 3, M64, (16, 8), class_cond=True),
+    _improved("improved-diffusion's upsample_cond",
+              256, 192, 2, M256, (16, 8), small_size=64, class_cond=True),
+    Published(
+        "improved-diffusion's lsun_uncond, or KaliYuga's or Alex Spirin's Disco Diffusion models",
+        256, 128, 2, M256, (16,), num_heads=1, resblock_updown=False, use_scale_shift_norm=False),
+    _c64("Disco Diffusion's 512x512_diffusion_uncond_finetune, FeiArt or Isometric",
+         512, 256, 2, M512, _ALL),
+    _h4("Disco Diffusion's portrait_generator", 512, 128, 2, M512, _ALL),
+    _h4("Disco Diffusion's Ukiyo-e", 256, 128, 2, M256, _ALL),
+    _c64("DPS's and ILVR's ffhq_10m, ILVR's afhq_dog_4m or P2's models", 256, 128, 1, M256, (16,)),
+    _new_cosine("DDPM-IP's CIFAR-10", 32, 128, 3, M32, (16, 8), num_head_channels=32),
+    _new_cosine("DDPM-IP's 64x64", 64, 192, 3, M64, _ALL, num_head_channels=64),
+    _new_cosine("DDPM-IP's FFHQ 128x128", 128, 256, 3, M128, _ALL, num_head_channels=64),
+)
+# fmt: on
+
+_DIALECT = Dialect(
+    conventions=lambda values: Conventions(heads_outermost=not values["use_new_attention_order"]),
+    beta_scale=lambda steps: 1000 / steps,
+)
+FAMILY = Family(
+    "guided-diffusion",
+    ("input_blocks.0.0.weight", "middle_block.0.in_layers.2.weight"),
+    _namings,
+    _DIALECT.recognise,
+    _PUBLISHED,
+)

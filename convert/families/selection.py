@@ -1,0 +1,120 @@
+"""Finds the network among whatever else a checkpoint holds."""
+
+import re
+from collections.abc import Mapping
+
+from convert.architectures.family import Family
+from convert.architectures.state_dict import StateDict
+from convert.containers.descriptor import TensorDescriptor
+from convert.families import ddpm, diffusers, guided_diffusion
+from convert.plumbing.errors import ConvertError, some_of
+
+Tensors = Mapping[str, TensorDescriptor]
+
+_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY)
+_MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
+_OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
+_RAW = "--raw converts any checkpoint's tensors, though the runner cannot use them"
+
+
+def under_key(tensors: Tensors, key: str | None) -> Tensors:
+    """The tensors at or below a path of keys and indices, under their full names."""
+    if key is None:
+        return tensors
+    path = key.removesuffix(".") + "."
+    chosen = {name: tensor for name, tensor in tensors.items() if f"{name}.".startswith(path)}
+    if not chosen:
+        keys = dict.fromkeys(name.partition(".")[0] for name in tensors)
+        raise ConvertError(
+            f"no tensor lies under --key '{key}'; the first keys are {some_of(keys, 12)}"
+        )
+    return chosen
+
+
+def _prefixes(tensors: Tensors) -> dict[str, Family]:
+    return {
+        name.removesuffix(marker): family
+        for name in tensors
+        for marker, family in _MARKERS.items()
+        if name == marker or name.endswith(f".{marker}")
+    }
+
+
+def _ema_mentions(prefix: str) -> int:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", prefix)
+    words = re.findall("[a-z]+", spaced.lower())
+    denied = not {"no", "non", "not", "without", "online"}.isdisjoint(words)
+    return 0 if denied else words.count("ema")
+
+
+def _choose(prefixes: list[str], key: str | None) -> tuple[str, list[str]]:
+    """The prefix, and a note if it took a choice."""
+    if len(prefixes) == 1:
+        return prefixes[0], []
+    if key is not None and (exact := f"{key.removesuffix('.')}.".lstrip(".")) in prefixes:
+        return exact, []
+    keys = {prefix: f"'{prefix.removesuffix('.')}'" for prefix in prefixes}
+    most = max(map(_ema_mentions, prefixes))
+    named = [prefix for prefix in prefixes if _ema_mentions(prefix) == most]
+    if len(named) > 1:
+        raise ConvertError(
+            f"it holds {len(prefixes)} networks, under {some_of(keys.values(), 12)}; choose one "
+            "with --key"
+        )
+    others = some_of(text for prefix, text in keys.items() if prefix != named[0])
+    return named[0], [f"took the EMA weights under {keys[named[0]]}, not {others}; --key chooses"]
+
+
+def _no_network(tensors: Tensors) -> ConvertError:
+    if not tensors:
+        return ConvertError("it holds no tensors; convert the file with the model's weights")
+    if any(name.endswith(_OPTIMISER_STATE) for name in tensors):
+        return ConvertError(
+            "this is an optimiser's state, with no network in it; convert the ema_*.pt or "
+            "model*.pt file of the same run"
+        )
+    return ConvertError(
+        "it holds no guided-diffusion, diffusers or DDPM network; its tensors are "
+        f"{some_of((repr(name) for name in tensors), 3)}; {_RAW}"
+    )
+
+
+def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
+    latent = network.prefix.endswith("model.diffusion_model.") or any(
+        "first_stage_model." in name or ".transformer_blocks." in name for name in everything
+    )
+    if latent:
+        raise ConvertError(
+            "this is a latent-diffusion model, such as Stable Diffusion, which needs an "
+            f"autoencoder; only pixel-space models are supported, and {_RAW}"
+        )
+    first = network.tensors.get("input_blocks.0.0.weight", network.tensors.get("conv_in.weight"))
+    if first is not None and first.ndim in (3, 5):
+        raise ConvertError(
+            f"this is a {first.ndim - 2}-D UNet, and only 2-D ones are supported; {_RAW}"
+        )
+    if any(name.endswith(".qkv.weight") and t.ndim == 4 for name, t in network.tensors.items()):
+        raise ConvertError(
+            "this is a consistency_models checkpoint (its qkv.weight has rank 4), which "
+            "needs other "
+            f"sampling mathematics and is not supported; {_RAW}"
+        )
+
+
+def select_network(everything: Tensors, key: str | None = None) -> StateDict:
+    tensors = under_key(everything, key or None)
+    families = _prefixes(tensors)
+    if not families:
+        raise _no_network(tensors)
+    prefix, notes = _choose(list(families), key)
+    nested = tuple(other for other in families if other != prefix and other.startswith(prefix))
+    own = {
+        name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix) and not name.startswith(nested)
+    }
+    if outside := len(everything) - len(own):
+        notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
+    network = StateDict(families[prefix], prefix, own, tuple(notes))
+    _refuse_lookalikes(network, everything)
+    return network

@@ -1,0 +1,63 @@
+"""What the command lines have in common: messages, progress bars and exit statuses."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from convert.plumbing.atomic import Interrupted, unwind_on_signals
+from convert.plumbing.errors import UsageError, printable
+
+
+def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+
+
+@contextmanager
+def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], None]]:
+    """Give a callback for (done, total). The bar appears with the first call, so that a refusal
+    stands alone, and is drawn less often into a log than on a terminal."""
+    with ExitStack() as stack:
+        bars: list[tqdm[Any]] = []
+
+        def update(done: int, total: int) -> None:
+            if not bars:
+                interval = 0.1 if sys.stderr.isatty() else 10
+                bar = tqdm(
+                    total=total,
+                    disable=quiet,
+                    leave=False,
+                    mininterval=interval,
+                    miniters=0,
+                    **style,
+                )
+                bars.append(stack.enter_context(bar))
+            bars[0].update(done - bars[0].n)
+
+        yield update
+
+
+def run_command(command: Callable[[], int], refusals: tuple[type[Exception], ...]) -> int:
+    """Run a command to its exit status, with a message in place of a traceback."""
+    unwind_on_signals()
+    try:
+        status = command()
+        sys.stdout.flush()
+    except refusals as error:
+        say([f"error: {error}"])
+        return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        say(["error: out of memory; free some, or ask for fewer or smaller images"])
+        return 1
+    except Interrupted as interruption:
+        say(["interrupted"])
+        return interruption.exit_status
+    except BrokenPipeError:  # as in `--list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

@@ -1,0 +1,17 @@
+// The fields of adm_sample_options. The library, adm-run and Python all work from this one table.
+#pragma once
+
+#include <adm.h>
+
+#include <vector>
+
+namespace adm {
+
+const std::vector<adm_option>& sample_options();
+
+adm_sample_options default_options();
+
+// Refuses a number outside its range. The options of other tasks are not looked at.
+void check_ranges(const adm_sample_options& options);
+
+}  // namespace adm

@@ -1,0 +1,12 @@
+// The C API's single passes.
+#pragma once
+
+#include "api/model.h"
+
+namespace adm {
+
+void forward(adm_model& model, const adm_batch& batch, std::span<float> out);
+void gradient(adm_model& model, const adm_batch& batch, std::span<float> out);
+void denoise(adm_model& model, const adm_batch& batch, const double* sigmas, std::span<float> out);
+
+}  // namespace adm

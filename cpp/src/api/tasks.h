@@ -1,0 +1,25 @@
+// What each adm_task means.
+#pragma once
+
+#include <adm.h>
+
+#include <string>
+
+#include "api/plan.h"
+
+namespace adm {
+
+struct Task {
+    std::string_view name;
+    const Sampler* own_sampler;  // null where the user chooses
+    bool takes_any_size;         // on a larger canvas, if need be
+    // Checks the task's input, and sets the size of the result, the start and the measurement. The
+    // plan comes with the levels of a whole run from noise.
+    void (*prepare)(Plan& plan, const adm_sample_options& options, const ModelConfig& model);
+};
+
+const Task& task_of(const adm_sample_options& options);
+Index task_count();
+std::string task_names();  // with commas between
+
+}  // namespace adm

@@ -1,0 +1,74 @@
+#include "file/blocks.h"
+
+#include <algorithm>
+#include <set>
+
+namespace adm {
+namespace {
+
+// `before` is null for the first block, which takes any channels.
+bool can_follow(const Block& block, const Block* before) {
+    const bool is_plain = block.resize == Resize::none && block.skip != Skip::join;
+    if (before == nullptr) return block.kind == BlockKind::conv && is_plain;
+    return !block.attends() || (is_plain && block.channels == before->channels);
+}
+
+}  // namespace
+
+void check_heads(const GgufFile& file, Index channels, Index heads) {
+    if (heads == 0 || channels % heads != 0)
+        file.refuse(heads, " attention heads do not divide ", channels, " channels");
+}
+
+void check_groups(const GgufFile& file, Index channels) {
+    if (channels % norm_groups != 0)
+        file.refuse(norm_groups, " groups do not divide ", channels, " channels");
+}
+
+std::vector<Block> read_blocks(const GgufFile& file) {
+    const auto names = file.texts("adm.blocks.name");
+    const auto kinds = file.choices<BlockKind>(
+        "adm.blocks.kind", {"conv", "residual", "attention", "attention_without_norm"});
+    const auto channels = file.integers("adm.blocks.channels", 1, max_channels);
+    const auto heads = file.integers("adm.blocks.heads", 0, max_channels);
+    const auto resizes = file.choices<Resize>("adm.blocks.resize", {"none", "down", "up"});
+    const auto skips = file.choices<Skip>("adm.blocks.skip", {"none", "save", "join"});
+    for (size_t size :
+         {kinds.size(), channels.size(), heads.size(), resizes.size(), skips.size()}) {
+        if (size != names.size()) file.refuse("the adm.blocks arrays differ in length");
+    }
+    std::vector<Block> blocks;
+    blocks.reserve(names.size());
+    for (size_t i = 0; i < names.size(); ++i)
+        blocks.push_back({names[i], kinds[i], channels[i], heads[i], resizes[i], skips[i]});
+    return blocks;
+}
+
+Index check_blocks(const GgufFile& file, const std::vector<Block>& blocks, bool has_way_up) {
+    std::set<std::string> names;  // each once, since the file's tensors bound the graph's size
+    std::vector<Index> saved;     // the depth of each
+    Index depth = 0;
+    Index deepest = 0;
+    const Block* before = nullptr;
+    for (const Block& block : blocks) {
+        check_groups(file, block.channels);
+        if (block.attends()) check_heads(file, block.channels, block.heads);
+        const bool joins = block.skip == Skip::join;
+        if (!names.insert(block.name).second || !can_follow(block, before) ||
+            (joins && (saved.empty() || saved.back() != depth)) ||
+            (block.resize == Resize::up && depth == 0) ||
+            (!has_way_up && (joins || block.resize == Resize::up))) {
+            file.refuse("the block ", block.name, " is misplaced");
+        }
+        if (joins) saved.pop_back();
+        if (block.resize != Resize::none) depth += block.resize == Resize::down ? 1 : -1;
+        if (block.skip == Skip::save) saved.push_back(depth);
+        deepest = std::max(deepest, depth);
+        before = &block;
+    }
+    if (deepest >= max_levels) file.refuse("the network has over ", max_levels, " levels");
+    if (has_way_up && (depth != 0 || !saved.empty())) file.refuse("the way up is incomplete");
+    return deepest;
+}
+
+}  // namespace adm

@@ -1,0 +1,52 @@
+// The one question that samplers ask of any model: given x = signal * image + noise * z, what was
+// the image? Guidance and clipping each wrap a denoiser.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "sampling/images.h"
+#include "sampling/schedule.h"
+
+namespace adm {
+
+struct Estimate {
+    Images x0;
+    Images variance;  // the network's further channels, if it has them
+    Images gradient;  // of the guidance, if there is any
+};
+
+using Denoiser = std::function<Estimate(const Images& x, const Level& level)>;
+
+// How a family's network F is trained to answer: x0 = skip * x + output * F(input * x, time).
+struct Parameterisation {
+    struct Coefficients {
+        double input;
+        double skip;
+        double output;
+        float time;
+    };
+
+    std::string_view name;
+    Coefficients (*at)(const Level& level);
+};
+
+// Null if there is none.
+const Parameterisation* parameterisation_named(std::string_view name);
+
+// F, with a time for each image. For each image it gives the prediction, and then any variance.
+using Predictor = std::function<Images(const Images& input, std::span<const float> times)>;
+
+// With a level for each image.
+Estimate estimate(const Predictor& network, const Parameterisation& parameterisation,
+                  const Images& x, std::span<const Level> levels);
+
+using Gradient = std::function<Images(const Images& x, const Level& level)>;
+
+Denoiser with_gradient(Denoiser inner, Gradient gradient);
+// Moves the estimate by its gradient: Dhariwal and Nichol 2021, algorithm 2.
+Denoiser guided(Denoiser inner);
+Denoiser clipped(Denoiser inner);  // to [-1, 1]
+
+}  // namespace adm

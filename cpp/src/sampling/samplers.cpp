@@ -1,0 +1,160 @@
+#include "sampling/samplers.h"
+
+#include <algorithm>
+#include <array>
+
+namespace adm {
+namespace {
+
+// From the level t to the level s, with alpha for the signal and sigma for the noise, as in
+// Kingma et al. 2021.
+struct Step {
+    double alpha_t;
+    double sigma_t;
+    double alpha_s;
+    double sigma_s;
+
+    Step(const Walk& w, size_t i)
+        : alpha_t(w.levels[i].signal),
+          sigma_t(w.levels[i].noise),
+          alpha_s(w.levels[i + 1].signal),
+          sigma_s(w.levels[i + 1].noise) {}
+
+    bool is_last() const { return sigma_s == 0; }
+    double ratio() const { return sigma_s / alpha_s * alpha_t / sigma_t; }  // exp(-h)
+    double beta() const { return sigma_t * sigma_t * (1 - ratio() * ratio()); }
+    double posterior_variance() const { return sigma_s * sigma_s * (1 - ratio() * ratio()); }
+
+    // alpha_s x0 + kept * eps + fresh * z, where eps = (x - alpha_t x0) / sigma_t.
+    Images toward(const Images& x0, const Images& x, double kept, double fresh = 0,
+                  const Images& z = {}) const {
+        return sum((alpha_s - kept / sigma_t * alpha_t) * x0, kept / sigma_t * x, fresh * z);
+    }
+};
+
+// The log variance of a DDPM step is offset + slope * the network's variance channel.
+std::pair<double, double> log_variance(const Walk& w, size_t i) {
+    const Step step(w, i);
+    // The last step's posterior variance is 0, so guided-diffusion takes that of the step before.
+    // That step adds no noise, but guidance is still weighted by its variance.
+    const Step clipped(w, step.is_last() && i > 0 ? i - 1 : i);
+    const double small = std::log(clipped.is_last() ? step.beta() : clipped.posterior_variance());
+    const double large = std::log(step.beta());
+    switch (w.variance) {
+        case Variance::fixed_small:
+            return {std::log(step.posterior_variance()), 0};
+        case Variance::fixed_large:
+            return {step.is_last() ? small : large, 0};
+        case Variance::learned:
+            return {0, 1};
+        default:  // -1 means small, and 1 means large
+            return {(large + small) / 2, (large - small) / 2};
+    }
+}
+
+// Ho et al. 2020, equation 7, with the variances of Nichol and Dhariwal 2021, equation 15. Guidance
+// shifts the mean: Dhariwal and Nichol 2021, algorithm 1.
+Images ddpm(const Walk& w, Images x) {
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        const auto [x0, v, gradient] = w.denoise(x, w.levels[i]);
+        const auto [offset, slope] = log_variance(w, i);
+        const double fixed = std::exp(offset / 2);
+        Images z = step.is_last() ? Images(x.size()) : w.draw();
+        for (size_t j = 0; j < z.size(); ++j) {
+            const double deviation = slope == 0 ? fixed : std::exp((offset + slope * v[j]) / 2);
+            z[j] = static_cast<float>(deviation *
+                                      (z[j] + (gradient.empty() ? 0 : deviation * gradient[j])));
+        }
+        x = step.toward(x0, x, step.sigma_s * step.ratio(), 1, z);
+    }
+    return x;
+}
+
+// Song et al. 2021, equations 12 and 16. With an eta of 0 the levels may also rise.
+Images ddim(const Walk& w, Images x) {
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        const Images x0 = w.denoise(x, w.levels[i]).x0;
+        const double fresh = w.eta > 0 ? w.eta * std::sqrt(step.posterior_variance()) : 0;
+        const double kept = std::sqrt(std::max(step.sigma_s * step.sigma_s - fresh * fresh, 0.0));
+        x = step.toward(x0, x, kept, fresh, fresh > 0 ? w.draw() : Images{});
+    }
+    return x;
+}
+
+// Lu et al. 2022, algorithm 2. The last step is infinitely long in log SNR, so it stays of first
+// order, as the first must.
+Images dpmpp2m(const Walk& w, Images x) {
+    Images x0_before;
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        Images x0 = w.denoise(x, w.levels[i]).x0;
+        double reach = 0;  // 1 / 2r
+        if (i > 0 && !step.is_last())
+            reach = std::log(step.ratio()) / std::log(Step(w, i - 1).ratio()) / 2;
+        x = step.toward(sum((1 + reach) * x0, -reach * x0_before), x, step.sigma_s);
+        x0_before = std::move(x0);
+    }
+    return x;
+}
+
+// Wang, Yu and Zhang 2023, equations 13 and 17, in their DDIM form: DDNM, and with noise in the
+// measurement DDNM+.
+Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0) {
+    const Degradation& a = *w.degradation;
+    const double sigma = step.sigma_s;
+    const double kept = sigma * std::sqrt(1 - w.eta * w.eta);
+    const Images z = w.eta > 0 && !step.is_last() ? w.draw() : Images{};
+    Images noise =
+        sum(kept / step.sigma_t * x, -kept / step.sigma_t * step.alpha_t * x0, sigma * w.eta * z);
+
+    // The measurement brings noise of its own into the range space, where it counts toward the
+    // step's. Once it would be more than that, the measurement is trusted only in part.
+    const double brought = step.alpha_s * w.measurement_noise * std::sqrt(a.group_size());
+    const double lambda = brought <= sigma ? 1 : kept / brought;
+    const double gamma =
+        brought <= sigma ? std::sqrt(sigma * sigma - brought * brought) : sigma * w.eta;
+    if (w.measurement_noise > 0) noise = sum(1 * noise, 1 * a.project(sum(-1 * noise, gamma * z)));
+    return sum(step.alpha_s * sum(1 * x0, -lambda * a.project(x0), lambda * a.lifted()), 1 * noise);
+}
+
+// Its repeats are their time travel, one step back.
+Images ddnm(const Walk& w, Images x) {
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        for (Index repeat = 0; repeat < (step.is_last() ? 1 : w.repeats); ++repeat) {
+            if (repeat > 0)
+                x = sum(step.alpha_t / step.alpha_s * x, std::sqrt(step.beta()) * w.draw());
+            x = null_space_step(w, step, x, w.denoise(x, w.levels[i]).x0);
+        }
+    }
+    return x;
+}
+
+// docs/sampling.md has the measurements behind the steps.
+constexpr std::array<Sampler, 3> samplers{{
+    {"ddpm", ddpm, 50, Sampler::by_itself, false},
+    {"ddim", ddim, 50, Sampler::after_clipping, true},
+    {"dpmpp2m", dpmpp2m, 30, Sampler::then_clipped, false},
+}};
+
+}  // namespace
+
+constexpr Sampler null_space_sampler{"ddnm", ddnm, 50, Sampler::then_clipped, true};
+constexpr Sampler inversion_sampler{"inversion", ddim, 50, Sampler::after_clipping, false};
+
+std::string sampler_names() {
+    std::string names;
+    for (const Sampler& sampler : samplers) names += join(names.empty() ? "" : ",", sampler.name);
+    return names;
+}
+
+const Sampler& sampler_named(std::string_view name) {
+    const auto* found = std::ranges::find(samplers, name, &Sampler::name);
+    if (found == samplers.end())
+        fail(Fault::argument, "unknown sampler '", name, "'; use one of ", sampler_names());
+    return *found;
+}
+
+}  // namespace adm

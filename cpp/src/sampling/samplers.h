@@ -1,0 +1,46 @@
+// The ways from one noise level to the next. They know the model only as a denoiser.
+#pragma once
+
+#include <string>
+
+#include "sampling/degradation.h"
+#include "sampling/denoiser.h"
+
+namespace adm {
+
+// What a sampler is given, besides the state at the first level.
+struct Walk {
+    std::vector<Level> levels;  // with the one that it ends at
+    double eta = 0;             // the share of fresh noise in a step
+    Variance variance = Variance::fixed_small;
+    double measurement_noise = 0;  // its standard deviation
+    Index repeats = 1;             // of each step but the last
+
+    Denoiser denoise;
+    std::function<Images()> draw;  // fresh unit noise
+    const Degradation* degradation = nullptr;
+
+    Index passes() const { return levels.size() < 2 ? 0 : (std::ssize(levels) - 2) * repeats + 1; }
+};
+
+struct Sampler {
+    // Guidance is divided by the signal, so near pure noise it is huge. Each sampler treats that
+    // as its authors do.
+    enum Guidance : uint8_t { by_itself, then_clipped, after_clipping };
+
+    const char* name;
+    Images (*walk)(const Walk& w, Images x);
+    Index usual_steps;
+    Guidance guidance;
+    bool has_eta;
+};
+
+// Those that users can name, and their names with commas between.
+const Sampler& sampler_named(std::string_view name);
+std::string sampler_names();
+
+// Those that a task brings with it.
+extern const Sampler null_space_sampler;
+extern const Sampler inversion_sampler;
+
+}  // namespace adm

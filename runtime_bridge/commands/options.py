@@ -1,0 +1,139 @@
+"""Command-line options that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runtime_bridge.binding.arguments import MAX_INT, MAX_SEED
+from runtime_bridge.binding.models import Classifier, LoadedModel
+from runtime_bridge.binding.options import Option, declared, defaults
+from runtime_bridge.binding.records import list_devices
+
+Progress = Callable[[int, int], None]
+Loaded = TypeVar("Loaded", bound=LoadedModel)
+
+
+def whole_number(least: int = 1, most: int = MAX_INT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(
+                f"'{text}' is not a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _list_of(number: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def parse(text: str) -> list[Any]:
+        try:
+            return [number(item) for item in text.split(",")]
+        except ValueError:
+            raise argparse.ArgumentTypeError(
+                f"'{text}' is not a number, or several with commas"
+            ) from None
+
+    return parse
+
+
+class _ListDevices(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, *_arguments: object, **_more: object
+    ) -> None:
+        for device in list_devices():
+            print(f"{device.name}\t{device.description}\t{device.total_bytes // 10**6} MB")
+        parser.exit()
+
+
+def add_list_devices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list-devices", action=_ListDevices, nargs=0, help="show them, and exit")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.gguf", type=Path)
+    add = parser.add_argument_group("hardware").add_argument
+    add(
+        "--device",
+        default="auto",
+        metavar="NAME",
+        help="auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several",
+    )
+    add_list_devices(parser)
+    add(
+        "--threads",
+        metavar="N",
+        type=whole_number(),
+        help="default: the cores that the process may use",
+    )
+    add("--kernels", metavar="NAME", help="portable, cuda, or an instruction set such as avx2")
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace whatever is in the way, but no input"
+    )
+
+
+def _parser_of(option: Option) -> Callable[[str], Any]:
+    """The library refuses what is too large, and says why."""
+    if option.type in ("whole", "seed"):
+        return whole_number(int(option.least), MAX_SEED if option.type == "seed" else MAX_INT)
+    parsers: dict[str, Callable[[str], Any]] = {
+        "real": float,
+        "reals": _list_of(float),
+        "labels": _list_of(int),
+        "model": Path,
+    }
+    return parsers.get(option.type, str)
+
+
+def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) -> None:
+    """Each lands under the library's name for it."""
+    levels, usual = parser.add_mutually_exclusive_group(), defaults()
+    for name, option in declared().items():
+        if option.flag and option.serves(task) and name not in left_out:
+            flag, placeholder = option.flag.split()
+            (levels if name in ("steps", "respacing", "sigmas") else parser).add_argument(
+                flag,
+                dest=name,
+                type=_parser_of(option),
+                default=getattr(usual, name) if name in ("seed", "factor") else None,
+                choices=option.choices.split(",") if option.choices else None,
+                metavar=None if option.choices else placeholder,
+                help=option.help,
+            )
+    parser.add_argument(
+        "--quiet", action="store_true", help="show neither progress nor the summary"
+    )
+    add_overwrite(parser)
+
+
+def load(kind: type[Loaded], path: Path, args: argparse.Namespace) -> Loaded:
+    return kind(path, args.device, args.threads, args.kernels)
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of add_run_options that are the same for each image, as Model takes them."""
+    names = (declared().keys() & vars(args).keys()) - {"seed", "labels", "num_samples"}
+    chosen = {name: getattr(args, name) for name in names if declared()[name].flag}
+    return chosen | {"classifier": args.classifier and load(Classifier, args.classifier, args)}
+
+
+def model_files(args: argparse.Namespace) -> list[Path]:
+    return [path for path in (args.model, args.classifier) if path]
+
+
+def part_of(progress: Progress, before: int, total: int) -> Progress:
+    """The callback for one of several calls that share a bar."""
+    return lambda done, _: progress(before + done, total)
+
+
+def describe_seeds(seeds: range) -> str:
+    return f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
+
+
+def hardware(network: LoadedModel) -> str:
+    info = network.info
+    threads = f"{info.threads} thread{'s' * (info.threads > 1)}"
+    return f"cpu ({info.kernels}, {threads})" if info.device == "cpu" else info.device

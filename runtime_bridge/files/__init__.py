@@ -1,0 +1,1 @@
+"""What the commands read and write: pictures, masks, archives, journals and references."""

@@ -1,0 +1,163 @@
+"""Where samples go: a grid, a folder of PNGs, or an .npz for guided-diffusion's evaluator."""
+
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from convert.plumbing.atomic import remove_leftovers, writing
+from convert.plumbing.guard import Guard, Objection, unless_empty
+from runtime_bridge.binding.records import Plan
+from runtime_bridge.errors import BridgeError
+from runtime_bridge.files.archives import read_layout
+from runtime_bridge.files.pictures import Pixels, grid, require_png_channels, write_png
+from runtime_bridge.files.provenance import Record, is_finished, unless_our_png, unless_same_run
+
+Kind = Literal["grid", "folder", "npz"]
+Batches = Iterable[tuple[range, Pixels]]  # the images' numbers in the run, and their pixels
+
+MAX_GRID_PIXELS = 1 << 28
+_SAMPLE_NAME = re.compile(r"seed_([0-9]+)\.png", re.IGNORECASE)
+
+
+def kind_of_output(target: str) -> Kind:
+    suffix = Path(target).suffix.lower()
+    if target.endswith(("/", os.sep)) or (
+        suffix not in (".png", ".npz") and (not suffix or os.path.isdir(target))
+    ):
+        return "folder"
+    if suffix not in (".png", ".npz"):
+        raise BridgeError(
+            f"{target}: the output's kind is unknown; end it in .png, .npz or a slash"
+        )
+    return "grid" if suffix == ".png" else "npz"
+
+
+def save_png(
+    guard: Guard,
+    path: Path,
+    pixels: Pixels,
+    record: Record,
+    is_typed: bool,
+    profile: bytes | None = None,
+) -> None:
+    """It is made durable, since a later run takes it as finished."""
+    objection = unless_our_png if is_typed else partial(unless_same_run, record)
+    with guard.replacing(path, objection, durable=True) as file:
+        write_png(file, pixels, record, profile)
+
+
+class Folder:
+    """A PNG for each seed. The PNGs themselves tell how far a run has come."""
+
+    def __init__(
+        self, target: str, seeds: range, guard: Guard, record_of: Callable[[range], Record]
+    ) -> None:
+        self._folder, self._seeds, self._guard = Path(target), seeds, guard
+        self._record_of = record_of
+
+    def claim(self, plan: Plan) -> list[range]:
+        """Check the folder, and give the images that it holds already."""
+        require_png_channels(plan.channels)
+        with writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+            names = map(_SAMPLE_NAME.fullmatch, os.listdir(self._folder))
+        present = {int(name[1]) for name in names if name and int(name[1]) in self._seeds}
+        images = [range(i, i + 1) for i in sorted(map(self._seeds.index, present))]
+        finished = [
+            image
+            for image in images
+            if is_finished(self._guard, self._path(image.start), self._record_of(image))
+        ]
+        remove_leftovers(self._folder, map(_sample_name, self._seeds))
+        return finished
+
+    def write(self, batches: Batches) -> None:
+        for images, pixels in batches:
+            for i, picture in zip(images, pixels, strict=True):
+                record = self._record_of(range(i, i + 1))
+                save_png(self._guard, self._path(i), picture, record, is_typed=False)
+
+    def _path(self, image: int) -> Path:
+        return self._folder / _sample_name(self._seeds[image])
+
+
+def _sample_name(seed: int) -> str:
+    return f"seed_{seed:06}.png"
+
+
+class Grid:
+    def __init__(
+        self, target: str, count: int, guard: Guard, record_of: Callable[[range], Record]
+    ) -> None:
+        self._target, self._count, self._guard, self._record_of = target, count, guard, record_of
+
+    def claim(self, plan: Plan) -> None:
+        require_png_channels(plan.channels)
+        if self._count * plan.height * plan.width > MAX_GRID_PIXELS:
+            raise BridgeError(
+                f"{self._target}: the grid is past the limit of {MAX_GRID_PIXELS:,} pixels; write "
+                "a folder or an .npz file"
+            )
+        self._guard.claim(self._target, unless_our_png)
+
+    def write(self, batches: Batches) -> None:
+        picture = grid(np.concatenate([pixels for _, pixels in batches]))
+        record = self._record_of(range(self._count))
+        save_png(self._guard, Path(self._target), picture, record, is_typed=True)
+
+
+class Archive:
+    def __init__(
+        self, target: str, count: int, guard: Guard, labels_of: Callable[[range], list[int] | None]
+    ) -> None:
+        self._target, self._count, self._guard, self._labels_of = target, count, guard, labels_of
+        self._objection: Objection = unless_empty(self._unless_smaller)
+
+    def claim(self, plan: Plan) -> None:
+        self._guard.claim(self._target, self._objection)
+        needed = self._count * plan.height * plan.width * plan.channels
+        with writing(self._target):
+            free = shutil.disk_usage(Path(self._target).resolve().parent).free
+        if 0 < free < needed:  # some network drives report 0
+            raise BridgeError(
+                f"{self._target}: the samples take {needed / 1e9:.2f} GB, and its disk has room "
+                f"for {free / 1e9:.2f} GB; ask for fewer, or free some space"
+            )
+
+    def write(self, batches: Batches) -> None:
+        """`batches` may be lazy, and only one is held at a time."""
+        with self._guard.replacing(self._target, self._objection, durable=True) as file:
+            _write_npz(file, self._count, iter(batches), self._labels_of(range(self._count)))
+
+    def _unless_smaller(self, path: Path) -> str | None:
+        layout = read_layout(path)
+        shape, dtype = layout.get("arr_0", ((), None))
+        if len(shape) != 4 or dtype != np.uint8 or not layout.keys() <= {"arr_0", "arr_1"}:
+            return "it exists, and is not an archive of samples"
+        if shape[0] > self._count:
+            return f"it holds {shape[0]} samples, and this run has only {self._count}"
+        return None
+
+
+def _write_npz(
+    path: Path, count: int, batches: Iterator[tuple[range, Pixels]], labels: list[int] | None
+) -> None:
+    # ZipInfo's default date keeps equal runs equal to the byte.
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open(zipfile.ZipInfo("arr_0.npy"), "w", force_zip64=True) as member:
+            for images, pixels in batches:
+                if images.start == 0:
+                    shape = (count, *pixels.shape[1:])
+                    header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                member.write(pixels.tobytes())
+        if labels is not None:
+            with archive.open(zipfile.ZipInfo("arr_1.npy"), "w") as member:
+                np.save(member, np.array(labels, np.int64))

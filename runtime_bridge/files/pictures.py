@@ -1,0 +1,171 @@
+"""Image files to floats, and floats to pixels."""
+
+import math
+import struct
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+from runtime_bridge.binding.arguments import Floats
+from runtime_bridge.errors import BridgeError
+
+Pixels = NDArray[np.uint8]  # [..., height, width, channels]
+
+MAX_PIXELS = 1024 * 1024
+SOFTWARE = "adm-gguf"
+_FORMATS = {"PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "WEBP": (".webp",)}
+
+
+def to_pixels(images: Floats) -> Pixels:
+    """Truncated as guided-diffusion does, so that FID statistics stay comparable."""
+    levels: Pixels = np.clip((images + 1) * np.float32(127.5), 0, 255).astype(np.uint8)
+    return np.moveaxis(levels, -3, -1)
+
+
+def to_nearest_pixels(images: Floats) -> Pixels:
+    """For restored images, in which a kept pixel must come back as it was."""
+    return to_pixels(images + np.float32(0.5 / 127.5))
+
+
+def from_pixels(pixels: NDArray[np.generic], white: float = 255) -> Floats:
+    return np.moveaxis(pixels.astype(np.float32) / np.float32(white / 2) - 1, -1, -3)
+
+
+def grid(images: Pixels) -> Pixels:
+    """Rows of images, as nearly square as can be. Spare cells are black."""
+    count, height, width, channels = images.shape
+    columns = math.isqrt(count - 1) + 1
+    cells = np.pad(images, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])
+    rows = cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2)
+    return rows.reshape(-1, columns * width, channels)
+
+
+def require_png_channels(channels: int) -> None:
+    if channels not in (1, 3):  # a second or a fourth would be taken for transparency
+        raise BridgeError(f"a PNG cannot hold the model's {channels} channels; write an .npz file")
+
+
+def write_png(
+    path: Path, pixels: Pixels, record: Mapping[str, str], profile: bytes | None = None
+) -> None:
+    chunks = PngImagePlugin.PngInfo()
+    for key, value in {"Software": SOFTWARE, **record}.items():
+        chunks.add_itxt(key, value.encode(errors="replace"))
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image.save(path, "PNG", pnginfo=chunks, icc_profile=profile)
+
+
+@dataclass(frozen=True)
+class Picture:
+    path: Path
+    colour: Floats  # [1 or 3, height, width]
+    alpha: Pixels | None  # [height, width]
+    record: Mapping[str, str]  # the settings, if we made this picture
+    profile: bytes | None  # ICC
+
+    @property
+    def size(self) -> str:
+        return f"{self.colour.shape[2]}x{self.colour.shape[1]}"
+
+    def planes(self, channels: int) -> Floats:
+        """The colours, in as many channels as a model has."""
+        colour = self.colour
+        if channels == 3 and len(colour) == 1:
+            return np.repeat(colour, 3, axis=0)
+        if channels == 1 and (colour == colour[:1]).all():
+            return colour[:1]
+        if channels != len(colour):
+            remedy = "save it in grey" if channels == 1 else "pass arrays through the Python API"
+            raise BridgeError(
+                f"{self.path}: it has {len(colour)} channels, and the model {channels}; {remedy}"
+            )
+        return colour
+
+    def on_white(self, channels: int) -> Floats:
+        planes = self.planes(channels)
+        if self.alpha is None:
+            return planes
+        return planes + (1 - planes) * (1 - self.alpha.astype(np.float32) / np.float32(255))
+
+
+def _record_in(image: Image.Image) -> dict[str, str]:
+    record = {k: v for k, v in image.info.items() if isinstance(k, str) and isinstance(v, str)}
+    return record if record.get("Software") == SOFTWARE else {}
+
+
+def read_record(path: Path) -> dict[str, str]:
+    """The settings in a whole PNG of ours, of any size. Empty for any other file."""
+    with path.open("rb") as file:
+        try:
+            image = PngImagePlugin.PngImageFile(file)
+            image.verify()
+        except (OSError, ValueError, SyntaxError, IndexError, struct.error):
+            return {}
+    return _record_in(image)
+
+
+def _decode(path: Path, file: Image.Image) -> Picture:
+    if file.width * file.height > MAX_PIXELS:
+        raise _too_large(path)
+    image = ImageOps.exif_transpose(file)
+    alpha = None
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        values = np.asarray(image)
+        colour = from_pixels(values[..., None], 65535)
+        if "transparency" in image.info:
+            alpha = np.where(values == image.info["transparency"], 0, 255).astype(np.uint8)
+    else:
+        grey = image.mode in ("1", "L", "LA")
+        pixels = np.asarray(image.convert("LA" if grey else "RGBA"))
+        colour, alpha = from_pixels(pixels[..., :-1]), pixels[..., -1]
+    return Picture(
+        path,
+        colour,
+        alpha if alpha is not None and alpha.min() < 255 else None,
+        _record_in(image),
+        image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None,
+    )
+
+
+def _too_large(path: Path) -> BridgeError:
+    return BridgeError(f"{path}: it is past the limit of {MAX_PIXELS:,} pixels; crop or shrink it")
+
+
+def read_picture(path: Path) -> Picture:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of odd EXIF data, and of sizes that we refuse anyway
+            with Image.open(path, formats=list(_FORMATS)) as file:
+                return _decode(path, file)
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except UnidentifiedImageError as error:
+        raise BridgeError(f"{path}: it is not a PNG, JPEG or WebP image; save it as one") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise BridgeError(
+            f"{path}: cannot be read ({cause}); check the path and the file"
+        ) from error
+
+
+def picture_files(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each folder replaced by the pictures in it."""
+    suffixes = [suffix for known in _FORMATS.values() for suffix in known]
+    files = []
+    for path in paths:
+        found = [path]
+        if path.is_dir():
+            found = sorted(
+                p for p in path.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file()
+            )
+        if not found:
+            raise BridgeError(
+                f"{path}: the folder holds no PNG, JPEG or WebP image; name one that does"
+            )
+        files += found
+    return files

@@ -1,0 +1,20 @@
+import re
+
+from tests.support.cases import ROOT
+
+
+def imports_of(folder):
+    sources = (path.read_text() for path in (ROOT / folder).rglob("*.py"))
+    pattern = r"^\s*(?:from|import) ((?:convert|runtime_bridge)(?:\.\w+)?)"
+    return {name for text in sources for name in re.findall(pattern, text, re.MULTILINE)}
+
+
+def test_each_part_imports_only_what_lies_below_it():
+    assert imports_of("convert/plumbing") == {"convert.plumbing"}
+    assert all(name.startswith("convert") for name in imports_of("convert"))
+    assert imports_of("runtime_bridge/binding") == {
+        "runtime_bridge.binding",
+        "runtime_bridge.errors",
+    }
+    of_converter = {name for name in imports_of("runtime_bridge") if name.startswith("convert")}
+    assert of_converter == {"convert", "convert.cli", "convert.plumbing"}

@@ -1,0 +1,64 @@
+"""Our own defaults, DDNM, SDEdit and two families, against what tests/peers/stored.py kept."""
+
+import json
+
+import numpy as np
+import pytest
+
+import convert
+from runtime_bridge import Model
+from tests.support import torch_files
+from tests.support.cases import (
+    PASS_TOLERANCE,
+    SAMPLE_TOLERANCE,
+    STORED,
+    relative_error,
+    synthesized,
+)
+
+with np.load(STORED) as archive:
+    DATA = dict(archive)
+DESCRIBED = json.loads(str(DATA["described"]))
+
+
+@pytest.fixture(scope="module")
+def digits(converted):
+    return Model(converted("digits16_diffusion"), "cpu")
+
+
+def test_the_noise_is_pytorchs(digits):
+    np.testing.assert_allclose(digits.noise(5), DATA["noise"], atol=1e-5)
+
+
+def test_the_default_sampler_is_diffusers(digits):
+    assert relative_error(digits.sample(seed=5), DATA["default"]) <= SAMPLE_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("inpaint", {"mask": DATA["image"][0, 0] > 0, "resample": 3}),
+        ("upscale", {"factor": 4, "noise_level": 0.1}),
+        ("colorize", {}),
+        ("edit", {"strength": 0.75, "sampler": "ddim"}),
+    ],
+)
+def test_a_restoration(digits, task, options):
+    image = DATA.get(f"{task}_input", DATA["image"])
+    ours = digits.restore(task, image, seed=5, steps=8, **options)
+    assert relative_error(ours, DATA[task]) <= SAMPLE_TOLERANCE
+
+
+@pytest.mark.parametrize("family", ["diffusers", "DDPM"])
+def test_a_conversion(tmp_path, family):
+    weights = {}
+    for name, shape, ddpm_name, ddpm_shape in DESCRIBED["tensors"]:
+        values = synthesized(name, shape, 0)
+        weights |= {ddpm_name: values.reshape(ddpm_shape)} if family == "DDPM" else {name: values}
+    for name, config in DESCRIBED["configs"].items():
+        (tmp_path / name).write_text(json.dumps(config))
+    source = torch_files.save_safetensors(weights, tmp_path / "model.safetensors")
+    flags = "--image_size 8 --attention_resolutions 8" if family == "DDPM" else ""
+    assert convert.to_gguf(source, tmp_path / "a.gguf", "f32", flags=flags).model.startswith(family)
+    out = Model(tmp_path / "a.gguf", "cpu").forward(DATA["x"], DATA["t"])
+    assert relative_error(out, DATA["out"]) <= PASS_TOLERANCE["f32"]
