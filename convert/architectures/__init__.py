@@ -1,1 +1,1 @@
-"""Recognises networks by their tensors' names and shapes, and maps them to ours. It does no I/O."""
+"""What the families share: networks are recognised by names and shapes, and mapped to ours."""

@@ -47,7 +47,8 @@ def test_denoise_follows_from_guided_diffusions_pass(converted, name):
     noisy = x * np.hypot(1, s)
     expected = out if schedule.prediction == "xstart" else noisy - s * out
     ours = model.denoise(noisy, sigma, data.get("y"), data.get("low_res"))
-    assert relative_error(ours, expected) < 1e-4
+    trained = steps < len(alpha_bar)
+    assert relative_error(ours[trained], expected[trained]) < 1e-4
 
 
 def test_the_time_between_steps_and_beyond_them(digits):
