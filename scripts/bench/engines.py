@@ -24,14 +24,14 @@ class Setup:
     device: str = "cpu"
 
 
-def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
+def load_ours(setup: Setup) -> tuple[Any, Pass]:
     from runtime_bridge import Classifier, Model
 
     path, inputs = setup.case.gguf(setup.folder, setup.weight_type), setup.case.inputs()
     if setup.case.is_classifier:
-        classifier = Classifier(path, setup.device, setup.threads, kernels)
+        classifier = Classifier(path, setup.device, setup.threads)
         return classifier, lambda: classifier.gradient(*inputs)
-    model = Model(path, setup.device, setup.threads, kernels)
+    model = Model(path, setup.device, setup.threads)
     return model, lambda: model.forward(*inputs)
 
 
@@ -106,8 +106,6 @@ def _openvino(setup: Setup, precision: str) -> Pass:
 def load(engine: str, setup: Setup) -> Pass:
     if engine == "ours":
         return load_ours(setup)[1]
-    if engine == "ours-portable":
-        return load_ours(setup, "portable")[1]
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
@@ -117,6 +115,6 @@ def load(engine: str, setup: Setup) -> Pass:
 
 def applies(engine: str, case: Case) -> bool:
     if case.is_classifier:
-        return engine in ("eager", "channels-last", "eager-fp16", "ours-portable")
+        return engine in ("eager", "channels-last", "eager-fp16")
     cpuinfo = Path("/proc/cpuinfo")
     return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())

@@ -1,8 +1,7 @@
 // Each tuned operation and its gradient against the portable one, for every instruction set that
 // this CPU has, on seeded random sizes that fit no vector, tile or block; and each gradient against
-// finite differences. Given a device's name, it compares that device with the CPU instead;
-// "emulated" stands for our CUDA kernels on an emulated GPU. A number after that asks for only so
-// many rounds of the random sizes.
+// finite differences. Given a device's name, it compares that device with the CPU instead. A
+// number after that asks for only so many rounds of the random sizes.
 #include <iostream>
 #include <numeric>
 
@@ -200,18 +199,9 @@ int check(const Case& test, const std::string& device, bool gradient) {
                           "\n");
         ++failures;
     };
-    const auto compare = [&](const BackendChoice& choice) {
-        const double error = relative_error(compute(choice), expected);
-        expect(error <= device_tolerance, choice.device, ", ", choice.kernels, ", is off by ",
-               error);
-    };
-    if (device == "emulated") {
-        compare({.device = "cpu", .kernels = "cuda", .threads = 1});
-        return failures;
-    }
     if (device != "cpu") {
-        if (!getenv("X_OWN")) compare({.device = device, .kernels = "portable"});
-        if (device.starts_with("cuda")) compare({.device = device, .kernels = "cuda"});
+        const double error = relative_error(compute({.device = device}), expected);
+        expect(error <= device_tolerance, device, " is off by ", error);
         return failures;
     }
     if (gradient) {

@@ -13,9 +13,20 @@ namespace {
 
 // Naming an instruction set asks for the CPU.
 Device choose_device(const BackendChoice& choice) {
-    const std::string& kernels = choice.kernels;
-    const bool is_simd = kernels != "auto" && kernels != "portable" && kernels != "cuda";
-    return find_device(choice.device == "auto" && is_simd ? "cpu" : choice.device);
+    const bool any_kernels = choice.kernels == "auto" || choice.kernels == "portable";
+    return find_device(choice.device == "auto" && !any_kernels ? "cpu" : choice.device);
+}
+
+const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
+    std::string names = "auto";
+    if (on_cpu) {
+        for (const Primitives* simd : supported_primitives()) {
+            if (name == "auto" || name == simd->name) return simd;
+            names += join(", ", simd->name);
+        }
+    }
+    if (name == "auto" || name == "portable") return nullptr;
+    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names, " or portable");
 }
 
 }  // namespace
@@ -32,34 +43,12 @@ Backend::Backend(const BackendChoice& choice)
     if (threads_ < 1 || threads_ > max_threads) {
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
-    simd_ = choice.simd;
-    if (simd_ == nullptr && choice.kernels != "portable") choose_kernels(choice.kernels);
+    simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
     if (is_cpu()) {
         // ggml's threads spin for each other, and it aborts if one of them cannot be started.
         const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());
         extension<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(get(), threads);
     }
-}
-
-void Backend::choose_kernels(const std::string& name) {
-    std::string names = "auto";
-    for (const Primitives* simd :
-         is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
-        if (name == "auto" || name == simd->name) {
-            simd_ = simd;
-            return;
-        }
-        names += join(", ", simd->name);
-    }
-    gpu_ = cuda::open_gpu(device_.kind, device_.number);
-    if (name == "auto" || (gpu_ && name == "cuda")) return;
-    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names,
-         gpu_ ? ", cuda" : "", " or portable");
-}
-
-const char* Backend::kernels() const {
-    if (gpu_) return "cuda";
-    return is_tuned() ? simd_->name : "portable";
 }
 
 bool Backend::supports(const ggml_tensor* node) const {

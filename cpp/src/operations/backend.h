@@ -3,10 +3,8 @@
 #include <ggml-cpp.h>
 
 #include <functional>
-#include <memory>
 #include <string>
 
-#include "cuda/gpu.h"
 #include "kernels/stage.h"
 #include "operations/devices.h"
 
@@ -17,7 +15,7 @@ int default_threads();
 
 struct BackendChoice {
     std::string device = "auto";   // as find_device takes it
-    std::string kernels = "auto";  // or portable, cuda, or the name of an instruction set
+    std::string kernels = "auto";  // or portable, or the name of an instruction set
     int threads = 0;               // 0: every core that the process may use
     // For tests, which must reach the code that this machine would not choose.
     const Primitives* simd = nullptr;
@@ -36,11 +34,10 @@ public:
     bool is_cuda() const { return device_.kind == "cuda"; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_}; }
-    const cuda::Gpu* gpu() const { return gpu_.get(); }  // null unless our CUDA kernels run
     int threads() const { return threads_; }
     const Device& device() const { return device_; }
     bool supports(const ggml_tensor* node) const;
-    const char* kernels() const;
+    const char* kernels() const { return is_tuned() ? simd_->name : "portable"; }
 
     struct Memory {
         double free;
@@ -51,8 +48,6 @@ public:
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
-    void choose_kernels(const std::string& name);
-
     // Through the registry, which also serves a ggml whose back ends are modules.
     template <typename Function>
     Function extension(const char* name) const {
@@ -63,7 +58,6 @@ private:
     Device device_;
     ggml_backend_ptr backend_;
     const Primitives* simd_ = nullptr;
-    std::unique_ptr<cuda::Gpu> gpu_;
     int threads_;
 };
 
