@@ -1,6 +1,7 @@
 """Converts guided-diffusion checkpoints to GGUF, without PyTorch."""
 
 from convert.architectures.family import Recognised
+from convert.architectures.model import cosine_betas, linear_betas
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
@@ -14,7 +15,9 @@ __all__ = [
     "Recognised",
     "Summary",
     "TensorDescriptor",
+    "cosine_betas",
     "find_model_candidates",
+    "linear_betas",
     "parse_tensor_descriptors",
     "read_checkpoint",
     "recognise_checkpoint",

@@ -20,7 +20,7 @@ from convert.reports import list_checkpoint, listing_lines, summary_lines
 
 def _flag_help() -> str:
     groups: dict[str, Iterable[str]] = {
-        "guided-diffusion's flags for what shapes hide (published models need none)": flags.HIDDEN,
+        "guided-diffusion's flags for what shapes hide (a published file needs none)": flags.HIDDEN,
         "checked against the shapes": flags.VISIBLE,
         "for a classifier": flags.CLASSIFIER,
         "kept in the file for sampling": flags.SAMPLING,
@@ -55,12 +55,13 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="a checkpoint, an index of shards, a folder, or hf:owner/name[/file]",
     )
     add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
+    add("--like", metavar="NAME", help="take the flags of a published model, such as ffhq_10m")
     add(
         "--config",
         metavar="FILE",
         action="append",
         default=[],
-        help="YAML, JSON or shell text with flags; repeatable",
+        help="YAML, JSON, a Python dict or a script with flags; repeatable",
     )
     for name in (*flags.PARSERS, *flags.WITHOUT_EFFECT):
         add(
@@ -131,6 +132,7 @@ def _convert(args: argparse.Namespace, command: str) -> int:
                 config=args.config,
                 tensor_types=dict(args.tensor_type),
                 key=args.key,
+                like=args.like,
                 raw=args.raw,
                 allow_non_finite=args.allow_non_finite,
                 depfile=args.depfile,
@@ -138,7 +140,8 @@ def _convert(args: argparse.Namespace, command: str) -> int:
                 progress=progress,
             )
     except MissingFlagsError as error:
-        say([f"error: {error.path}: {error.message}:", f"  {command} {error.completion}"])
+        commands = (f"  {command} {completion}" for completion in error.completions)
+        say([f"error: {error.path}: {error.message}:", *commands])
         return 1
     if args.json:
         print(json.dumps(asdict(summary)))

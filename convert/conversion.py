@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from convert import hub
+from convert import measurement
 from convert.architectures.description import describe
-from convert.architectures.family import Given, Recognised
+from convert.architectures.family import Doubt, Given, Recognised
 from convert.architectures.flags import Flags, parse_flags
 from convert.architectures.model import Value
-from convert.configs import diffusers_folder
 from convert.containers.checkpoint import read_checkpoint
-from convert.containers.folders import CHECKPOINT_SUFFIXES, find_model_candidates
 from convert.families.selection import Tensors, select_network, under_key
 from convert.output.depfile import Depfile
 from convert.output.pieces import Output
@@ -22,8 +20,9 @@ from convert.output.raw import plan_raw
 from convert.output.recipes import Recipe
 from convert.output.writer import Progress, data_bytes, write_gguf
 from convert.plumbing.atomic import StrPath
-from convert.plumbing.errors import ConvertError, UsageError, blaming, some_of
+from convert.plumbing.errors import UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
+from convert.sources.locate import locate_checkpoint
 
 FlagsArgument = str | Sequence[str] | Mapping[str, object]
 ConfigArgument = StrPath | Sequence[StrPath]
@@ -31,7 +30,8 @@ ConfigArgument = StrPath | Sequence[StrPath]
 
 @dataclass(frozen=True)
 class Summary:
-    source: str
+    source: str  # the file whose weights were taken
+    key: str  # where in it they lie
     target: str
     type: str
     model: str
@@ -54,33 +54,13 @@ class _Plan:
     notes: list[str]
     settings: Flags = field(default_factory=dict)
     config_paths: Sequence[StrPath] = ()
+    key: str = ""
+    doubt: Doubt = field(default_factory=Doubt)
 
 
-def locate_checkpoint(source: StrPath) -> Path:
-    """The source itself, or the one checkpoint in a folder or a Hub repository."""
-    if isinstance(source, str) and source.startswith(hub.PREFIX):
-        return hub.download(source)
-    path = Path(source)
-    with blaming(source):
-        if not path.is_dir():
-            return path
-        if weights := diffusers_folder.find_weights(path):
-            return weights
-        candidates = find_model_candidates(path)
-        if not candidates:
-            raise ConvertError(
-                f"the folder holds no {', '.join(CHECKPOINT_SUFFIXES)} file; name the "
-                "checkpoint itself"
-            )
-        if len(candidates) > 1:
-            names = some_of((candidate.relative_to(path) for candidate in candidates), 20)
-            raise ConvertError(f"the folder holds {len(candidates)} checkpoints: {names}; name one")
-        return candidates[0]
-
-
-def _given(path: Path, flags: FlagsArgument, config: ConfigArgument) -> Given:
+def _given(path: Path, flags: FlagsArgument, config: ConfigArgument, like: str | None) -> Given:
     configs = [config] if isinstance(config, str | os.PathLike) else config
-    return Given(parse_flags(flags), [*map(Path, configs)], path)
+    return Given(parse_flags(flags), [*map(Path, configs)], path, like)
 
 
 def _recognise(tensors: Tensors, key: str | None, given: Given) -> Recognised:
@@ -94,11 +74,15 @@ def recognise_checkpoint(
     flags: FlagsArgument = (),
     config: ConfigArgument = (),
     key: str | None = None,
+    like: str | None = None,
 ) -> Recognised:
-    """The network and the settings that to_gguf would convert. It reads no tensor data."""
-    path = locate_checkpoint(source)
+    """The network and the settings that to_gguf would convert. It measures nothing."""
+    path, _ = locate_checkpoint(source)
     with blaming(path):
-        return _recognise(read_checkpoint(path), key, _given(path, flags, config))
+        found = _recognise(read_checkpoint(path), key, _given(path, flags, config, like))
+        if found.doubt.question:
+            raise found.doubt.question
+        return found
 
 
 def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
@@ -114,6 +98,8 @@ def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
         notes=[*network.notes, *model.notes],
         settings=model.settings,
         config_paths=recognised.configs,
+        key=network.prefix.removesuffix("."),
+        doubt=recognised.doubt,
     )
 
 
@@ -136,6 +122,8 @@ def to_gguf(
     config: ConfigArgument = (),
     tensor_types: Mapping[str, str] | None = None,
     key: str | None = None,
+    like: str | None = None,
+    measure: bool = True,
     raw: bool = False,
     allow_non_finite: bool = False,
     depfile: StrPath | None = None,
@@ -145,12 +133,13 @@ def to_gguf(
     """Convert a checkpoint, or a folder that holds one. The options are the command line's.
 
     `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
-    to types. `progress` is called with the bytes written and the bytes in all. On any failure,
+    to types. Without `measure`, the weights are not asked about the settings that nobody stated.
+    `progress` is called with the bytes written and the bytes in all. On any failure,
     `target` is left as it was.
     """
-    given = _given(Path(), flags, config)
+    given = _given(Path(), flags, config, like)
     recipe = Recipe(type, tensor_types or {})
-    if raw and (given.flags or given.configs):
+    if raw and (given.flags or given.configs or like):
         raise UsageError(
             "--raw builds no model, so it takes no model flags or --config; leave them out"
         )
@@ -159,7 +148,7 @@ def to_gguf(
             "a model with NaN or infinite weights cannot sample; --allow-non-finite needs --raw"
         )
 
-    path = locate_checkpoint(source)
+    path, choice = locate_checkpoint(source)
     tensors = read_checkpoint(path)
     data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
     Guard([*data_files, *given.configs], overwrite).claim(target, _unless_gguf)
@@ -178,6 +167,7 @@ def to_gguf(
         with guard.replacing(target, _unless_gguf) as partial:
             write_gguf(partial, plan.architecture, type, plan.metadata, plan.outputs, progress)
             target_bytes = partial.stat().st_size
+            findings = measurement.settle(plan.doubt, partial if measure else None)
         if rule:
             rule.write()
 
@@ -186,11 +176,12 @@ def to_gguf(
         bytes_by_type[output.type] += data_bytes(output)
     return Summary(
         source=os.fspath(path),
+        key=plan.key,
         target=os.fspath(target),
         type=type,
         model=plan.title,
         settings=plan.settings,
-        notes=plan.notes,
+        notes=[*choice, *plan.notes, *findings],
         tensors=len(plan.outputs),
         parameters=sum(math.prod(output.tensor.shape) for output in plan.outputs),
         source_bytes=source_bytes,

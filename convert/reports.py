@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from convert.architectures.description import describe_network
 from convert.architectures.flags import spell
 from convert.containers.checkpoint import read_checkpoint
-from convert.conversion import Summary, locate_checkpoint
+from convert.conversion import Summary
 from convert.families.selection import select_network, under_key
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, blaming
+from convert.sources.locate import locate_checkpoint
 
 
 def _size(count: int) -> str:
@@ -28,6 +29,7 @@ def summary_lines(summary: Summary) -> list[str]:
     types = ", ".join(f"{name} {_size(size)}" for name, size in summary.bytes_by_type.items())
     return [
         f"{summary.model}: {summary.parameters:,} parameters in {summary.tensors:,} tensors",
+        f"weights: {summary.source}" + (f", under '{summary.key}'" if summary.key else ""),
         *_table(settings, indent="  "),
         *(f"note: {note}" for note in summary.notes),
         f"wrote {summary.target}: {_size(summary.target_bytes)} ({types}) from "
@@ -52,7 +54,7 @@ class Listing:
 
 
 def list_checkpoint(source: StrPath, key: str | None) -> Listing:
-    path = locate_checkpoint(source)
+    path, choice = locate_checkpoint(source)
     everything = read_checkpoint(path)
     with blaming(path):
         chosen = under_key(everything, key or None)
@@ -62,7 +64,7 @@ def list_checkpoint(source: StrPath, key: str | None) -> Listing:
     except ConvertError as error:
         architecture, notes = None, [str(error)]
     tensors = [ListedTensor(t.name, t.dtype, t.shape, t.unreadable) for t in chosen.values()]
-    return Listing(str(path), architecture, notes, tensors)
+    return Listing(str(path), architecture, [*choice, *notes], tensors)
 
 
 def listing_lines(listing: Listing) -> list[str]:

@@ -8,7 +8,7 @@ from functools import partial
 from convert import ConvertError, __version__
 from convert.cli import split_pasted_flags
 from convert.plumbing.terminal import run_command
-from runtime_bridge.commands import options, record, restore, sample, verify
+from runtime_bridge.commands import check, options, record, restore, sample, verify
 from runtime_bridge.errors import BridgeError
 
 _RESTORATIONS = {
@@ -24,6 +24,11 @@ _COMMANDS: dict[str, Command] = {
         "sample images from a model",
         sample.add_arguments,
         sample.run_command,
+    ),
+    "check": (
+        "ask a model's weights whether its schedule and prediction are right",
+        check.add_arguments,
+        check.run_command,
     ),
     "record": (
         "record what PyTorch computes from a checkpoint, for verify",

@@ -44,7 +44,9 @@ def converted(tmp_path_factory, checkpoint):
     @functools.cache
     def path_of(name, weight_type="f32"):
         target = folder / f"{name}.{weight_type}.gguf"
-        convert.to_gguf(checkpoint(name), target, weight_type, flags=cases.case(name)["flags"])
+        convert.to_gguf(
+            checkpoint(name), target, weight_type, flags=cases.case(name)["flags"], measure=False
+        )
         return target
 
     return path_of

@@ -74,13 +74,14 @@ def classifier_model(structure: Structure, head: ClassifierHead, flags: Flags) -
         heads = Heads.of(structure, head_channels.value)
     except ConvertError as error:
         raise MissingFlagsError(error.message, {name: "CHANNELS"}) from error
+    groups = flags.get("norm_num_groups", Setting(Conventions.groups, "fixed in guided-diffusion"))
     return Model(
         kind="classifier",
         structure=structure,
         height=size.value,
         width=size.value,
         heads=heads,
-        conventions=Conventions(heads_outermost=True),
+        conventions=Conventions(heads_outermost=True, groups=groups.value),
         diffusion=None,
-        settings={"image_size": size, name: head_channels},
+        settings={"image_size": size, name: head_channels, "norm_num_groups": groups},
     )

@@ -1,7 +1,9 @@
 """One line on a network, for summaries and listings."""
 
-from convert.architectures import classifier, from_flags
+from convert.architectures import classifier
+from convert.architectures.identity import with_same_shapes
 from convert.architectures.inference import readings
+from convert.architectures.kinds import kind_of
 from convert.architectures.state_dict import StateDict
 from convert.architectures.structure import Structure
 
@@ -24,9 +26,7 @@ def describe_network(network: StateDict) -> str:
     structure = classifier.choose_structure(
         [reading.structure for reading in readings(network)], {}
     )
-    kind = "classifier" if structure.head else from_flags.kind_of(structure, {})
+    kind = "classifier" if structure.head else kind_of(structure, {})
     text = describe(structure, network.family.name, kind)
-    published = (
-        None if structure.head else from_flags.find_published(structure, network.family.published)
-    )
+    published = None if structure.head else with_same_shapes(structure, network.family.published)
     return f"{text}; the shapes of {published.name}" if published else text

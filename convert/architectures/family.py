@@ -1,14 +1,15 @@
 """What a family of checkpoints tells the converter. Each has its file in convert/families."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convert.architectures.flags import Flags
 from convert.architectures.mapping import MappedTensor
 from convert.architectures.model import Model
 from convert.architectures.published import Published
+from convert.plumbing.errors import MissingFlagsError
 
 if TYPE_CHECKING:
     from convert.architectures.state_dict import Naming, StateDict
@@ -21,6 +22,16 @@ class Given:
     flags: Flags
     configs: Sequence[Path] = ()
     checkpoint: Path = Path()
+    like: str | None = None  # the name of a published model
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What nobody has vouched for, which a measurement of the weights may settle."""
+
+    assumed: Collection[str] = ()  # the flags that were neither stated nor identified
+    question: MissingFlagsError | None = None  # with one, the model is good only for measuring
+    if_confirmed: str | None = None  # a note, where a clear measurement answers the question
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class Recognised:
     model: Model
     tensors: list[MappedTensor]
     configs: Sequence[Path]  # those that were read
+    doubt: Doubt = Doubt()
+    arguments: Sequence[Mapping[str, Any]] = ()  # that build it in its own code, if not its flags
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ HIDDEN: dict[str, tuple[Callable[[str], Any], Any]] = {
     "model_var_type": (_one_of("learned_range", "learned", "fixed_small", "fixed_large"), None),
     "beta_start": (_beta, None),
     "beta_end": (_beta, None),
+    "norm_num_groups": (_width, 32),  # guided-diffusion has no such flag, but its forks differ
 }
 # What shapes reveal. These are only checked.
 VISIBLE: dict[str, Callable[[str], Any]] = {
@@ -104,6 +105,8 @@ VISIBLE: dict[str, Callable[[str], Any]] = {
     "class_cond": _boolean,
     "resblock_updown": _boolean,
     "use_scale_shift_norm": _boolean,
+    "in_channels": _width,
+    "out_channels": _width,
 }
 # They apply only to a classifier, which in turn heeds no other flag but the image size: users pass
 # both kinds to guided-diffusion in one command.
@@ -130,7 +133,24 @@ WITHOUT_EFFECT = frozenset(
     """.split()  # noqa: SIM905
 )
 PARSERS = {name: parse for name, (parse, _) in HIDDEN.items()} | VISIBLE | CLASSIFIER | SAMPLING
+# What stands for a value in the command that the user is asked to complete.
+PLACEHOLDERS = {
+    "image_size": "PIXELS",
+    "large_size": "PIXELS",
+    "small_size": "PIXELS",
+    "num_heads": "HEADS",
+    "use_new_attention_order": "TRUE_OR_FALSE",
+    "noise_schedule": "LINEAR_OR_COSINE",
+    "diffusion_steps": "STEPS",
+    "rescale_timesteps": "TRUE_OR_FALSE",
+    "predict_xstart": "TRUE_OR_FALSE",
+    "sigma_small": "TRUE_OR_FALSE",
+}
 _MAY_BE_EMPTY = ("channel_mult", "attention_resolutions")
+
+
+def values_of(flags: Flags) -> dict[str, Any]:
+    return {name: setting.value for name, setting in flags.items()}
 
 
 def is_flag(name: str) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from convert.architectures.state_dict import MAX_BLOCKS, MAX_CHANNELS, MAX_LEVELS, Naming, StateDict
 from convert.architectures.structure import (
-    NORM_GROUPS,
     ClassifierHead,
     Layer,
     Level,
@@ -95,11 +94,6 @@ def _structure(shapes: _Shapes) -> Structure:
 
 def _check_limits(structure: Structure) -> None:
     widths = [level.channels for level in structure.levels]
-    if any(width % NORM_GROUPS for width in widths):
-        raise ConvertError(
-            f"the levels have {some_of(widths, MAX_LEVELS)} channels, which group norm's "
-            f"{NORM_GROUPS} groups do not divide; {_UNMODIFIED}"
-        )
     widths += [structure.in_channels, structure.out_channels]
     widths += [structure.sinusoid_channels, structure.embedding_channels]
     deepest = max(level.blocks for level in structure.levels)

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from convert.architectures.flags import Flags
-from convert.architectures.structure import Structure, blocks
-from convert.plumbing.errors import ConvertError
+from convert.architectures.structure import Structure, blocks, layers
+from convert.plumbing.errors import ConvertError, MissingFlagsError
 
 FORMAT_VERSION = 2
 
@@ -62,6 +62,11 @@ class Conventions:
     norm_epsilon: float = 1e-5
     downsample_padding: int = 1
     heads_outermost: bool = False  # qkv's rows are [head][q, k, v], not [q, k, v][head]
+    groups: int = 32  # of each norm
+    middle_attention_groups: int | None = None  # where that norm has a count of its own
+
+    def groups_of(self, layer: str) -> int:
+        return (layer.startswith("middle.0.attn") and self.middle_attention_groups) or self.groups
 
 
 def linear_betas(steps: int, start: float, end: float) -> list[float]:
@@ -110,6 +115,13 @@ class Model:
                 "whose levels "
                 f"need a multiple of {multiple}; give the size that the model was trained at"
             )
+        for norm in (layer for layer in layers(self.structure) if len(layer.shape) == 1):
+            if norm.shape[0] % (groups := self.conventions.groups_of(norm.name)):
+                raise MissingFlagsError(
+                    f"{groups} groups do not divide the {norm.shape[0]} channels of a norm; give "
+                    "the number that the model was trained with",
+                    {"norm_num_groups": "GROUPS"},
+                )
 
     @property
     def image_channels(self) -> int:
@@ -138,6 +150,7 @@ class Model:
             "unet.embedding_channels": structure.embedding_channels,
             "unet.frequency_shift": float(self.conventions.frequency_shift),
             "unet.norm_epsilon": float(self.conventions.norm_epsilon),
+            "unet.output_groups": self.conventions.groups,
             "unet.scale_shift": structure.scale_shift,
             "unet.downsample_padding": self.conventions.downsample_padding,
             "blocks.name": [block.name for block in body],
@@ -147,6 +160,7 @@ class Model:
                 self.heads.of_layer(block.name) if "attention" in block.kind else 0
                 for block in body
             ],
+            "blocks.groups": [self.conventions.groups_of(block.name) for block in body],
             "blocks.resize": [str(block.resize) for block in body],
             "blocks.skip": [str(block.skip) for block in body],
         }

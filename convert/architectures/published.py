@@ -1,6 +1,9 @@
-"""A published model, whose shapes stand for its flags."""
+"""A published model, and how a checkpoint is known to be it."""
 
+import hashlib
+import re
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from convert.architectures.flags import Flags, Setting
 
@@ -13,11 +16,17 @@ M512 = (0.5, 1, 1, 2, 2, 4, 4)
 CHANNEL_MULT_OF_SIZE: dict[int, tuple[float, ...]] = {64: M64, 128: M128, 256: M256, 512: M512}
 
 
+def _plain(name: str) -> str:
+    """Without what browsers and people do to a file's name."""
+    pattern = r"(\s*\(\d+\)|\.(pt|pth|ckpt|bin|safetensors))+$"
+    return re.sub(pattern, "", name.casefold()).replace("-", "_")
+
+
 @dataclass(frozen=True)
 class Published:
-    """The fields are guided-diffusion's flags, and None stands for its default."""
+    """From `image_size` on, the fields are guided-diffusion's flags, and None is its default."""
 
-    name: str
+    files: str  # the names of all that share these flags, with spaces between them
     image_size: int
     num_channels: int
     num_res_blocks: int
@@ -35,10 +44,27 @@ class Published:
     diffusion_steps: int | None = None
     rescale_timesteps: bool | None = None
     sigma_small: bool | None = None
+    sha256: tuple[str, ...] = ()  # how the known digests of those files begin
+
+    @property
+    def name(self) -> str:
+        return self.files.split()[0]
+
+    def is_called(self, name: str) -> bool:
+        return _plain(name) in map(_plain, self.files.split())
+
+    def has_digest_of(self, path: Path) -> bool:
+        if not self.sha256:
+            return False
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+        return digest.hexdigest().startswith(self.sha256)
 
     @property
     def flags(self) -> Flags:
-        values = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        values = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
         values["num_res_blocks"] = (self.num_res_blocks,)
         if self.small_size:
             values["large_size"] = values.pop("image_size")

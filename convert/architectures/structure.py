@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-NORM_GROUPS = 32
-
 Resampling = Literal["none", "conv", "block"]
 Pool = Literal["adaptive", "attention", "spatial", "spatial_v2"]
 

@@ -1,40 +1,37 @@
-"""The layout of a diffusers folder: a model alone, or a pipeline with its parts side by side or in
-subfolders."""
+"""Finds a diffusers model's two configuration files, in its pipeline or its training run."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convert.containers.json_files import read_object
 from convert.plumbing.errors import ConvertError
 
-# In diffusers' order of preference.
-WEIGHT_NAMES = [
-    f"diffusion_pytorch_model{variant}{suffix}"
-    for variant in ("", ".fp16")
-    for suffix in (".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json")
-]
 _SCHEDULER = "scheduler_config.json"
+# What tells a scheduler's file from a network's, where it was written by hand.
+_SCHEDULER_KEY = re.compile(r"beta|predict|variance|clip_sample")
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    path: Path
-    values: Mapping[str, Any]
+    path: Path | None = None  # if there is none
+    values: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _first_file(paths: Sequence[Path]) -> Path | None:
-    return next((path for path in paths if path.is_file()), None)
-
-
-def find_weights(folder: Path) -> Path | None:
-    return _first_file([home / name for home in (folder / "unet", folder) for name in WEIGHT_NAMES])
+def _is_schedulers(config: ConfigFile) -> bool:
+    if name := config.values.get("_class_name"):
+        return "Scheduler" in str(name)
+    keys = config.values.keys()
+    return keys == {"num_train_timesteps"} or any(map(_SCHEDULER_KEY.search, keys))
 
 
 def _refuse_latent_pipeline(root: Path) -> None:
     index = root / "model_index.json"
-    if index.is_file() and not {"vae", "vqvae"}.isdisjoint(read_object(index)):
+    parts = read_object(index) if index.is_file() else {}
+    if any(parts.get(name) not in (None, [None, None]) for name in ("vae", "vqvae")):
         raise ConvertError(
             "this is a latent-diffusion pipeline, which needs an autoencoder; only pixel-space "
             "models are supported",
@@ -42,23 +39,28 @@ def _refuse_latent_pipeline(root: Path) -> None:
         )
 
 
+def _homes(weights: Path) -> list[Path]:
+    """The weights' folder, and then those of its pipeline or checkpoint, and of its run."""
+    homes = [weights.parent]
+    for pattern in ("unet(_ema)?", r"checkpoint-\d+"):
+        if re.fullmatch(pattern, (home := Path(os.path.abspath(homes[-1]))).name):
+            homes.append(home.parent)
+    return homes
+
+
 def find_configs(weights: Path, given: Sequence[Path]) -> tuple[ConfigFile, ConfigFile]:
     """The network's configuration and the scheduler's: those given, or else those nearby."""
-    folder = weights.parent
-    root = folder.absolute().parent if folder.absolute().name in ("unet", "unet_ema") else folder
-    _refuse_latent_pipeline(root)
-    configs = [ConfigFile(path, read_object(path)) for path in given]
-    chosen = {"Scheduler" in str(config.values.get("_class_name")): config for config in configs}
+    homes = _homes(weights)
+    for home in homes:
+        _refuse_latent_pipeline(home)
+    configs = (ConfigFile(path, read_object(path)) for path in given)
+    chosen = {_is_schedulers(config): config for config in configs}
     places = {
-        False: [folder / "config.json"],
-        True: [folder / _SCHEDULER, root / "scheduler" / _SCHEDULER, root / _SCHEDULER],
+        False: [weights.parent / "config.json"],
+        True: [home / part / _SCHEDULER for home in homes for part in ("scheduler", "")],
     }
     for is_scheduler, paths in places.items():
         if is_scheduler not in chosen:
-            if (path := _first_file(paths)) is None:
-                raise ConvertError(
-                    f"these are diffusers weights, and their {paths[0].name} is missing; put it "
-                    "beside them, or name it with --config"
-                )
-            chosen[is_scheduler] = ConfigFile(path, read_object(path))
+            path = next(filter(Path.is_file, paths), None)
+            chosen[is_scheduler] = ConfigFile(path, read_object(path) if path else {})
     return chosen[False], chosen[True]

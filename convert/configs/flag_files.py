@@ -1,127 +1,134 @@
-"""Flags as people keep them: YAML, JSON, or a snippet of shell."""
+"""Flags as people keep them: YAML, JSON, Python, or a script."""
 
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from convert.architectures.flags import PARSERS, Flags, is_flag, parse_pairs, resembling, spell
-from convert.configs.shell import shell_pairs
+from convert.architectures.flags import Flags, parse_pairs
+from convert.configs.keys import Entry, Unclear, understand
+from convert.configs.python_text import python_entries
+from convert.configs.shell import shell_commands
 from convert.containers import json_files
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 
-Pair = tuple[str | None, str | None]
-
 MAX_BYTES = 100_000
 _YAML_KEY = re.compile(r"""^\s*["']?[\w.]+["']?\s*:(\s|$)""", re.MULTILINE)
-_NULLS = ("", "~", "null", "none")
-# For the others, a value that was left empty is more likely a slip than a wish for the default.
-_MAY_BE_NULL = ("channel_mult", "num_head_channels", "num_heads_upsample")
-_DDRM_NAMES = {
-    "ch": "num_channels",
-    "ch_mult": "channel_mult",
-    "attn_resolutions": "attention_resolutions",
-    "beta_schedule": "noise_schedule",
-    "num_diffusion_timesteps": "diffusion_steps",
-}
+_SCRIPT = re.compile(r"^(#!|@echo|(export |set )?\w+=)", re.MULTILINE | re.IGNORECASE)
 
 
-def _section(document: Mapping[str, Any], name: str) -> dict[str, Any]:
-    section = document.get(name)
-    return dict(section) if isinstance(section, dict) else {}
-
-
-def _from_ddrm(document: Mapping[str, Any]) -> dict[str, Any]:
-    """DDRM's and DDNM's sections. They always give the network unscaled timesteps."""
-    model = _section(document, "model")
-    if "params" in model:
-        raise ConvertError("this layout (model.params) is not supported; give the flags themselves")
-    # With OpenAI's weights the variance type only says that their sampler drops those channels.
-    variance = model.pop("var_type", None)
-    if model.get("type") == "simple" and variance is not None:
-        model["sigma_small"] = variance == "fixedsmall"
-    size = {k: v for k, v in _section(document, "data").items() if k == "image_size"}
-    values = (
-        size
-        | {"rescale_timesteps": False}
-        | _section(document, "classifier")
-        | _section(document, "diffusion")
-        | model
-    )
-    return {_DDRM_NAMES.get(name, name): value for name, value in values.items()}
-
-
-def _from_flat(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the top level counts: RePaint's data section repeats names with other meanings."""
-    values = dict(document)
-    if "noise_schedule" in values and "steps" in values:  # DPS's second file
-        values.setdefault("diffusion_steps", values.pop("steps"))
-    match values.pop("model_mean_type", None):
-        case "epsilon" | "start_x" as mean:
-            values["predict_xstart"] = mean == "start_x"
-        case str(mean):
-            raise ConvertError(
-                f"model_mean_type is {mean}, which is not supported; use epsilon or start_x"
-            )
-    return values
-
-
-def _mapping_pairs(document: object) -> Iterator[Pair]:
-    if not isinstance(document, dict):
-        raise ConvertError(
-            "it is not a mapping of names to values; write one `name: value` on each line"
-        )
-    if "_class_name" in document:
-        raise ConvertError(
-            "this is a diffusers configuration, and the weights are not diffusers'; leave it out"
-        )
-    sectioned = isinstance(document.get("model"), dict)
-    for key, value in (_from_ddrm if sectioned else _from_flat)(document).items():
-        name = key.removeprefix("--")
+def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
+    if isinstance(value, dict):
+        yield Entry(path, "", "")  # so that empty sections count towards the limit
+        for key, item in value.items():
+            yield from _flatten(item, (*path, key))
+    else:
         items = value if isinstance(value, list) else [value]
-        if any(isinstance(item, dict | list) for item in items):
-            yield name, "a nested value"
-        elif (text := spell(value)).lower() not in _NULLS or name not in _MAY_BE_NULL:
-            yield name, text
+        texts = (item if isinstance(item, str) else "a nested value" for item in items)
+        yield Entry(path[:-1], path[-1], ",".join(texts))
 
 
-def _pairs(text: str) -> Iterator[Pair]:
-    if text.lstrip().startswith("{"):
-        return _mapping_pairs(json_files.parse_object(text.encode()))
-    if not _YAML_KEY.search(text):
-        return shell_pairs(text)
+def _yaml_entries(text: str) -> list[Entry]:
     try:
         # The base loader leaves every value as text, so 32,16,8 and 010 mean what flags would.
-        return _mapping_pairs(yaml.load(text, yaml.BaseLoader))
+        document = yaml.load(text, yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ConvertError(
+                "it is not a mapping of names to values; write one `name: value` on each line"
+            )
+        entries = list(itertools.islice(_flatten(document, ()), MAX_BYTES))  # aliases multiply
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise ConvertError(f"the YAML is malformed ({cause}); correct it") from error
+    if len(entries) == MAX_BYTES:
+        raise ConvertError("its aliases expand without end; keep only the flags")
+    return entries
 
 
-def _is_meant_as_flag(name: str | None) -> bool:
-    """These files hold much else, but a near miss is a mistake that would change the model."""
-    return name is None or is_flag(name) or resembling(name, PARSERS, 0.88) is not None
+def _entries(text: str) -> list[Entry]:
+    if (entries := python_entries(text)) is not None:
+        return entries
+    if text.lstrip().startswith("{"):
+        json_files.parse_object(text.encode())  # to say what is wrong with it
+    if _YAML_KEY.search(text) and not _SCRIPT.search(text):
+        return _yaml_entries(text)
+    entries = []
+    for pairs in shell_commands(text):
+        parse_pairs((pair for pair in pairs if pair[0] is None), "")  # names a stray word
+        # Within a command, a later flag replaces an earlier one.
+        entries += [Entry((), name, value) for name, value in dict(pairs).items() if name]
+    return entries
 
 
-def read_flag_file(path: Path) -> Flags:
-    with blaming(path):
+def _read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1).replace("\N{NO-BREAK SPACE}", " ")
+    except UnicodeDecodeError as error:
+        raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
+    if len(text) > MAX_BYTES:
+        raise ConvertError(f"it is past the limit of {MAX_BYTES:,} characters; keep only the flags")
+    return text
+
+
+def _read(path: Path) -> tuple[Flags, list[Unclear]]:
+    entries = _entries(_read_text(path))
+    if any(entry.key == "_class_name" for entry in entries):
+        raise ConvertError(
+            "this is a diffusers configuration, and the weights are not diffusers'; leave it out"
+        )
+    flags: Flags = {}
+    sources: dict[str, Entry] = {}
+    unclear = []
+    for found in understand(entries):
+        if isinstance(found, Unclear):
+            unclear.append(found)
+            continue
+        entry, name, text = found
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_BYTES + 1).replace("\N{NO-BREAK SPACE}", " ")
-        except UnicodeDecodeError as error:
-            raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
-        if len(text) > MAX_BYTES:
-            raise ConvertError(
-                f"it is past the limit of {MAX_BYTES:,} characters; keep only the flags"
-            )
-        try:
-            flags = parse_pairs((p for p in _pairs(text) if _is_meant_as_flag(p[0])), path.name)
+            parsed = parse_pairs([(name, text)], path.name)
         except UsageError as error:  # in a file, it is bad input
-            raise ConvertError(error.message) from error
-        if not flags:
+            place = "" if entry.key == name else f"{entry}, so "
+            raise ConvertError(place + error.message) from error
+        if parsed and flags.setdefault(name, parsed[name]) != parsed[name]:
             raise ConvertError(
-                "it holds none of the model's flags; name the file that does, or leave it out"
+                f"--{name} is given twice: {sources[name]}, and {entry}; keep only the one that "
+                "trained this model"
             )
-        return flags
+        sources[name] = entry
+    if not flags and not unclear:
+        raise ConvertError(
+            "it holds none of the model's flags; name the file that does, or leave it out"
+        )
+    return flags, unclear
+
+
+def read_flag_files(paths: Sequence[Path], overruling: Flags) -> Flags:
+    """A later file prevails, and `overruling` over all."""
+    flags: Flags = {}
+    doubts = []
+    for path in paths:
+        try:
+            with blaming(path):
+                found, unclear = _read(path)
+        except UsageError as error:
+            raise ConvertError(error.message, path) from error
+        flags |= found
+        doubts += [(path, doubt) for doubt in unclear]
+    flags |= overruling
+    for path, doubt in doubts:
+        if not doubt.flag:
+            raise ConvertError(
+                f"{doubt.entry}, which seems to change the model in a way that is not supported; "
+                "if it does not, take that key out",
+                path,
+            )
+        if doubt.flag not in flags:
+            raise ConvertError(
+                f"{doubt.entry}, which is not understood, and may decide --{doubt.flag}; give "
+                "that flag, or take the key out",
+                path,
+            )
+    return flags

@@ -1,12 +1,13 @@
 """The index of a sharded checkpoint, which maps each tensor to a file beside it."""
 
 import os
+import re
 from pathlib import Path, PureWindowsPath
 
 from convert.containers import json_files, limits
 from convert.plumbing.errors import ConvertError, DamagedError
 
-INDEX_SUFFIX = ".index.json"
+INDEX_SUFFIX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)  # perhaps with a variant
 
 
 def is_json(head: bytes) -> bool:
@@ -18,8 +19,9 @@ def _shard_path(folder: Path, name: str) -> Path:
     if parts.parts and not parts.anchor and ".." not in parts.parts and name.isprintable():
         path = folder.joinpath(*parts.parts)
         home = Path(os.path.realpath(folder))
-        # The files of a Hugging Face snapshot are links into the `blobs` folder beside it.
-        blobs = [above.parent / "blobs" for above in home.parents if above.name == "snapshots"]
+        # The files of a Hugging Face snapshot are links into its own blobs, or the cache's.
+        snapshots = [above for above in home.parents if above.name == "snapshots"]
+        blobs = [owner / "blobs" for above in snapshots for owner in above.parents[:2]]
         target = Path(os.path.realpath(path))
         if any(target.is_relative_to(os.path.realpath(root)) for root in (home, *blobs)):
             return path

@@ -40,16 +40,18 @@ def _namings(network: StateDict) -> list[Naming]:
 
 
 _plain = partial(Published, learn_sigma=False, use_scale_shift_norm=False, resblock_updown=False)
+_LSUN_AND_CELEBA_HQ = "ddpm_lsun model-2388000 model-1761000 model-4432000 celeba_hq"
 _PUBLISHED = (
-    _plain("DDPM's CIFAR-10", 32, 128, 2, M32, (16,), sigma_small=False),
-    _plain("DDPM's LSUN or CelebA-HQ", 256, 128, 2, M256, (16,), sigma_small=True),
-    _plain("DDIM's CelebA", 64, 128, 2, (1, 2, 2, 2, 4), (16,), sigma_small=False),
+    _plain("ddpm_cifar10 model-790000", 32, 128, 2, M32, (16,), sigma_small=False),
+    _plain(_LSUN_AND_CELEBA_HQ, 256, 128, 2, M256, (16,), sigma_small=True),
+    _plain("ddim_celeba", 64, 128, 2, (1, 2, 2, 2, 4), (16,), sigma_small=False),
 )
 _DIALECT = Dialect(
     conventions=lambda _: Conventions(
         sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
     ),
     beta_scale=lambda _: 1,
+    usual_schedule=True,
     # It has no switches for these: one head, and no rescaled timesteps.
     fixed={
         "num_heads": 1,

@@ -1,22 +1,14 @@
-"""diffusers' UNet2DModel, whose two configuration files settle what its shapes hide."""
+"""diffusers' UNet2DModel, whose two configuration files, or flags, settle what its shapes hide."""
 
-import json
 import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from convert.architectures.family import Family, Given, Recognised
-from convert.architectures.flags import (
-    CLASSIFIER,
-    MAX_DIFFUSION_STEPS,
-    MAX_IMAGE_SIZE,
-    SAMPLING,
-    Flags,
-    Setting,
-)
+from convert.architectures.family import Doubt, Family, Given, Recognised
+from convert.architectures.flags import HIDDEN, PLACEHOLDERS, Flags, Setting, spell
 from convert.architectures.inference import readings
+from convert.architectures.kinds import conditioned
 from convert.architectures.mapping import map_tensors
 from convert.architectures.model import (
     Conventions,
@@ -28,101 +20,25 @@ from convert.architectures.model import (
 )
 from convert.architectures.naming import by_level, resampler
 from convert.architectures.state_dict import Naming, StateDict
-from convert.architectures.structure import NORM_GROUPS, Structure
-from convert.configs.diffusers_folder import ConfigFile, find_configs
-from convert.plumbing.errors import ConvertError, some_of
+from convert.architectures.structure import Structure
+from convert.architectures.visible_flags import contradiction, contradictions
+from convert.configs.diffusers_folder import find_configs
+from convert.configs.diffusers_options import SCHEDULER, UNET, Options
+from convert.configs.flag_files import read_flag_files
+from convert.plumbing.errors import ConvertError, MissingFlagsError
 
-Test = Callable[[Any], bool]
-
-
-def _among(*values: object) -> Test:
-    return lambda value: value in values
-
-
-def _whole(least: int, most: int) -> Test:
-    return lambda value: type(value) is int and least <= value <= most
-
-
-def _real(least: float, most: float) -> Test:
-    return lambda value: type(value) in (int, float) and least <= value <= most
-
-
-def _list_of(test: Test, least: int = 1, most: int = MAX_DIFFUSION_STEPS) -> Test:
-    return lambda value: (
-        isinstance(value, list) and least <= len(value) <= most and all(map(test, value))
-    )
-
-
-def _either(*tests: Test) -> Test:
-    return lambda value: any(test(value) for test in tests)
-
-
-def _anything(_value: object) -> bool:
-    return True
-
-
-_side, _null, _switch = _whole(1, MAX_IMAGE_SIZE), _among(None), _among(True, False)
-_DOWN_BLOCKS = ("DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D")
-_UP_BLOCKS = ("UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D")
-
-# Each option's default in diffusers, and the values that we can honour.
-_UNET_OPTIONS: dict[str, tuple[Any, Test]] = {
-    "_class_name": ("UNet2DModel", _among("UNet2DModel")),
-    "act_fn": ("silu", _among("silu", "swish")),
-    "add_attention": (True, _switch),
-    "attention_head_dim": (8, _either(_null, _whole(1, 65536))),
-    "attn_norm_num_groups": (None, _among(None, NORM_GROUPS)),
-    "block_out_channels": ([224, 448, 672, 896], _anything),
-    "center_input_sample": (False, _among(False)),
-    "class_embed_type": (None, _null),
-    "down_block_types": (
-        ["DownBlock2D", *["AttnDownBlock2D"] * 3],
-        _list_of(_among(*_DOWN_BLOCKS)),
-    ),
-    "downsample_padding": (1, _whole(0, 1)),
-    "downsample_type": ("conv", _among("conv", "resnet")),
-    "dropout": (0.0, _anything),
-    "flip_sin_to_cos": (True, _switch),
-    "freq_shift": (0, _real(0, 1)),
-    "in_channels": (3, _anything),
-    "layers_per_block": (2, _anything),
-    "mid_block_scale_factor": (1, _among(1)),
-    "mid_block_type": ("UNetMidBlock2D", _among("UNetMidBlock2D")),
-    "norm_eps": (1e-5, _real(1e-19, 1)),
-    "norm_num_groups": (NORM_GROUPS, _among(NORM_GROUPS)),
-    "num_class_embeds": (None, _anything),
-    "num_train_timesteps": (None, _anything),  # only for learned time embeddings
-    "out_channels": (3, _anything),
-    "resnet_time_scale_shift": ("default", _among("default", "scale_shift")),
-    "sample_size": (None, _either(_side, _list_of(_side, 2, 2))),
-    "time_embedding_dim": (None, _anything),
-    "time_embedding_type": ("positional", _among("positional")),
-    "up_block_types": ([*["AttnUpBlock2D"] * 3, "UpBlock2D"], _list_of(_among(*_UP_BLOCKS))),
-    "upsample_type": ("conv", _among("conv", "resnet")),
-}
-_SCHEDULER_OPTIONS: dict[str, tuple[Any, Test]] = {
-    "_class_name": ("DDPMScheduler", _among("DDPMScheduler", "DDIMScheduler")),
-    "beta_end": (0.02, _real(0, 1)),
-    "beta_schedule": ("linear", _among("linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid")),
-    "beta_start": (0.0001, _real(0, 1)),
-    "clip_sample": (True, _switch),
-    "clip_sample_range": (1.0, _among(1)),
-    "dynamic_thresholding_ratio": (0.995, _anything),
-    "num_train_timesteps": (1000, _whole(2, MAX_DIFFUSION_STEPS)),
-    "predict_epsilon": (True, _switch),
-    "prediction_type": ("epsilon", _among("epsilon", "sample")),
-    "rescale_betas_zero_snr": (False, _among(False)),
-    "sample_max_value": (1.0, _anything),
-    "set_alpha_to_one": (True, _among(True)),
-    "steps_offset": (0, _among(0)),
-    "tensor_format": ("pt", _anything),
-    "thresholding": (False, _among(False)),
-    "timestep_spacing": ("leading", _among("leading", "linspace")),
-    "trained_betas": (None, _either(_null, _list_of(_real(0, 1), 2))),
-    "variance_type": (
-        "fixed_small",
-        _among("fixed_small", "fixed_small_log", "fixed_large", "learned_range"),
-    ),
+# The option that a flag stands for, and the option's value for those of the flag that differ.
+_OPTION_OF_FLAG: dict[str, tuple[str, dict[Any, Any]]] = {
+    "image_size": ("sample_size", {}),
+    "num_head_channels": ("attention_head_dim", {}),
+    "norm_num_groups": ("norm_num_groups", {}),
+    "noise_schedule": ("beta_schedule", {"cosine": "squaredcos_cap_v2"}),
+    "diffusion_steps": ("num_train_timesteps", {}),
+    "beta_start": ("beta_start", {}),
+    "beta_end": ("beta_end", {}),
+    "predict_xstart": ("prediction_type", {True: "sample", False: "epsilon"}),
+    "sigma_small": ("variance_type", {True: "fixed_small", False: "fixed_large"}),
+    "model_var_type": ("variance_type", {}),
 }
 
 
@@ -161,54 +77,112 @@ def _namings(network: StateDict) -> list[Naming]:
     return [Naming(blocks, units, members, middle_may_lack=True)]
 
 
-class _Options:
-    def __init__(self, config: ConfigFile, known: Mapping[str, tuple[Any, Test]]) -> None:
-        self._config = config
-        self._values = {name: default for name, (default, _) in known.items()} | dict(config.values)
-        for name, value in self._values.items():
-            harmless = name.startswith("_") or value is None
-            if not (known[name][1](value) if name in known else harmless):
-                raise self.refusal(name, "which is not supported; use diffusers for this model")
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
-
-    def refusal(self, name: str, reason: str) -> ConvertError:
-        return ConvertError(
-            f"{name} is {json.dumps(self[name])[:200]}, {reason}", self._config.path
-        )
-
-    def settings(self, *names: str) -> Flags:
-        origins = {True: self._config.path.name, False: "diffusers' default"}
-        return {name: Setting(self[name], origins[name in self._config.values]) for name in names}
-
-
-def _check_against_shapes(unet: _Options, structure: Structure) -> None:
+def _shown_by_shapes(structure: Structure) -> dict[str, Any]:
     levels = structure.levels
-    agrees = {
-        "in_channels": unet["in_channels"] == structure.in_channels,
-        "out_channels": unet["out_channels"] == structure.out_channels,
-        "block_out_channels": unet["block_out_channels"] == [level.channels for level in levels],
-        "layers_per_block": all(level.blocks == unet["layers_per_block"] for level in levels),
-        "down_block_types": [name.startswith("Attn") for name in unet["down_block_types"]]
-        == [level.down_attention for level in levels],
-        "up_block_types": [name.startswith("Attn") for name in unet["up_block_types"]]
-        == [level.up_attention for level in reversed(levels)],
-        "resnet_time_scale_shift": (unet["resnet_time_scale_shift"] != "default")
-        == structure.scale_shift,
-        "add_attention": unet["add_attention"] == structure.middle_attention,
-        "num_class_embeds": (unet["num_class_embeds"] or 0) == structure.class_count,
-        "attn_norm_num_groups": not structure.middle_attention
-        or structure.middle_attention_norm
-        or (structure.scale_shift and unet["attn_norm_num_groups"] is None),
+
+    def block(way: str, attends: bool, resampling: str) -> str:
+        plain = f"Resnet{way}sampleBlock2D" if resampling == "block" else f"{way}Block2D"
+        return f"Attn{way}Block2D" if attends else plain
+
+    resnet_down = any(level.down_attention and level.downsample == "block" for level in levels)
+    resnet_up = any(level.up_attention and level.upsample == "block" for level in levels)
+    return {
+        "in_channels": structure.in_channels,
+        "out_channels": structure.out_channels,
+        "block_out_channels": [level.channels for level in levels],
+        "layers_per_block": levels[0].blocks,
+        "down_block_types": [block("Down", v.down_attention, v.downsample) for v in levels],
+        "up_block_types": [block("Up", v.up_attention, v.upsample) for v in reversed(levels)],
+        "downsample_type": "resnet" if resnet_down else "conv",
+        "upsample_type": "resnet" if resnet_up else "conv",
+        "resnet_time_scale_shift": "scale_shift" if structure.scale_shift else "default",
+        "add_attention": structure.middle_attention,
+        "num_class_embeds": structure.class_count or None,
+        "time_embedding_dim": structure.embedding_channels,
     }
-    for name in (name for name, agreed in agrees.items() if not agreed):
-        raise unet.refusal(
-            name, "which the weights contradict; use the config.json saved with them"
+
+
+def _take_shapes(unet: Options, structure: Structure) -> None:
+    def essence(name: str, value: Any) -> Any:
+        """Without what is moot where a level does not resample."""
+        if name.endswith("block_types"):
+            return [block.startswith("Attn") for block in value]
+        return None if name.endswith("sample_type") else value
+
+    shown = _shown_by_shapes(structure)
+    unet.defaults |= shown
+    wrong = [name for name in shown if essence(name, unet[name]) != essence(name, shown[name])]
+    # With scale_shift, the middle attention has a norm only if this option asks for one.
+    if structure.scale_shift and structure.middle_attention_norm:
+        unet.defaults["attn_norm_num_groups"] = unet["norm_num_groups"]
+    elif structure.middle_attention and not structure.middle_attention_norm:
+        wrong += ["attn_norm_num_groups"] * bool(
+            unet["attn_norm_num_groups"] or not structure.scale_shift
         )
+    for name in wrong:
+        reason = "which the weights contradict; use the config.json saved with them"
+        raise unet.refusal(name, unet[name], reason)
 
 
-def _betas(scheduler: _Options) -> list[float]:
+def _head_channels(structure: Structure, flags: Flags) -> int | None:
+    """diffusers counts a head's channels, and None stands for one head."""
+    heads = flags["num_heads"].value
+    widths = {v.channels for v in structure.levels if v.down_attention or v.up_attention}
+    widths |= {structure.levels[-1].channels} if structure.middle_attention or not widths else set()
+    if heads > 1 and (len(widths) > 1 or max(widths) % heads):
+        raise contradiction("num_heads", flags, "a diffusers network, with --num_head_channels")
+    return max(widths) // heads if heads > 1 else None
+
+
+def _take_flags(unet: Options, scheduler: Options, structure: Structure, flags: Flags) -> None:
+    learned = structure.out_channels > structure.in_channels
+    for name, shown in contradictions(structure, flags, learn_sigma=learned):
+        raise contradiction(name, flags, shown)
+    if "num_heads" in flags:
+        origin = flags["num_heads"].origin
+        unet.stated["attention_head_dim"] = Setting(_head_channels(structure, flags), origin)
+    for name, flag in flags.items():
+        if name in _OPTION_OF_FLAG and flag.value != -1:
+            option, values = _OPTION_OF_FLAG[name]
+            setting = Setting(values.get(flag.value, flag.value), flag.origin)
+            (unet if option in UNET else scheduler).stated[option] = setting
+        elif name in HIDDEN and name != "num_heads" and flag.value not in (False, -1):
+            raise ConvertError(
+                f"these are diffusers weights, which have no --{name} {spell(flag.value)}; leave "
+                "it out"
+            )
+
+
+def _doubt(unet: Options, scheduler: Options, structure: Structure) -> Doubt:
+    """A file that diffusers saved lacks only what its version had no switch for."""
+    saved = {
+        name for part in (unet, scheduler) if "_class_name" in part.stated for name in part.defaults
+    }
+    known = (saved - {"sample_size"}) | unet.stated.keys() | scheduler.stated.keys()
+    known |= {"beta_schedule", "num_train_timesteps"} if scheduler["trained_betas"] else set()
+    if not structure.middle_attention and not any(
+        v.down_attention or v.up_attention for v in structure.levels
+    ):
+        known.add("attention_head_dim")
+    assumed = [flag for flag, (option, _) in _OPTION_OF_FLAG.items() if option not in known]
+    asked = PLACEHOLDERS | {"num_head_channels": "ATTENTION_HEAD_DIM"}
+    essential = ("image_size", "num_head_channels", "noise_schedule")
+    if not (needed := {flag: asked[flag] for flag in essential if flag in assumed}):
+        return Doubt(assumed)
+    options = ", ".join(_OPTION_OF_FLAG[flag][0] for flag in needed)
+    question = MissingFlagsError(
+        f"these are diffusers weights, and no config.json or scheduler_config.json gives their "
+        f"{options}; name that file with --config, or add what the model was trained with",
+        needed,
+    )
+    if "noise_schedule" not in needed:
+        raise question
+    unet.defaults["sample_size"] = structure.size_multiple * 32  # enough to measure with
+    unet.defaults |= {"attention_head_dim": None} if "num_head_channels" in needed else {}
+    return Doubt(assumed, question)
+
+
+def _betas(scheduler: Options) -> list[float]:
     if scheduler["trained_betas"] is not None:
         return [float(beta) for beta in scheduler["trained_betas"]]
     steps, start, end = (
@@ -224,14 +198,13 @@ def _betas(scheduler: _Options) -> list[float]:
     return linear_betas(steps, start, end)
 
 
-def _model(structure: Structure, unet: _Options, scheduler: _Options) -> Model:
-    _check_against_shapes(unet, structure)
+def _model(structure: Structure, unet: Options, scheduler: Options) -> Model:
+    learned = structure.out_channels > structure.in_channels
+    scheduler.defaults |= {"variance_type": "learned_range"} if learned else {}
     variance = scheduler["variance_type"].removesuffix("_log")
-    if structure.out_channels != structure.in_channels * (2 if variance == "learned_range" else 1):
-        reason = (
-            f"which does not fit {structure.in_channels} input channels and a {variance} variance"
-        )
-        raise unet.refusal("out_channels", f"{reason}; use diffusers for this model")
+    if variance.startswith("learned") != learned:
+        reason = f"which does not fit the weights' {structure.out_channels} output channels"
+        raise scheduler.refusal("variance_type", variance, f"{reason}; give --model_var_type")
     size = unet["sample_size"]
     height, width = size if isinstance(size, list) else (size, size)
     predicts_noise = scheduler["prediction_type"] == "epsilon" and scheduler["predict_epsilon"]
@@ -246,6 +219,8 @@ def _model(structure: Structure, unet: _Options, scheduler: _Options) -> Model:
             frequency_shift=unet["freq_shift"],
             norm_epsilon=unet["norm_eps"],
             downsample_padding=unet["downsample_padding"],
+            groups=unet["norm_num_groups"],
+            middle_attention_groups=unet["attn_norm_num_groups"],
         ),
         diffusion=Diffusion(
             betas=_betas(scheduler),
@@ -253,7 +228,7 @@ def _model(structure: Structure, unet: _Options, scheduler: _Options) -> Model:
             variance=variance,
             clip_denoised=bool(scheduler["clip_sample"]),
         ),
-        settings=unet.settings("sample_size", "attention_head_dim")
+        settings=unet.settings("sample_size", "attention_head_dim", "norm_num_groups")
         | scheduler.settings(
             "beta_schedule", "num_train_timesteps", "prediction_type", "variance_type"
         ),
@@ -261,20 +236,29 @@ def _model(structure: Structure, unet: _Options, scheduler: _Options) -> Model:
 
 
 def _recognise(network: StateDict, given: Given) -> Recognised:
-    if stray := [f"--{name}" for name in given.flags if name not in CLASSIFIER | SAMPLING]:
-        raise ConvertError(
-            f"these are diffusers weights, whose config.json stands in for {some_of(stray)}; leave "
-            "the flags out"
-        )
-    unet, scheduler = find_configs(given.checkpoint, given.configs)
+    if given.like:
+        raise ConvertError("these are diffusers weights, which --like knows none of; leave it out")
+    own = [path for path in given.configs if path.suffix.lower() == ".json"]
+    others = [path for path in given.configs if path not in own]
+    flags = read_flag_files(others, given.flags)
+    files = find_configs(given.checkpoint, own)
     # First, since an option that we cannot honour says more than the odd tensors that come with it.
-    options = _Options(unet, _UNET_OPTIONS)
+    unet, scheduler = Options(files[0], UNET), Options(files[1], SCHEDULER)
     (reading,) = readings(network)
-    model = _model(
-        reading.structure, options, _Options(scheduler, _SCHEDULER_OPTIONS)
-    ).for_sampling(given.flags)
+    structure = reading.structure
+    if structure.out_channels not in (structure.in_channels, 2 * structure.in_channels):
+        raise conditioned(structure)
+    _take_flags(unet, scheduler, structure, flags)
+    _take_shapes(unet, structure)
+    doubt = _doubt(unet, scheduler, structure)
+    try:
+        model = _model(structure, unet, scheduler).for_sampling(flags)
+    except MissingFlagsError as more:
+        raise doubt.question.together_with(more) if doubt.question else more from None
     tensors = list(map_tensors(model, reading.tensors))
-    return Recognised(network, model, tensors, [unet.path, scheduler.path])
+    configs = [*(file.path for file in files if file.path), *others]
+    arguments = unet.arguments(), scheduler.arguments()
+    return Recognised(network, model, tensors, configs, doubt, arguments)
 
 
 FAMILY = Family(

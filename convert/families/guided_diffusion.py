@@ -103,39 +103,55 @@ _new_cosine = partial(Published, use_new_attention_order=True, noise_schedule="c
 _improved = partial(_h4, resblock_updown=False, diffusion_steps=4000)
 _improved_cosine = partial(_improved, noise_schedule="cosine")
 
+_P2 = " ".join(
+    f"{data}_{loss}"
+    for data in ("ffhq", "afhq", "cub", "flower", "metface", "celebahq")
+    for loss in ("p2", "baseline")
+)
+
 # fmt: off
 _PUBLISHED = (
-    # name; size, width, blocks, multipliers, attention
-    _new_cosine("guided-diffusion's 64x64_diffusion",
-                64, 192, 3, M64, _ALL, class_cond=True, num_head_channels=64),
-    _h4("guided-diffusion's 128x128_diffusion", 128, 256, 2, M128, _ALL, class_cond=True),
-    _c64("guided-diffusion's 256x256_diffusion", 256, 256, 2, M256, _ALL, class_cond=True),
-    _c64("guided-diffusion's 256x256_diffusion_uncond or LSUN models, DPS's or RePaint's",
-         256, 256, 2, M256, _ALL),
-    _c64("guided-diffusion's 512x512_diffusion", 512, 256, 2, M512, _ALL, class_cond=True),
-    _h4("guided-diffusion's 64_256_upsampler",
-        256, 192, 2, M256, _ALL, small_size=64, class_cond=True),
-    _c64("guided-diffusion's 128_512_upsampler",
-         512, 192, 2, M256, (32, 16), small_size=128, class_cond=True),
-    _improved_cosine("improved-diffusion's imagenet64_uncond",
+    # files; size, width, blocks, multipliers, attention
+    # guided-diffusion, and the models of DPS and RePaint that have its flags
+    _new_cosine("64x64_diffusion", 64, 192, 3, M64, _ALL, class_cond=True, num_head_channels=64),
+    _h4("128x128_diffusion", 128, 256, 2, M128, _ALL, class_cond=True),
+    _c64("256x256_diffusion", 256, 256, 2, M256, _ALL, class_cond=True),
+    _c64("256x256_diffusion_uncond lsun_bedroom lsun_cat lsun_horse lsun_horse_nodropout "
+         "imagenet256 celeba256_250000 places256_300000",
+         256, 256, 2, M256, _ALL, sha256=("a37c32fffd316cd494cf3f35b339936d",)),
+    _c64("512x512_diffusion", 512, 256, 2, M512, _ALL, class_cond=True),
+    _h4("64_256_upsampler", 256, 192, 2, M256, _ALL, small_size=64, class_cond=True),
+    _c64("128_512_upsampler", 512, 192, 2, M256, (32, 16), small_size=128, class_cond=True),
+    # improved-diffusion, and the Disco Diffusion models that were tuned from its LSUN model
+    _improved_cosine("imagenet64_uncond_100M_1500K imagenet64_uncond_vlb_100M_1500K",
                      64, 128, 3, M64, (16, 8), rescale_timesteps=True),
-    _improved_cosine("improved-diffusion's cifar10_uncond",
+    _improved_cosine("cifar10_uncond_50M_500K cifar10_uncond_vlb_50M_500K",
                      32, 128, 3, M32, (16, 8), rescale_timesteps=True),
-    _improved_cosine("improved-diffusion's imagenet64_cond",
-                     64, 192, 3, M64, (16, 8), class_cond=True),
-    _improved("improved-diffusion's upsample_cond",
-              256, 192, 2, M256, (16, 8), small_size=64, class_cond=True),
+    _improved_cosine("imagenet64_cond_270M_250K", 64, 192, 3, M64, (16, 8), class_cond=True),
+    _improved("upsample_cond_500K", 256, 192, 2, M256, (16, 8), small_size=64, class_cond=True),
     Published(
-        "improved-diffusion's lsun_uncond, or KaliYuga's or Alex Spirin's Disco Diffusion models",
-        256, 128, 2, M256, (16,), num_heads=1, resblock_updown=False, use_scale_shift_norm=False),
-    _c64("Disco Diffusion's 512x512_diffusion_uncond_finetune, FeiArt or Isometric",
-         512, 256, 2, M512, _ALL),
-    _h4("Disco Diffusion's portrait_generator", 512, 128, 2, M512, _ALL),
-    _h4("Disco Diffusion's Ukiyo-e", 256, 128, 2, M256, _ALL),
-    _c64("DPS's and ILVR's ffhq_10m, ILVR's afhq_dog_4m or P2's models", 256, 128, 1, M256, (16,)),
-    _new_cosine("DDPM-IP's CIFAR-10", 32, 128, 3, M32, (16, 8), num_head_channels=32),
-    _new_cosine("DDPM-IP's 64x64", 64, 192, 3, M64, _ALL, num_head_channels=64),
-    _new_cosine("DDPM-IP's FFHQ 128x128", 128, 256, 3, M128, _ALL, num_head_channels=64),
+        "lsun_uncond_100M_1200K_bs128 lsun_uncond_100M_2400K_bs64 PADexpanded "
+        "pixelartdiffusion_expanded pixel_art_diffusion_hard_256 pixel_art_diffusion_soft_256 "
+        "pixelartdiffusion4k watercolordiffusion watercolordiffusion_2 PulpSciFiDiffusion "
+        "256x256_openai_comics_faces_v2.by_alex_spirin_114k",
+        256, 128, 2, M256, (16,), num_heads=1, resblock_updown=False, use_scale_shift_norm=False,
+        sha256=("a73b40556634034bf43b5a716b531b46", "be4a9de943ec06eef32c65a1008c60ad",
+                "d321590e46b679bf6def1f1914b47c89", "a1ba4f13f6dabb72b1064f15d8ae504d",
+                "a3e6522f0c8f278f90788298d66383b1", "49c281b6092c61c49b0f1f8da93af9b9",
+                "b79e62613b9f50b8a3173e5f61f0320c")),
+    # Disco Diffusion
+    _c64("512x512_diffusion_uncond_finetune_008100 FeiArt-Handpainted-CG-Diffusion "
+         "IsometricDiffusionRevrart512px", 512, 256, 2, M512, _ALL,
+         sha256=("9c111ab89e214862b76e1fa6a1b3f1d3", "85f95f0618f288476ffcec9f48160542")),
+    _h4("portrait_generator_v001 portrait_generator_v001_ema_0.9999_1MM", 512, 128, 2, M512, _ALL,
+        sha256=("b7e8c747af880d4480b6707006f1ace0",)),
+    _h4("ukiyo-e", 256, 128, 2, M256, _ALL),
+    # DPS, DiffPIR, ILVR and P2
+    _c64(f"ffhq_10m diffusion_ffhq_10m afhq_dog_4m {_P2}", 256, 128, 1, M256, (16,)),
+    # DDPM-IP, whose files all have the same two names
+    _new_cosine("ADM-IP ADM-baseline", 32, 128, 3, M32, (16, 8), num_head_channels=32),
+    _new_cosine("ADM-IP ADM-baseline", 64, 192, 3, M64, _ALL, num_head_channels=64),
+    _new_cosine("ADM-IP ADM-baseline", 128, 256, 3, M128, _ALL, num_head_channels=64),
 )
 # fmt: on
 

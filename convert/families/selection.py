@@ -65,6 +65,23 @@ def _choose(prefixes: list[str], key: str | None) -> tuple[str, list[str]]:
     return named[0], [f"took the EMA weights under {keys[named[0]]}, not {others}; --key chooses"]
 
 
+def _shadow_lists(tensors: Tensors) -> list[str]:
+    """The keys of the unnamed lists in which diffusers' EMAModel and torch_ema keep weights."""
+    return [name[:-2] for name in tensors if f".{name}".endswith(".shadow_params.0")]
+
+
+def _from_shadows(own: Tensors, everything: Tensors, key: str, prefix: str) -> Tensors:
+    """The list is in the order of the network's parameters."""
+    shadows = under_key(everything, key)
+    ordered = [shadows.get(f"{key}.{i}") for i in range(len(shadows))]
+    if [tensor and tensor.shape for tensor in ordered] != [tensor.shape for tensor in own.values()]:
+        raise ConvertError(
+            f"the EMA weights under '{key}' do not fit the network beside them; give "
+            f"--key '{prefix.removesuffix('.')}' to take that network's own weights"
+        )
+    return {name: shadows[f"{key}.{i}"] for i, name in enumerate(own)}
+
+
 def _no_network(tensors: Tensors) -> ConvertError:
     if not tensors:
         return ConvertError("it holds no tensors; convert the file with the model's weights")
@@ -72,6 +89,11 @@ def _no_network(tensors: Tensors) -> ConvertError:
         return ConvertError(
             "this is an optimiser's state, with no network in it; convert the ema_*.pt or "
             "model*.pt file of the same run"
+        )
+    if _shadow_lists(tensors):
+        return ConvertError(
+            "this is an EMA's list of shadow_params, with no network beside it to name them; call "
+            "ema.copy_to(model.parameters()), and save the model's state_dict"
         )
     return ConvertError(
         "it holds no guided-diffusion, diffusers or DDPM network; its tensors are "
@@ -103,18 +125,26 @@ def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
 
 def select_network(everything: Tensors, key: str | None = None) -> StateDict:
     tensors = under_key(everything, key or None)
-    families = _prefixes(tensors)
+    shadows = _shadow_lists(tensors) if key != "" else []
+    families = _prefixes(tensors) or (_prefixes(everything) if shadows else {})
     if not families:
         raise _no_network(tensors)
     prefix, notes = _choose(list(families), key)
-    nested = tuple(other for other in families if other != prefix and other.startswith(prefix))
-    own = {
+    others = [*_prefixes(everything), *_shadow_lists(everything)]
+    nested = tuple(other for other in others if other != prefix and other.startswith(prefix))
+    own: Tensors = {
         name.removeprefix(prefix): tensor
-        for name, tensor in tensors.items()
+        for name, tensor in everything.items()
         if name.startswith(prefix) and not name.startswith(nested)
     }
+    family = families[prefix]
+    if shadows and not _ema_mentions(prefix):
+        chosen, _ = _choose([f"{name}." for name in shadows], key)
+        own = _from_shadows(own, everything, chosen[:-1], prefix)
+        notes = [f"took the EMA weights under '{chosen[:-1]}', not '{prefix[:-1]}'; --key chooses"]
+        prefix = chosen
     if outside := len(everything) - len(own):
         notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
-    network = StateDict(families[prefix], prefix, own, tuple(notes))
+    network = StateDict(family, prefix, own, tuple(notes))
     _refuse_lookalikes(network, everything)
     return network

@@ -47,18 +47,26 @@ class UsageError(ConvertError):
 
 
 class MissingFlagsError(ConvertError):
-    """Flags are needed. `needed` maps each to a suggested value, or to a placeholder for one."""
+    """Flags are needed. `needed` maps each to a suggested value, or to a placeholder for one.
 
-    def __init__(self, message: str, needed: Mapping[str, str]) -> None:
+    `like` is a published model whose name would serve instead.
+    """
+
+    def __init__(self, message: str, needed: Mapping[str, str], like: str | None = None) -> None:
         super().__init__(message)
         self.needed = needed
+        self.like = like
+
+    def together_with(self, other: "MissingFlagsError") -> "MissingFlagsError":
+        return MissingFlagsError(self.message, {**self.needed, **other.needed}, self.like)
 
     @property
-    def completion(self) -> str:
-        return " ".join(f"--{name} {value}" for name, value in self.needed.items())
+    def completions(self) -> list[str]:
+        flags = " ".join(f"--{name} {value}" for name, value in self.needed.items())
+        return [f"--like {self.like}", flags] if self.like else [flags]
 
     def __str__(self) -> str:
-        return f"{super().__str__()}: {self.completion}"
+        return f"{super().__str__()}: {', or '.join(self.completions)}"
 
 
 class ViewError(ConvertError, IndexError, ValueError):

@@ -71,7 +71,9 @@ def _record(network: TorchNetwork, found: Recognised, batch: int) -> dict[str, A
 def run_command(args: argparse.Namespace) -> int:
     if args.reference.suffix != ".npz":
         raise BridgeError(f"{args.reference}: a reference is an .npz file; end its name so")
-    found = recognise_checkpoint(args.source, flags=args.flags, config=args.config, key=args.key)
+    found = recognise_checkpoint(
+        args.source, flags=args.flags, config=args.config, key=args.key, like=args.like
+    )
     family, by_hand = found.state.family.name, "save x, t and out from that code with numpy.savez"
     if family not in BUILDERS:
         raise BridgeError(

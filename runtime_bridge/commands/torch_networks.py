@@ -4,11 +4,12 @@ The converter finds the weights and reads the flags. What the flags mean is left
 record is independent of the conversion. PyTorch and both packages are imported only when used.
 """
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -88,6 +89,7 @@ def _adm_settings(found: Recognised, flags: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
+    import torch
     from guided_diffusion import unet
 
     model, structure = found.model, found.model.structure
@@ -106,7 +108,7 @@ def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
     }
     if structure.head is not None:
         head_channels, pool = flags["classifier_num_head_channels"], structure.head.pool
-        module = unet.EncoderUNetModel(**shapes, num_head_channels=head_channels, pool=pool)
+        build = partial(unet.EncoderUNetModel, num_head_channels=head_channels, pool=pool)
         settings = {}
     else:
         attention = (
@@ -115,12 +117,16 @@ def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
             "num_heads_upsample",
             "use_new_attention_order",
         )
-        module = (unet.SuperResModel if model.kind == "upsampler" else unet.UNetModel)(
-            **shapes,
+        build = partial(
+            unet.SuperResModel if model.kind == "upsampler" else unet.UNetModel,
             num_classes=structure.class_count or None,
             **{n: flags[n] for n in attention if n in flags},
         )
         settings = _adm_settings(found, flags)
+    # Its 32 groups are a constant, which forks edit.
+    norm = partial(torch.nn.GroupNorm, flags.get("norm_num_groups", 32))
+    with mock.patch.object(unet, "normalization", norm):
+        module = build(**shapes)
     module.load_state_dict(_state(found), assign=True)
     return TorchNetwork(module.eval(), module, _adm_attention, settings)
 
@@ -139,7 +145,7 @@ def _from_diffusers(found: Recognised) -> TorchNetwork:
     def renamed(name: str) -> str:
         return ".".join(_OLD_ATTENTION_NAMES.get(part, part) for part in name.split("."))
 
-    config, scheduler_config = (json.loads(path.read_bytes()) for path in found.configs)
+    config, scheduler_config = map(dict, found.arguments)
     module = UNet2DModel.from_config(config)
     module.load_state_dict({renamed(k): v for k, v in _state(found).items()}, assign=True)
     scheduler = DDPMScheduler.from_config(scheduler_config)

@@ -1,7 +1,11 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import convert
-from convert.configs.flag_files import read_flag_file
+from convert.architectures.flags import PARSERS, parse_flags
+from convert.architectures.flags import values_of as plain
+from convert.configs.flag_files import read_flag_files
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 
 EXPECTED = {
@@ -50,12 +54,62 @@ MODEL_FLAGS+=" --num_head_channels 64"
 mpiexec -n 4 python scripts/image_sample.py $FLAGS --learn_sigma=True \\
   --attention_resolutions "32, 16, 8" --num_head_channels 64 --my_option 3 > log.txt
 """,
+    "defaults": """#!/bin/bash
+#SBATCH --nodes 1
+: "${HEAD:=64}"
+SIZE=${1:-256}; UNPASSED="--noise_schedule cosine"
+ARGS=(--image_size "$SIZE"
+      --attention_resolutions ${ATTENTION-32,16,8})
+if [ -n "$RESUME" ]; then
+    EXTRA="--resume_checkpoint $RESUME"
+else
+    EXTRA="--lr $LR"
+fi
+echo "it's $UNPASSED"
+cd "$(dirname "$0")" && mpiexec -n $GPUS python $HOME/image_train.py "${ARGS[@]}" $EXTRA \\
+    --learn_sigma True --num_head_channels $HEAD --data_dir $DATA "$@" 2>&1 | tee $LOG
+python image_sample.py --image_size 64 $UNPASSED
+""",
+    "batch": """@echo off
+REM it's the model
+set size=256
+SET "MODEL_FLAGS=--image_size %SIZE% --attention_resolutions 32,16,8"
+set MODEL_FLAGS=%MODEL_FLAGS% --learn_sigma True
+set UNPASSED=--noise_schedule cosine
+if exist out\\last.pt set RESUME=--resume_checkpoint out\\last.pt
+python scripts\\image_train.py --data_dir "C:\\my data\\" %model_flags% %RESUME% ^
+    --num_head_channels 64 %*
+pause
+""",
+    "python": """model_config = model_and_diffusion_defaults()
+if diffusion_model == 'custom':
+    model_config.update({
+        'attention_resolutions': '32, 16, 8',  # as trained
+        'image_size': 256,
+        'use_checkpoint': use_checkpoint,
+        'timestep_respacing': f'ddim{steps}',
+    })
+model_config['learn_sigma'] = True
+model_config.update(num_head_channels=64)
+""",
+    "namespace": """Namespace(image_size=256, attention_resolutions='32,16,8', learn_sigma=True,
+num_head_channels=64, schedule_sampler='uniform', gpu=0)""",
+    "sections": """model:
+  target: mine.UNetModel
+  params: {input_size: 256, attention_resolutions: [32, 16, 8], num_head_channels: 64, dims: 2}
+diffusion:
+  params: {learn_sigma: true, sampling_timesteps: 50, zero_terminal_snr: false}
+model_ir:
+  params: {num_heads: [6, 6], img_size: 64}
+lr_scheduler: {name: cosine, warmup_steps: 500}
+n_channels: 3
+""",
 }
 
 
-def values_of(tmp_path, text, encoding="utf-8"):
+def values_of(tmp_path, text, encoding="utf-8", flags=""):
     (path := tmp_path / "config").write_bytes(text.encode(encoding))
-    return {name: setting.value for name, setting in read_flag_file(path).items()}
+    return plain(read_flag_files([path], parse_flags(flags)))
 
 
 @pytest.mark.parametrize(
@@ -90,6 +144,7 @@ DDRM_COMMON = {
     "beta_end": 0.02,
     "diffusion_steps": 1000,
     "rescale_timesteps": False,
+    "out_channels": 3,
 }
 
 
@@ -112,14 +167,43 @@ def test_ddrm_with_ddpm_weights(tmp_path):
     [
         ("image_size: 64\nnum_head_chanels: 64", "did you mean --num_head_channels"),
         ("image_size: [64", "YAML is malformed"),
-        ('{"image_size": 64,}', "JSON is malformed"),
+        ('{"image_size": 64', "JSON is malformed"),
         ('{"image_size": 64, "image_size": 32}', "given twice"),
         ("image_size: 64\nnoise_schedule:", "make it linear or cosine"),
         ("learn_sigma: perhaps", "True or False"),
         ("model_mean_type: previous_x", "not supported"),
         ('FLAGS="--image_size 64', "check the quotes"),
         ('FLAGS="--image_size 64 \u2013num_heads 2"', "belongs to no flag"),
-        ('MODEL_FLAGS="$BASE_FLAGS --image_size 64"', "belongs to no flag"),
+        ('MODEL_FLAGS="$BASE_FLAGS --image_size 64"', "BASE_FLAGS is not set"),
+        ("python t.py --image_size 64 --noise_schedule $1", "depend on the environment"),
+        ("python t.py --image_size $(cat size)", "depend on the environment"),
+        ("python t.py --image_size 64 $EXTRA", "depend on the environment"),
+        ("S=64\nif true; then S=32; fi\npython t.py --image_size $S", "under a condition"),
+        ('F="--lr 1"\n[ "$X" ] && F="$F --num_heads 2"\npython t.py $F', "under a condition"),
+        ("case $1 in\na) S=8;;\nb) S=9;;\nesac\npython t.py --image_size $S", "under a condition"),
+        ("set S=8\nif a==%1 set S=9\npython t.py --image_size %S%", "under a condition"),
+        ("set S=8\nif a==%1 (\nset S=9\n)\npython t.py --image_size %S%", "under a condition"),
+        ("python train.py --image_size 8\npython train.py --num_heads 1", "several models"),
+        ("python t.py --image_size 8 --predict_v True", "predict_v is 'True'"),
+        ("{'diffusion_steps': steps * 2}", "make it a whole number"),
+        ("image_size: 8\ntimesteps: 4000", "timesteps is '4000'.*--diffusion_steps"),
+        ("diffusion: {steps: 50, num_timesteps: 60}", "given twice"),
+        ("diffusion: {mean_type: VELOCITY}", "diffusion.mean_type is 'VELOCITY'"),
+        ("diffusion: {noise_schedule: linear, zero_snr: true}", "zero_snr .* not supported"),
+        ("diffusion: {noise_schedule: linear, linear_start: 0.0015}", "linear_start"),
+        ("diffusion: {noise: {type: cosine}}", "diffusion.noise.type .*--noise_schedule"),
+        ("diffusion: {schedule: sigmoid}", "diffusion.schedule .* linear or cosine"),
+        ("model: {num_heads: 2, headDim: 8}", "headDim .*--num_head_channels"),
+        ("model: {image_size: 8, activation: relu}", "activation"),
+        ("image_size: 8\ntraining: {noise_schedule: cosine}", "training.noise_schedule"),
+        (
+            "a: &a {x: 1}\n"
+            + "".join(
+                f"{b}: &{b} {{x: *{a}, y: *{a}, z: *{a}}}\n"
+                for a, b in zip("abcdefghijklmnopq", "bcdefghijklmnopqr", strict=True)
+            ),
+            "expand without end",
+        ),
         ("python sample.py --image_size 64 -num_heads 2", "belongs to no flag"),
         ("A=x\n" + 'A="$A $A"\n' * 60, "expand without end"),
         ("name: run", "none of the model's flags"),
@@ -131,6 +215,39 @@ def test_a_faulty_file_is_named_with_the_cause(tmp_path, text, cause):
     with pytest.raises(convert.ConvertError, match=f"config: .*{cause}") as error:
         values_of(tmp_path, text)
     assert not isinstance(error.value, convert.plumbing.errors.UsageError)
+
+
+def test_a_diffusion_section_under_other_names(tmp_path):
+    text = (
+        "diffusion: {steps: 500, schedule_name: Cosine, mean_type: START_X, var_type: FIXED_SMALL}"
+    )
+    assert values_of(tmp_path, text) == {
+        "diffusion_steps": 500,
+        "noise_schedule": "cosine",
+        "predict_xstart": True,
+        "sigma_small": True,
+    }
+
+
+def test_a_flag_settles_the_key_that_is_not_understood(tmp_path):
+    text = "model: {image_size: 8, n_heads: 2}"
+    assert values_of(tmp_path, text, flags="--num_heads 2") == {"image_size": 8, "num_heads": 2}
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(list(LAYOUTS.values())), st.data())
+def test_a_mangled_file_is_read_or_refused(tmp_path, text, data):
+    start, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 20))
+    text = (
+        text[:start]
+        + data.draw(st.text("${}()[]:=-%\"'\\\n &*#,a1\0", max_size=5))
+        + text[start + length :]
+    )
+    try:
+        found = values_of(tmp_path, text)
+    except convert.ConvertError as error:
+        found = {error.path.name}
+    assert set(found) <= {*PARSERS, "config"}
 
 
 def test_utf_16_is_named(tmp_path):

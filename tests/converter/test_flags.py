@@ -1,10 +1,16 @@
+import hashlib
 import math
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import convert
 from convert.architectures.family import Given
 from convert.architectures.flags import parse_flags
+from convert.architectures.published import Published
+from convert.families.guided_diffusion import FAMILY
 from convert.plumbing.errors import MissingFlagsError, UsageError
 from tests.support import cases
 from tests.support.networks import CASE, FLAGS, guided_shapes, network_of
@@ -14,12 +20,17 @@ M256, M512 = (1, 1, 2, 2, 4, 4), (0.5, 1, 1, 2, 2, 4, 4)
 CLASSES, CONV = {"classes": 1000}, {"updown": False}
 SMALL = cases.case(CASE)["tensors"]
 FFHQ = guided_shapes(128, 1, M256, {16})
+CIFAR = guided_shapes(128, 3, M32, {2, 4}, **CONV)
 ADM64 = guided_shapes(192, 3, M64, {2, 4, 8}, **CLASSES)
 
 
-def model_of(shapes, flags=""):
+def model_of(shapes, flags="", name="model.pt", like=None):
     network = network_of(shapes)
-    return network.family.recognise(network, Given(parse_flags(flags))).model
+    with mock.patch.object(Published, "has_digest_of", return_value=False):  # there is no file
+        found = network.family.recognise(network, Given(parse_flags(flags), (), Path(name), like))
+    if found.doubt.question:
+        raise found.doubt.question
+    return found.model
 
 
 # As the models' own repositories give them: the shapes, and the parameters to check those by;
@@ -79,10 +90,18 @@ PUBLISHED = [
 ]
 
 
-@pytest.mark.parametrize(("shapes", "parameters", "hidden"), PUBLISHED)
-def test_a_published_model_needs_no_flags(shapes, parameters, hidden):
+NAMES = """64x64_diffusion 128x128_diffusion 256x256_diffusion lsun_horse 512x512_diffusion
+64_256_upsampler 128_512_upsampler imagenet64_uncond_100M_1500K cifar10_uncond_50M_500K
+imagenet64_cond_270M_250K upsample_cond_500K PADexpanded 512x512_diffusion_uncond_finetune_008100
+portrait_generator_v001_ema_0.9999_1MM ukiyo-e ffhq_10m ADM-IP ADM-baseline ADM-IP"""
+
+
+@pytest.mark.parametrize(("name", "row"), list(zip(NAMES.split(), PUBLISHED, strict=True)))
+def test_a_published_file_needs_no_flags(name, row):
+    shapes, parameters, hidden = row
     assert sum(map(math.prod, shapes.values())) == parameters
-    model = model_of(shapes, "--batch_size 4 --use_fp16 True")
+    model = model_of(shapes, "--batch_size 4 --use_fp16 True", f"{name}.pt")
+    assert model_of(shapes, like=name).metadata() == model.metadata()
     diffusion, schedule = model.diffusion, model.settings["noise_schedule"].value
     order = not model.conventions.heads_outermost
     found = (
@@ -100,17 +119,75 @@ def test_a_published_model_needs_no_flags(shapes, parameters, hidden):
 @pytest.mark.parametrize(
     ("shapes", "flags", "needed"),
     [
-        (FFHQ, "--image_size 256", {"num_head_channels"}),
-        (FFHQ, "--num_head_channels 64", {"image_size"}),
-        (ADM64, "--num_head_channels 64", {"use_new_attention_order", "noise_schedule"}),
-        (SMALL, "--image_size 32 --diffusion_steps 4000", {"rescale_timesteps"}),
-        (SMALL, "--channel_mult 1,2,2", {"image_size"}),
+        (FFHQ, "--image_size 256", {"num_heads", "noise_schedule"}),
+        (FFHQ, "--num_head_channels 64", {"image_size", "noise_schedule"}),
+        (ADM64, "--num_heads 2 --image_size 64", {"use_new_attention_order", "noise_schedule"}),
+        (SMALL, f"{FLAGS} --diffusion_steps 4000", {"rescale_timesteps"}),
+        (SMALL, "--channel_mult 1,2,2 --num_heads 1 --noise_schedule linear", {"image_size"}),
+        (
+            guided_shapes(24, 1, (1, 2), {2}),
+            "--image_size 8 --num_heads 1 --noise_schedule linear",
+            {"norm_num_groups"},
+        ),
     ],
 )
 def test_a_doubtful_default_is_asked_for(shapes, flags, needed):
     with pytest.raises(MissingFlagsError) as error:
         model_of(shapes, flags)
     assert set(error.value.needed) == needed
+
+
+@pytest.mark.parametrize("name", ["FFHQ_10M.PT", "ffhq_10m (1).pt", "ffhq-10m(2).pt.safetensors"])
+def test_the_published_name_as_people_save_it(name):
+    assert model_of(FFHQ, name=name).heads.middle == 8
+
+
+@pytest.mark.parametrize("name", ["model.pt", "my_ffhq_10m.pt", "64x64_diffusion.pt"])
+def test_published_shapes_alone_prove_nothing(name):
+    with pytest.raises(MissingFlagsError, match="--like ffhq_10m, or --image_size PIXELS"):
+        model_of(FFHQ, name=name)
+
+
+def test_a_known_digest_is_a_witness(tmp_path):
+    (path := tmp_path / "renamed.pt").write_bytes(b"weights")
+    known = (hashlib.sha256(b"weights").hexdigest()[:32],)
+    family = replace(FAMILY, published=[replace(row, sha256=known) for row in FAMILY.published])
+    network = replace(network_of(FFHQ), family=family)
+    assert "SHA-256" in family.recognise(network, Given({}, (), path)).model.notes[0]
+    path.write_bytes(b"others")
+    assert family.recognise(network, Given({}, (), path)).doubt.question
+
+
+def test_a_complete_command_keeps_the_defaults_even_with_published_shapes():
+    model = model_of(CIFAR, "--image_size 32 --num_res_blocks 3 --learn_sigma True")
+    assert (model.settings["noise_schedule"].value, len(model.diffusion.betas)) == ("linear", 1000)
+
+
+def test_like_serves_a_fine_tuning_with_other_classes_and_yields_to_flags():
+    shapes = guided_shapes(192, 3, M64, {2, 4, 8}, classes=7)
+    model = model_of(shapes, "--num_heads 2", like="64x64_diffusion.pt")
+    assert (model.heads.middle, model.settings["noise_schedule"].value) == (2, "cosine")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "like", "cause"),
+    [
+        (FFHQ, "64x64_diffusion", "has other shapes; the shapes are those of ffhq_10m"),
+        (SMALL, "ffhq10m", "did you mean ffhq_10m"),
+    ],
+)
+def test_like_must_name_a_model_of_these_shapes(shapes, like, cause):
+    with pytest.raises(convert.ConvertError, match=cause):
+        model_of(shapes, like=like)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "flags"),
+    [(4, ""), (12, ""), (6, "--image_size 16"), (6, "--image_size 16 --learn_sigma True")],
+)
+def test_extra_input_channels_are_refused_as_conditioning(inputs, flags):
+    with pytest.raises(convert.ConvertError, match="conditioned"):
+        model_of(guided_shapes(32, 1, (1, 1), {2}, inputs=inputs), flags)
 
 
 def test_unknown_shapes_without_flags_are_refused():
@@ -141,6 +218,9 @@ def test_given_flags_overrule_a_published_model_with_a_note():
         "--class_cond no",
         "--resblock_updown 0",
         "--use_scale_shift_norm f",
+        "--num_res_blocks 1,1",
+        "--in_channels 1",
+        "--out_channels 2",
     ],
 )
 def test_a_contradictory_flag_is_named(flag):

@@ -1,6 +1,8 @@
 """hf: sources, from a Hub cache that the test lays out itself."""
 
+import json
 import shutil
+import socket
 
 import pytest
 
@@ -14,6 +16,9 @@ def offline(tmp_path):
     (repository / "snapshots" / revision / "runs").mkdir(parents=True)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(revision)
+    (repository / "refs" / "v1").write_text("1" * 40)
+    (repository / "snapshots" / ("1" * 40)).mkdir()
+    shutil.copy(DIGITS, repository / "snapshots" / ("1" * 40) / "only.pt")
     for name in ("ema[1].pt", "runs/model.pt"):
         shutil.copy(DIGITS, repository / "snapshots" / revision / name)
     return {
@@ -22,12 +27,34 @@ def offline(tmp_path):
     }
 
 
-@pytest.mark.parametrize("name", ["ema[1].pt", "runs/model.pt"])
+@pytest.mark.parametrize(
+    "name", ["/ema[1].pt", "/runs/model.pt", "/runs", "@v1", "@v1/only.pt", "/only.pt@v1"]
+)
 def test_one_file_of_a_repository(tmp_path, converted, offline, name):
-    succeeds(CONVERT, f"hf:owner/digits/{name}", "out.gguf", "--config", DIGITS_FLAGS, **offline)
+    succeeds(CONVERT, f"hf:owner/digits{name}", "out.gguf", "--config", DIGITS_FLAGS, **offline)
     assert (tmp_path / "out.gguf").read_bytes() == converted(
         "digits16_diffusion", "f16"
     ).read_bytes()
+
+
+def test_a_cached_repository_serves_when_the_hub_does_not_answer(offline):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        endpoint = f"http://127.0.0.1:{server.getsockname()[1]}"
+    offline["env"] |= {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": endpoint}
+    assert (
+        "only.pt" in succeeds(CONVERT, "hf:owner/digits@v1", "--list", "--json", **offline).stdout
+    )
+
+
+@pytest.mark.parametrize("blobs", ["blobs/ab", "models--owner--digits/blobs"])
+def test_shards_that_are_links_into_a_store_of_blobs(tmp_path, offline, blobs):
+    (store := tmp_path / "hub" / blobs).mkdir(parents=True)
+    snapshot = tmp_path / "hub" / "models--owner--digits" / "snapshots" / ("1" * 40)
+    (snapshot / "only.pt").rename(store / "abcd")
+    (snapshot / "shard.bin").symlink_to(store / "abcd")
+    index = json.dumps({"weight_map": {"out.2.bias": "shard.bin"}})
+    (snapshot / "weights.bin.index.fp16.json").write_text(index)
+    succeeds(CONVERT, "hf:owner/digits@v1", "out.gguf", "--config", DIGITS_FLAGS, **offline)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ private:
         cases_.back().varied = pick({0, 1});
         add("a block that uses its input thrice", {32, 3, 32}, {even_image(32)},
             [](Operations& ops, Images in) {
-                const Image normed = ops.norm(in[0], {"norm"}, {1e-5F, true});
+                const Image normed = ops.norm(in[0], {"norm"}, {1e-5F, 32, true});
                 const Image y =
                     ops.conv(normed, layer(), {.outputs = 32, .size = 3, .addend = in[0]});
                 return ops.concat(ops.conv(y, layer(), {.outputs = 32, .size = 3, .addend = y}),
@@ -111,27 +111,30 @@ private:
     }
 
     void add_norms() {
-        const Shape x = even_image(pick({32, 96, 160}));
+        const Index groups = pick({32, 32, 1, 4, 5});
+        const Shape x = even_image(groups * pick({1, 3, 5}));
         const bool silu = pick({0, 1}) == 1;
         const Shape modulation = vector_of(x, 2 * x.channels);
         add(
             "norm", {x.channels}, {x, modulation},
             [=](Operations& ops, Images in) {
-                return ops.downsample(ops.norm(in[0], layer(), {1e-5F, silu, in[1]}));
+                return ops.downsample(ops.norm(in[0], layer(), {1e-5F, groups, silu, in[1]}));
             },
             static_cast<float>(pick({0, 20})));
         const Conv conv{pick({6, 64, 130}), pick({1, 3})};
-        add("conv of a norm", {conv.outputs, conv.size, x.channels + 32},
-            {x, with_channels(x, 32), with_channels(x, conv.outputs)},
+        add("conv of a norm", {conv.outputs, conv.size, x.channels + groups},
+            {x, with_channels(x, groups), with_channels(x, conv.outputs)},
             [=](Operations& ops, Images in) {
                 Conv with_addend = conv;
                 with_addend.addend = ops.upsample(in[2]);
-                const Image normed = ops.norm(ops.concat(in[0], in[1]), {"norm"}, {1e-5F, silu});
+                const Image normed =
+                    ops.norm(ops.concat(in[0], in[1]), {"norm"}, {1e-5F, groups, silu});
                 return ops.conv(ops.upsample(normed), layer(), with_addend);
             });
-        add("norm of a concatenation", {x.channels + 64}, {x, with_channels(x, 64)},
+        add("norm of a concatenation", {x.channels + 2 * groups}, {x, with_channels(x, 2 * groups)},
             [=](Operations& ops, Images in) {
-                return ops.upsample(ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, silu}));
+                return ops.upsample(
+                    ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, groups, silu}));
             });
     }
 
@@ -142,7 +145,7 @@ private:
     }
 
     void add_resampling() {
-        const Shape x = even_image(pick({32, 96}));
+        const Shape x = even_image(pick({7, 32, 96}));
         add(
             "mean", {1}, {x},
             [](Operations& ops, Images in) { return ops.mean(ops.downsample(in[0])); }, 1);

@@ -1,14 +1,18 @@
-import filecmp
 import json
 import re
 
+import diffusers
 import pytest
 import torch
-from diffusers import DDPMScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from diffusers.training_utils import EMAModel
 
 import convert
+from convert.sources.locate import locate_checkpoint
 from runtime_bridge import Model
-from tests.support.cases import reference, relative_error, synthesized
+from tests.peers.ddpm_names import with_ddpm_names
+from tests.support.cases import psnr, relative_error, synthesized
+from tests.support.commands import BRIDGE, succeeds
 from tests.support.networks import metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -61,6 +65,8 @@ def assert_same_outputs(source, unet, target, **options):
         GOOGLE,
         RESNET,
         RESNET | {"attn_norm_num_groups": 32},
+        {"block_out_channels": (8, 24), "norm_num_groups": 4, "attn_norm_num_groups": 3},
+        RESNET | {"block_out_channels": (50, 70), "norm_num_groups": 10, "attention_head_dim": 5},
         {
             "add_attention": False,
             "time_embedding_dim": 50,
@@ -81,35 +87,6 @@ def test_a_pipeline_with_subfolders(tmp_path, saving):
         assert_same_outputs(source, unet, tmp_path / "out.gguf")
 
 
-def with_ddpm_names(unet):
-    levels = len(unet.config.block_out_channels)
-    renamings = [
-        (r"time_embedding\.linear_(\d)", lambda m: f"temb.dense.{int(m[1]) - 1}"),
-        (r"up_blocks\.(\d)", lambda m: f"up.{levels - 1 - int(m[1])}"),
-        (r"mid_block\.resnets\.(\d)", lambda m: f"mid.block_{int(m[1]) + 1}"),
-        (r"mid_block\.attentions\.0", "mid.attn_1"),
-        (r"(down|up)samplers\.0", r"\1sample"),
-        (r"to_([qkv])\.", r"\1."),
-        ("down_blocks", "down"),
-        ("resnets", "block"),
-        ("attentions", "attn"),
-        ("time_emb_proj", "temb_proj"),
-        ("conv_shortcut", "nin_shortcut"),
-        ("group_norm", "norm"),
-        (r"to_out\.0", "proj_out"),
-        ("conv_norm_out", "norm_out"),
-    ]
-    state = {}
-    for name, tensor in unet.state_dict().items():
-        renamed = name
-        for pattern, replacement in renamings:
-            renamed = re.sub(pattern, replacement, renamed)
-        state[renamed] = (
-            tensor[..., None, None] if "attn" in renamed and tensor.ndim == 2 else tensor
-        )
-    return state
-
-
 def test_the_original_ddpm_naming_and_old_attention_names(tmp_path):
     unet = saved(tmp_path, GOOGLE, safe_serialization=False)
     torch.save(with_ddpm_names(unet), tmp_path / "model.ckpt", _use_new_zipfile_serialization=False)
@@ -125,20 +102,53 @@ def test_the_original_ddpm_naming_and_old_attention_names(tmp_path):
     assert_same_outputs(tmp_path, unet, tmp_path / "out.gguf")
 
 
-def test_cifar_10_under_the_ddpm_naming_needs_no_flags_and_is_the_same_model(tmp_path):
-    folder = convert.hub.download("hf:google/ddpm-cifar10-32").parent
+def test_a_training_run_gives_its_newest_ema(tmp_path):
+    unet = saved(tmp_path / "unet", scheduler_folder=tmp_path / "scheduler")
+    (tmp_path / "model_index.json").write_text('{"vae": [null, null]}')
+    for step in (900, 1000):
+        unet.save_pretrained(tmp_path / f"checkpoint-{step}" / "unet")
+        unet.conv_out.weight.data *= -2
+        ema = EMAModel(unet.parameters(), model_cls=UNet2DModel, model_config=unet.config)
+        ema.save_pretrained(tmp_path / f"checkpoint-{step}" / "unet_ema")
+    for part in ("", "checkpoint-1000", "checkpoint-1000/unet_ema"):
+        assert_same_outputs(tmp_path / part, unet, tmp_path / "out.gguf")
+
+
+def test_a_notebooks_file_with_shadow_params_and_no_configuration(tmp_path):
+    unet = saved(tmp_path / "elsewhere", RESNET | {"norm_num_groups": 16})
+    ema = EMAModel(unet.parameters())
+    plain = {name: -tensor for name, tensor in unet.state_dict().items()}
+    torch.save({"model": plain, "ema": ema.state_dict()}, source := tmp_path / "last.pt")
+    with pytest.raises(
+        convert.ConvertError, match=r"--image_size .* --num_head_channels .* --noise"
+    ):
+        convert.to_gguf(source, tmp_path / "out.gguf")
+    flags = "--image_size 8 --num_head_channels 8 --noise_schedule cosine --norm_num_groups 16"
+    assert_same_outputs(source, unet, tmp_path / "out.gguf", flags=flags)
+    succeeds(BRIDGE, "record", source, tmp_path / "reference.npz", *flags.split())
+    succeeds(BRIDGE, "verify", tmp_path / "out.gguf", tmp_path / "reference.npz")
+
+
+def test_any_sampler_that_diffusers_swaps_in_leaves_the_model_as_it_is(tmp_path):
+    saved(tmp_path)
+    own = DDPMScheduler(beta_schedule="scaled_linear", beta_start=0.001, beta_end=0.03)
+    samplers = [kind for kind in own.compatibles if "dummy" not in kind.__module__]
+    samplers.remove(diffusers.EDMEulerScheduler)  # it has no betas
+    assert len(samplers) > 10
+    for kind in samplers:
+        kind.from_config(own.config, steps_offset=1).save_pretrained(tmp_path)
+        betas = convert.recognise_checkpoint(tmp_path).model.diffusion.betas
+        assert betas == pytest.approx(own.betas.tolist(), rel=1e-5)
+
+
+def test_the_recipe_for_the_images_of_ddpm_pipeline(tmp_path):
+    folder = locate_checkpoint("hf:google/ddpm-cifar10-32")[0].parent
     unet = UNet2DModel.from_pretrained(folder, low_cpu_mem_usage=False)
-    torch.save(with_ddpm_names(unet), tmp_path / "model.ckpt")
-    convert.to_gguf(tmp_path / "model.ckpt", tmp_path / "ddpm.gguf", "f32")
-    convert.to_gguf(folder, tmp_path / "diffusers.gguf", "f32")
-    assert filecmp.cmp(tmp_path / "ddpm.gguf", tmp_path / "diffusers.gguf", shallow=False)
-    data = reference("ddpm-cifar10-32")
-    assert (
-        relative_error(
-            Model(tmp_path / "ddpm.gguf", "cpu").forward(data["x"], data["t"]), data["out"]
-        )
-        < 1e-4
-    )
+    pipeline = DDPMPipeline(unet, DDPMScheduler.from_pretrained(folder))
+    theirs = pipeline(generator=torch.manual_seed(5), num_inference_steps=20, output_type="np")
+    convert.to_gguf(folder, tmp_path / "out.gguf", "f32")
+    ours = Model(tmp_path / "out.gguf", "cpu").sample(seed=5, sampler="ddpm", respacing="ddim20")
+    assert psnr(ours, theirs.images.transpose(0, 3, 1, 2) * 2 - 1) > 60
 
 
 @pytest.mark.parametrize("schedule", ["linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"])
@@ -162,13 +172,13 @@ def test_the_schedulers_betas(tmp_path, schedule):
     [
         ("config", "act_fn", "mish"),
         ("config", "center_input_sample", True),
-        ("config", "norm_num_groups", 16),
+        ("config", "mid_block_type", None),
         ("config", "time_embedding_type", "fourier"),
         ("config", "mid_block_scale_factor", 2),
         ("config", "down_block_types", ["SkipDownBlock2D", "DownBlock2D"]),
         ("config", "a_future_option", 1),
         ("config", "layers_per_block", 2),
-        ("config", "sample_size", None),
+        ("scheduler_config", "use_flow_sigmas", True),
         ("scheduler_config", "prediction_type", "v_prediction"),
         ("scheduler_config", "thresholding", True),
         ("scheduler_config", "_class_name", "CMStochasticIterativeScheduler"),

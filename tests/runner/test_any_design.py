@@ -34,7 +34,7 @@ def test_the_tuned_kernels_agree_with_ggml(tmp_path, design, batch, threads):
 
 
 @settings(max_examples=30)
-@given(synthetic.designs())
+@given(synthetic.designs(groups=[32]))
 def test_format_1_is_translated_to_the_same_network(tmp_path, design):
     old, new = (synthetic.write(design, tmp_path / f"{v}.gguf", version=v) for v in (1, 2))
     np.testing.assert_equal(results(old, design, 1), results(new, design, 1))

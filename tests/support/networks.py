@@ -13,7 +13,7 @@ FLAGS = cases.case(CASE)["flags"]
 
 def convert_object(folder, value, flags=FLAGS, **options):
     source = torch_files.save(value, folder / "model.pt")
-    return convert.to_gguf(source, folder / "out.gguf", flags=flags, **options)
+    return convert.to_gguf(source, folder / "out.gguf", flags=flags, measure=False, **options)
 
 
 def network_of(shapes):

@@ -42,6 +42,7 @@ class Design:
     variance: str = "fixed_small"
     pool: str = "adaptive"
     pool_heads: int = 1
+    groups: int = 32
     types: tuple[str, ...] = ("F32",)  # taken in turn
 
     @property
@@ -64,21 +65,23 @@ def heads_of(channels):
 
 
 @st.composite
-def levels(draw):
-    channels = draw(st.sampled_from([32, 32, 64, 96]))
+def levels(draw, groups):
+    channels = groups * draw(st.sampled_from([1, 1, 2, 3] if groups == 32 else [1, 3, 5, 11, 16]))
     heads = st.just(0) | heads_of(channels)
     resampling = draw(st.sampled_from(["conv", "block"]))
     return Level(channels, draw(st.integers(1, 2)), draw(heads), draw(heads), resampling)
 
 
 @st.composite
-def designs(draw):
+def designs(draw, groups=(32, 32, 1, 2, 4)):
+    groups = draw(st.sampled_from(groups))
     kind = draw(st.sampled_from(["unet", "upsampler", "classifier"]))
-    stack = tuple(draw(st.lists(levels(), min_size=1, max_size=3)))
+    stack = tuple(draw(st.lists(levels(groups), min_size=1, max_size=3)))
     sides = st.integers(1, 5).map(lambda side: side << (len(stack) - 1))
     return Design(
         kind=kind,
         levels=stack,
+        groups=groups,
         height=draw(sides),
         width=draw(sides),
         image_channels=draw(st.sampled_from([1, 2, 3, 7, 32])),
@@ -116,6 +119,8 @@ def keys_of_format_1(design):
 def keys(design, version):
     columns = ("name", "kind", "channels", "heads", "resize", "skip")
     blocks = {f"blocks.{c}": [row[i] for row in Shapes(design).rows] for i, c in enumerate(columns)}
+    blocks["blocks.groups"] = [design.groups] * len(blocks["blocks.name"])
+    blocks["unet.output_groups"] = design.groups
     is_classifier = design.kind == "classifier"
     found = {
         "format_version": version,

@@ -6,8 +6,6 @@ namespace adm {
 
 using Index = int64_t;
 
-constexpr Index norm_groups = 32;
-
 struct Range {
     Index first;
     Index count;

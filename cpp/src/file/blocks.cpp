@@ -20,9 +20,9 @@ void check_heads(const GgufFile& file, Index channels, Index heads) {
         file.refuse(heads, " attention heads do not divide ", channels, " channels");
 }
 
-void check_groups(const GgufFile& file, Index channels) {
-    if (channels % norm_groups != 0)
-        file.refuse(norm_groups, " groups do not divide ", channels, " channels");
+void check_groups(const GgufFile& file, Index channels, Index groups) {
+    if (channels % groups != 0)
+        file.refuse(groups, " groups do not divide ", channels, " channels");
 }
 
 std::vector<Block> read_blocks(const GgufFile& file) {
@@ -33,36 +33,41 @@ std::vector<Block> read_blocks(const GgufFile& file) {
     const auto heads = file.integers("adm.blocks.heads", 0, max_channels);
     const auto resizes = file.choices<Resize>("adm.blocks.resize", {"none", "down", "up"});
     const auto skips = file.choices<Skip>("adm.blocks.skip", {"none", "save", "join"});
-    for (size_t size :
-         {kinds.size(), channels.size(), heads.size(), resizes.size(), skips.size()}) {
+    const auto groups = file.integers("adm.blocks.groups", 1, max_channels);
+    for (size_t size : {kinds.size(), channels.size(), heads.size(), resizes.size(), skips.size(),
+                        groups.size()}) {
         if (size != names.size()) file.refuse("the adm.blocks arrays differ in length");
     }
     std::vector<Block> blocks;
     blocks.reserve(names.size());
     for (size_t i = 0; i < names.size(); ++i)
-        blocks.push_back({names[i], kinds[i], channels[i], heads[i], resizes[i], skips[i]});
+        blocks.push_back(
+            {names[i], kinds[i], channels[i], heads[i], resizes[i], skips[i], groups[i]});
     return blocks;
 }
 
 Index check_blocks(const GgufFile& file, const std::vector<Block>& blocks, bool has_way_up) {
     std::set<std::string> names;  // each once, since the file's tensors bound the graph's size
-    std::vector<Index> saved;     // the depth of each
+    std::vector<std::pair<Index, Index>> saved;  // the depth and the channels of each
     Index depth = 0;
     Index deepest = 0;
     const Block* before = nullptr;
     for (const Block& block : blocks) {
-        check_groups(file, block.channels);
         if (block.attends()) check_heads(file, block.channels, block.heads);
         const bool joins = block.skip == Skip::join;
         if (!names.insert(block.name).second || !can_follow(block, before) ||
-            (joins && (saved.empty() || saved.back() != depth)) ||
+            (joins && (saved.empty() || saved.back().first != depth)) ||
             (block.resize == Resize::up && depth == 0) ||
             (!has_way_up && (joins || block.resize == Resize::up))) {
             file.refuse("the block ", block.name, " is misplaced");
         }
+        if (block.kind != BlockKind::conv) {
+            check_groups(file, before->channels + (joins ? saved.back().second : 0), block.groups);
+            check_groups(file, block.channels, block.groups);
+        }
         if (joins) saved.pop_back();
         if (block.resize != Resize::none) depth += block.resize == Resize::down ? 1 : -1;
-        if (block.skip == Skip::save) saved.push_back(depth);
+        if (block.skip == Skip::save) saved.emplace_back(depth, block.channels);
         deepest = std::max(deepest, depth);
         before = &block;
     }

@@ -25,6 +25,7 @@ struct Block {
     Index heads = 0;
     Resize resize = Resize::none;
     Skip skip = Skip::none;
+    Index groups = 32;  // of its norms
 
     bool attends() const { return kind >= BlockKind::attention; }
 };
@@ -36,6 +37,6 @@ std::vector<Block> blocks_of_format_1(const GgufFile& file, bool has_way_up);
 // Refuses blocks that do not fit together, and gives how often they halve the size.
 Index check_blocks(const GgufFile& file, const std::vector<Block>& blocks, bool has_way_up);
 void check_heads(const GgufFile& file, Index channels, Index heads);
-void check_groups(const GgufFile& file, Index channels);
+void check_groups(const GgufFile& file, Index channels, Index groups);
 
 }  // namespace adm

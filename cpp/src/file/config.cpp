@@ -25,7 +25,7 @@ Index read_version(const GgufFile& file) {
     return version;
 }
 
-ClassifierHead read_head(const GgufFile& file, Index channels) {
+ClassifierHead read_head(const GgufFile& file, Index channels, Index groups) {
     const auto pool = file.choice<Pool>("adm.classifier.pool",
                                         {"adaptive", "attention", "spatial", "spatial_v2"});
     const bool spatial = pool == Pool::spatial || pool == Pool::spatial_v2;
@@ -37,7 +37,8 @@ ClassifierHead read_head(const GgufFile& file, Index channels) {
             file.integer("adm.classifier.hidden_channels", spatial ? 1 : 0, max_channels),
     };
     if (pool == Pool::attention) check_heads(file, channels, head.pool_heads);
-    if (pool == Pool::spatial_v2) check_groups(file, head.hidden_channels);
+    if (pool != Pool::spatial)
+        check_groups(file, spatial ? head.hidden_channels : channels, groups);
     return head;
 }
 
@@ -50,6 +51,8 @@ UnetConfig read_unet(const GgufFile& file, Index version, bool has_way_up) {
         .embedding_channels = file.integer("adm.unet.embedding_channels", 1, max_channels),
         .frequency_shift = file.real("adm.unet.frequency_shift", 0, 1),
         .norm_epsilon = file.real("adm.unet.norm_epsilon", 1e-20F, 1),
+        .output_groups =
+            version == 1 ? Block{}.groups : file.integer("adm.unet.output_groups", 1, max_channels),
         .scale_shift = file.flag("adm.unet.scale_shift"),
         .downsample_padding = file.integer("adm.unet.downsample_padding", 0, 1),
         .blocks = version == 1 ? blocks_of_format_1(file, has_way_up) : read_blocks(file),
@@ -58,9 +61,12 @@ UnetConfig read_unet(const GgufFile& file, Index version, bool has_way_up) {
     for (const Block& block : unet.blocks) {
         if (block.attends()) unet.attention_heads.push_back(static_cast<int32_t>(block.heads));
     }
-    if (has_way_up) return unet;
+    if (has_way_up) {
+        check_groups(file, unet.blocks.back().channels, unet.output_groups);
+        return unet;
+    }
     if (unet.class_count != 0) file.refuse("the classifier takes labels, which only a UNet can");
-    unet.head = read_head(file, unet.blocks.back().channels);
+    unet.head = read_head(file, unet.blocks.back().channels, unet.output_groups);
     if (unet.head->pool == Pool::attention)
         unet.attention_heads.push_back(static_cast<int32_t>(unet.head->pool_heads));
     return unet;

@@ -27,6 +27,7 @@ struct UnetConfig {
     Index embedding_channels;
     float frequency_shift;
     float norm_epsilon;
+    Index output_groups;  // of the norm after the blocks
     bool scale_shift;
     Index downsample_padding;  // above and to the left; below and to the right it is always 1
     std::vector<Block> blocks;

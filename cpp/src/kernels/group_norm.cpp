@@ -47,12 +47,12 @@ void run_moments(const Primitives& simd, const Shape& shape, const float* in, In
                  mean + shape.channels);
 }
 
-Stage plan_norm_terms(const Shape& shape) { return {shape.batch * norm_groups, 0}; }
+Stage plan_norm_terms(const Shape& shape, Index groups) { return {shape.batch * groups, 0}; }
 
 void run_norm_terms(const NormOperands& operands, Index task, float* terms) {
     const Index channels = operands.shape.channels;
-    const Index image = task / norm_groups;
-    const Range group = norm_group(channels, task % norm_groups);
+    const Index image = task / operands.groups;
+    const Range group = norm_group(channels, operands.groups, task % operands.groups);
     const auto [mean, variance] = combine_moments(operands, image, group);
     const double inverse_deviation = 1 / std::sqrt(variance + operands.epsilon);
     for (Index c = group.first; c < group.end(); ++c) {

@@ -13,8 +13,8 @@ inline Split split_image(const Shape& shape) {
     return {shape.pixels(), 1, divide_up(shape.pixels(), 256)};
 }
 
-inline Range norm_group(Index channels, Index group) {
-    return {group * (channels / norm_groups), channels / norm_groups};
+inline Range norm_group(Index channels, Index groups, Index group) {
+    return {group * (channels / groups), channels / groups};
 }
 
 // Moments are [batch][piece of the image][mean, sum of squared deviations][channels].
@@ -35,12 +35,13 @@ struct NormOperands {
     const float* bias;          // [channels]
     const float* modulation;    // [batch][scale, shift][channels], or null
     float epsilon;
+    Index groups;
 };
 
 // The terms are [batch][scale, shift, mean, 1 / variance][channels], the last two being those of
 // each channel's group. A task is one group of one image.
 constexpr Index norm_term_count = 4;
-Stage plan_norm_terms(const Shape& shape);
+Stage plan_norm_terms(const Shape& shape, Index groups);
 void run_norm_terms(const NormOperands& operands, Index task, float* terms);
 
 // Writes one image's row of [batch][channels].

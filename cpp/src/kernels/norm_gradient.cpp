@@ -56,8 +56,8 @@ void NormGradient::run_sums(const Operands& operands, Index task, float* scratch
 void NormGradient::run_corrections(const float* terms, const float* sums, Index task,
                                    float* corrections) const {
     const Index channels = shape_.channels;
-    const Index image = task / norm_groups;
-    const Range group = norm_group(channels, task % norm_groups);
+    const Index image = task / groups_;
+    const Range group = norm_group(channels, groups_, task % groups_);
     const float* scale = terms + image * norm_term_count * channels;
     double plain = 0;
     double weighted = 0;

@@ -17,8 +17,8 @@ public:
         const float* terms;  // of the forward pass
     };
 
-    NormGradient(const Primitives& simd, const Shape& shape, bool silu)
-        : simd_(&simd), shape_(shape), silu_(silu), pieces_(split_image(shape)) {}
+    NormGradient(const Primitives& simd, const Shape& shape, Index groups, bool silu)
+        : simd_(&simd), shape_(shape), groups_(groups), silu_(silu), pieces_(split_image(shape)) {}
 
     Stage plan_pixels() const;  // for run_sums and run; run_corrections follows plan_norm_terms
     Index sums_floats() const { return moments_floats(shape_); }
@@ -36,6 +36,7 @@ private:
 
     const Primitives* simd_;
     Shape shape_;
+    Index groups_;
     bool silu_;
     Split pieces_;
 };

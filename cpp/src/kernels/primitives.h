@@ -57,7 +57,7 @@ struct NormPixels {
     const float* g;  // [pixels][channels]
     const float* x;
     Index pixels;
-    Index channels;  // a multiple of 32
+    Index channels;
     Activation activation;
     const float* mean;  // [channels], of each one's group
 };
@@ -87,7 +87,6 @@ struct Primitives {
     void (*multiply)(const Product& product);
     // One packed block to floats [block_depth][panel width].
     void (*decode)(WeightType type, const std::byte* block, float* out);
-    // `channels` is a multiple of 32 here and in `moments`.
     void (*activate)(ConstRows in, Rows out, Index pixels, Index channels, Activation activation);
     void (*emit)(ConstRows in, Index pixels, const Sink& sink);
     // Each channel's mean, and its sum of squared deviations from that mean.

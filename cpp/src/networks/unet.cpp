@@ -21,13 +21,14 @@ Image residual_block(const Scope& scope, const Block& block, Image x) {
     Operations& ops = scope.ops;
     const Layer layer{block.name};
     const bool modulates = scope.config.scale_shift;
-    Norm norm{.epsilon = scope.config.norm_epsilon, .silu = true};
+    const Norm norm1{scope.config.norm_epsilon, block.groups, /*silu=*/true};
+    Norm norm2 = norm1;
     Conv conv{.outputs = block.channels, .size = 3};
-    (modulates ? norm.modulation : conv.addend) =
+    (modulates ? norm2.modulation : conv.addend) =
         ops.conv(scope.embedding, layer / "time", {block.channels * (modulates ? 2 : 1)});
 
-    Image h = resized(ops, norm_and_silu(scope, layer / "norm1", x), block.resize);
-    h = ops.norm(ops.conv(h, layer / "conv1", conv), layer / "norm2", norm);
+    Image h = resized(ops, ops.norm(x, layer / "norm1", norm1), block.resize);
+    h = ops.norm(ops.conv(h, layer / "conv1", conv), layer / "norm2", norm2);
     x = resized(ops, x, block.resize);
     conv.addend =
         x.shape.channels == block.channels ? x : ops.conv(x, layer / "skip", {block.channels});
@@ -39,15 +40,16 @@ Image attention_block(const Scope& scope, const Block& block, Image x) {
     const Layer layer{block.name};
     Image h = x;
     if (block.kind == BlockKind::attention)
-        h = ops.norm(x, layer / "norm", {scope.config.norm_epsilon});
+        h = ops.norm(x, layer / "norm", {scope.config.norm_epsilon, block.groups});
     h = ops.attention(ops.conv(h, layer / "qkv", {3 * block.channels}), block.heads);
     return ops.conv(h, layer / "out", {.outputs = block.channels, .addend = x});
 }
 
 }  // namespace
 
-Image norm_and_silu(const Scope& scope, const Layer& layer, Image x) {
-    return scope.ops.norm(x, layer, {.epsilon = scope.config.norm_epsilon, .silu = true});
+Image output_norm(const Scope& scope, Image x) {
+    const Norm norm{scope.config.norm_epsilon, scope.config.output_groups, /*silu=*/true};
+    return scope.ops.norm(x, {"output.norm"}, norm);
 }
 
 Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
@@ -71,7 +73,7 @@ Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
 }
 
 Image unet(const Scope& scope, Image x) {
-    x = norm_and_silu(scope, {"output.norm"}, body(scope, x));
+    x = output_norm(scope, body(scope, x));
     return scope.ops.conv(x, {"output.conv"}, {scope.config.out_channels, 3});
 }
 

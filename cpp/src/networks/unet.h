@@ -15,7 +15,7 @@ struct Scope {
     Image embedding;  // of the timestep and label, after SiLU
 };
 
-Image norm_and_silu(const Scope& scope, const Layer& layer, Image x);
+Image output_norm(const Scope& scope, Image x);  // with SiLU
 
 // The file's blocks, in turn. `tap` is shown each result that is saved.
 Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap = {});

@@ -36,7 +36,7 @@ public:
     virtual Image attention_backward(Image g, Image qkv, Index heads) = 0;
     // factor * x + addend. An `x` of one pixel serves for all of `shape`.
     virtual Image scale_add(Image x, float factor, const Shape& shape, Addend addend) = 0;
-    virtual Image slice(Image x, Range channels) = 0;  // from a multiple of 32
+    virtual Image slice(Image x, Range channels) = 0;
     // Twice the size: the pixels in the rows and columns of this parity, and zeros elsewhere.
     virtual Image spread(Image x, int parity) = 0;
 

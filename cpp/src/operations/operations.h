@@ -43,9 +43,10 @@ struct Conv {
     }
 };
 
-// Group norm over 32 groups, with its gain and bias.
+// Group norm with its gain and bias.
 struct Norm {
     float epsilon;
+    Index groups;
     bool silu = false;                // applied last
     std::optional<Image> modulation;  // one pixel of [scale, shift]: x * (1 + scale) + shift
 };

@@ -44,10 +44,10 @@ public:
         ggml_context* c = context();
         const auto [n, gain, y] = normalised(x, layer, options);
         ggml_tensor* u = options.silu ? ggml_silu_back(c, to_planes(g), y) : to_planes(g);
-        u = by_group(ggml_mul(c, u, gain));
+        u = ggml_reshape(c, ggml_mul(c, u, gain), n);
         u = ggml_sub(c, ggml_sub(c, u, ggml_mean(c, u)),
                      ggml_mul(c, n, ggml_mean(c, ggml_mul(c, u, n))));
-        ggml_tensor* groups = by_group(to_planes(x));
+        ggml_tensor* groups = ggml_reshape(c, to_planes(x), n);
         ggml_tensor* variance =
             ggml_mean(c, ggml_sqr(c, ggml_sub(c, groups, ggml_mean(c, groups))));
         u = ggml_div(c, u, ggml_sqrt(c, ggml_scale_bias(c, variance, 1, options.epsilon)));
@@ -169,11 +169,6 @@ private:
         return backend_->supports(y) ? ggml_cont(c, ggml_permute(c, y, 1, 2, 0, 3)) : nullptr;
     }
 
-    ggml_tensor* by_group(ggml_tensor* planes) {
-        const Index groups = norm_groups * planes->ne[3];
-        return ggml_reshape_2d(context(), planes, ggml_nelements(planes) / groups, groups);
-    }
-
     Normalised normalised(Image x, const Layer& layer, const Norm& options) {
         ggml_context* c = context();
         const Index channels = x.shape.channels;
@@ -187,8 +182,11 @@ private:
             bias = ggml_add(c, ggml_mul(c, factor, bias),
                             part_of(c, modulation, 2, {channels, channels}));
         }
-        ggml_tensor* plain = ggml_group_norm(c, to_planes(x), norm_groups, options.epsilon);
-        return {by_group(plain), gain, ggml_add(c, ggml_mul(c, plain, gain), bias)};
+        ggml_tensor* plain =
+            ggml_group_norm(c, to_planes(x), static_cast<int>(options.groups), options.epsilon);
+        const Index groups = options.groups * x.shape.batch;
+        return {ggml_reshape_2d(c, plain, x.shape.size() / groups, groups), gain,
+                ggml_add(c, ggml_mul(c, plain, gain), bias)};
     }
 
     Heads split_heads(Image qkv, Index heads) {

@@ -71,7 +71,7 @@ public:
 
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
                         Addend addend) override {
-        const NormGradient kernel(*machine_.simd, x.shape, options.silu);
+        const NormGradient kernel(*machine_.simd, x.shape, options.groups, options.silu);
         ggml_tensor* in = written(x);
         ggml_tensor* terms = norm_terms(x, layer, options);
         nodes_.begin("norm backward", x.shape);
@@ -82,11 +82,11 @@ public:
         ggml_tensor* sums = stage(kernel.plan_pixels(), kernel.sums_floats(), [=](Reads& reads) {
             return bind_front(&NormGradient::run_sums, kernel, operands(reads));
         });
-        ggml_tensor* corrections =
-            stage(plan_norm_terms(x.shape), kernel.corrections_floats(), [=](Reads& reads) {
-                return bare(&NormGradient::run_corrections, kernel, reads.at(terms),
-                            reads.at(sums));
-            });
+        ggml_tensor* corrections = stage(plan_norm_terms(x.shape, options.groups),
+                                         kernel.corrections_floats(), [=](Reads& reads) {
+                                             return bare(&NormGradient::run_corrections, kernel,
+                                                         reads.at(terms), reads.at(sums));
+                                         });
         const Value extra = addend ? value_of(*addend) : Value{};
         return image_stage(x.shape, kernel.plan_pixels(), [=](Reads& reads) {
             return bind_front(&NormGradient::run, kernel, operands(reads), reads.at(corrections),
@@ -220,7 +220,7 @@ private:
         ggml_tensor* bias = weights().vector(layer.bias(), shape.channels);
         ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
         const Index floats = shape.batch * norm_term_count * shape.channels;
-        return stage(plan_norm_terms(shape), floats, [=, epsilon = options.epsilon](Reads& reads) {
+        return stage(plan_norm_terms(shape, options.groups), floats, [=](Reads& reads) {
             return bare(run_norm_terms,
                         NormOperands{.shape = shape,
                                      .parts = {{{reads.at(moments[0]), parts[0].channels},
@@ -228,7 +228,8 @@ private:
                                      .gain = reads.at(gain),
                                      .bias = reads.at(bias),
                                      .modulation = reads.at(modulation),
-                                     .epsilon = epsilon});
+                                     .epsilon = options.epsilon,
+                                     .groups = options.groups});
         });
     }
 

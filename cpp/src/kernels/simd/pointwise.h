@@ -5,36 +5,59 @@
 
 namespace adm::ADM_ISA {
 
+// One vector of a pixel's channels. Unless Whole, the channels end inside it.
+template <bool Whole>
+struct Lanes {
+    Index first;
+    size_t bytes;
+
+    ADM_INLINE Floats read(const float* channels) const {
+        if constexpr (Whole) return load(channels + first);
+        Floats value{};
+        __builtin_memcpy(&value, channels + first, bytes);
+        return value;
+    }
+
+    ADM_INLINE void write(float* channels, Floats value) const {
+        if constexpr (Whole) return store(channels + first, value);
+        __builtin_memcpy(channels + first, &value, bytes);
+    }
+};
+
+ADM_INLINE void for_each_vector(Index channels, auto action) {
+    Index c = 0;
+    _Pragma("GCC unroll 2") for (; c + lanes <= channels; c += lanes) action(Lanes<true>{c, 0});
+    if (c < channels) action(Lanes<false>{c, (channels - c) * sizeof(float)});
+}
+
 inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activation activation) {
     for (Index pixel = 0; pixel < pixels; ++pixel) {
         const float* from = in.data + pixel * in.stride;
         float* to = out.data + pixel * out.stride;
-        _Pragma("GCC unroll 2") for (Index c = 0; c < channels; c += lanes) {
-            const Floats x =
-                load(from + c) * load(activation.scale + c) + load(activation.shift + c);
-            __builtin_prefetch(from + c + 6 * in.stride);
-            store(to + c, activation.silu ? silu(x) : x);
-        }
+        for_each_vector(channels, [=](auto v) {
+            const Floats x = v.read(from) * v.read(activation.scale) + v.read(activation.shift);
+            __builtin_prefetch(from + v.first + 6 * in.stride);
+            v.write(to, activation.silu ? silu(x) : x);
+        });
     }
 }
 
-// One vector of a Sink's channels. Unless Whole, the channels end inside the vector.
+// One vector of a Sink's channels.
 template <bool Whole>
 class SinkColumn {
 public:
     ADM_INLINE SinkColumn(const Sink& sink, Index channel)
         : data_(sink.data + channel),
           residual_(sink.residual != nullptr ? sink.residual + channel : nullptr),
-          bytes_((sink.channels - channel) * sizeof(float)) {
-        if (sink.bias != nullptr) bias_ = read(sink.bias + channel);
-        if (sink.image_bias != nullptr) bias_ += read(sink.image_bias + channel);
+          lanes_{0, (sink.channels - channel) * sizeof(float)} {
+        if (sink.bias != nullptr) bias_ = lanes_.read(sink.bias + channel);
+        if (sink.image_bias != nullptr) bias_ += lanes_.read(sink.image_bias + channel);
     }
 
     ADM_INLINE void put(Index offset, Floats value) const {
         value += bias_;
-        if (residual_ != nullptr) value += read(residual_ + offset);
-        if constexpr (Whole) return store(data_ + offset, value);
-        __builtin_memcpy(data_ + offset, &value, bytes_);
+        if (residual_ != nullptr) value += lanes_.read(residual_ + offset);
+        lanes_.write(data_ + offset, value);
     }
 
     ADM_INLINE void prefetch(Index offset) const {
@@ -43,16 +66,9 @@ public:
     }
 
 private:
-    ADM_INLINE Floats read(const float* from) const {
-        if constexpr (Whole) return load(from);
-        Floats value{};
-        __builtin_memcpy(&value, from, bytes_);
-        return value;
-    }
-
     float* data_;
     const float* residual_;
-    size_t bytes_;
+    Lanes<Whole> lanes_;
     Floats bias_{};
 };
 
@@ -73,33 +89,30 @@ inline void emit(ConstRows in, Index pixels, const Sink& sink) {
 }
 
 inline void moments(const float* in, Index pixels, Index channels, float* mean, float* spread) {
-    for (Index c = 0; c < channels; c += lanes) {
-        store(mean + c, Floats{});
-        store(spread + c, Floats{});
-    }
+    for (Index c = 0; c < channels; ++c) mean[c] = spread[c] = 0;
     // Summing differences from the first pixel keeps a large mean from cancelling the spread.
     constexpr Index run = 8;
     for (Index first = 0; first < pixels; first += run) {
         const Index last = smaller(first + run, pixels);
-        for (Index c = 0; c < channels; c += lanes) {
-            const Floats origin = load(in + c);
+        for_each_vector(channels, [=](auto v) {
+            const Floats origin = v.read(in);
             Floats sum{};
             Floats squares{};
             for (Index pixel = first; pixel < last; ++pixel) {
-                const Floats difference = load(in + pixel * channels + c) - origin;
+                const Floats difference = v.read(in + pixel * channels) - origin;
                 sum += difference;
                 squares += difference * difference;
             }
-            store(mean + c, load(mean + c) + sum);
-            store(spread + c, load(spread + c) + squares);
-        }
+            v.write(mean, v.read(mean) + sum);
+            v.write(spread, v.read(spread) + squares);
+        });
     }
-    for (Index c = 0; c < channels; c += lanes) {
-        const Floats sum = load(mean + c);
+    for_each_vector(channels, [=](auto v) {
+        const Floats sum = v.read(mean);
         const Floats offset = sum / static_cast<float>(pixels);
-        store(mean + c, load(in + c) + offset);
-        store(spread + c, at_least(load(spread + c) - sum * offset, Floats{}));
-    }
+        v.write(mean, v.read(in) + offset);
+        v.write(spread, at_least(v.read(spread) - sum * offset, Floats{}));
+    });
 }
 
 inline float softmax(float* scores, Index count, float scale, RunningSoftmax& state) {
@@ -128,35 +141,32 @@ inline void exponentiate(float* scores, const float* offsets, Index count, float
     }
 }
 
-// Calls action(channel, index, u, x - mean) for each vector of each pixel.
+// Calls action(lanes, the pixel's offset, u, x - mean) for each vector of each pixel.
 ADM_INLINE void for_each_norm_gradient(const NormPixels& in, auto action) {
-    for (Index pixel = 0; pixel < in.pixels; ++pixel) {
-        _Pragma("GCC unroll 2") for (Index c = 0; c < in.channels; c += lanes) {
-            const Index at = pixel * in.channels + c;
-            const Floats x = load(in.x + at);
-            Floats u = load(in.g + at);
-            if (in.activation.silu) {
-                u *= silu_slope(x * load(in.activation.scale + c) + load(in.activation.shift + c));
-            }
-            action(c, at, u, x - load(in.mean + c));
-        }
+    for (Index at = 0; at < in.pixels * in.channels; at += in.channels) {
+        for_each_vector(in.channels, [&](auto v) {
+            const Floats x = v.read(in.x + at);
+            Floats u = v.read(in.g + at);
+            if (in.activation.silu)
+                u *= silu_slope(x * v.read(in.activation.scale) + v.read(in.activation.shift));
+            action(v, at, u, x - v.read(in.mean));
+        });
     }
 }
 
 inline void norm_gradient_sums(const NormPixels& pixels, float* sums) {
     const NormPixels in = pixels;  // a copy, which the stores cannot alias
-    for_each_norm_gradient(in, [&](Index c, Index /*at*/, Floats u, Floats centred) {
-        store(sums + c, load(sums + c) + u);
-        store(sums + in.channels + c, load(sums + in.channels + c) + u * centred);
+    for_each_norm_gradient(in, [&](auto v, Index /*at*/, Floats u, Floats centred) {
+        v.write(sums, v.read(sums) + u);
+        v.write(sums + in.channels, v.read(sums + in.channels) + u * centred);
     });
 }
 
 inline void norm_gradient(const NormPixels& pixels, const float* corrections, float* out) {
     const NormPixels in = pixels;
-    for_each_norm_gradient(in, [&](Index c, Index at, Floats u, Floats centred) {
-        const Floats correction =
-            load(corrections + c) + load(corrections + in.channels + c) * centred;
-        store(out + at, load(out + at) + (load(in.activation.scale + c) * u + correction));
+    for_each_norm_gradient(in, [&](auto v, Index at, Floats u, Floats centred) {
+        const Floats correction = v.read(corrections) + v.read(corrections + in.channels) * centred;
+        v.write(out + at, v.read(out + at) + (v.read(in.activation.scale) * u + correction));
     });
 }
 

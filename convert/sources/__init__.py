@@ -1,0 +1,1 @@
+"""Finds the checkpoint that a file's name, a folder or a Hub repository stands for."""

@@ -1,0 +1,71 @@
+"""What the trained CIFAR-10 weights say of their own settings."""
+
+import filecmp
+import json
+import shutil
+
+import pytest
+import torch
+from diffusers import UNet2DModel
+
+import convert
+from convert.sources.locate import locate_checkpoint
+from tests.peers.ddpm_names import with_ddpm_names
+from tests.support.commands import BRIDGE, CONVERT, ENVIRONMENT, refusal, run, succeeds
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(scope="module")
+def cifar(tmp_path_factory):
+    hub, folder = (
+        locate_checkpoint("hf:google/ddpm-cifar10-32")[0],
+        tmp_path_factory.mktemp("cifar"),
+    )
+    unet = UNet2DModel.from_pretrained(hub.parent, low_cpu_mem_usage=False)
+    torch.save(with_ddpm_names(unet), folder / "model.pt")
+    (folder / "model").mkdir()
+    for name in (hub.name, "config.json"):
+        shutil.copy(hub.parent / name, folder / "model")
+    convert.to_gguf(hub, folder / "right.gguf")
+    return folder
+
+
+def test_a_clear_measurement_vouches_for_published_shapes(tmp_path, cifar):
+    summary = convert.to_gguf(cifar / "model.pt", tmp_path / "out.gguf")
+    assert "a measurement of the weights" in summary.notes[0]
+    assert filecmp.cmp(tmp_path / "out.gguf", cifar / "right.gguf", shallow=False)
+
+
+def test_without_the_runner_both_commands_are_offered(tmp_path, cifar):
+    environment = ENVIRONMENT | {"ADM_LIBRARY": str(tmp_path / "absent.so")}
+    message = refusal(CONVERT, cifar / "model.pt", tmp_path / "out.gguf", env=environment)
+    assert "out.gguf --like ddpm_cifar10\n" in message
+    assert "out.gguf --image_size PIXELS --noise_schedule LINEAR_OR_COSINE" in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_measurement_fills_in_the_command(tmp_path, cifar):
+    assert "out.gguf --noise_schedule linear\n" in refusal(
+        CONVERT, cifar / "model", tmp_path / "out.gguf"
+    )
+
+
+def test_the_right_file_is_confirmed(cifar):
+    assert "confirmed" in succeeds(BRIDGE, "check", cifar / "right.gguf").stdout
+
+
+@pytest.mark.parametrize(
+    ("wrong", "better"),
+    [
+        ({"beta_schedule": "squaredcos_cap_v2"}, "--noise_schedule linear"),
+        ({"num_train_timesteps": 4000, "beta_end": 0.005}, "--diffusion_steps 1000"),
+        ({"prediction_type": "sample"}, "--predict_xstart False"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, cifar, wrong, better):
+    (config := tmp_path / "s.json").write_text(json.dumps({"_class_name": "DDPMScheduler"} | wrong))
+    convert.to_gguf(cifar / "model", tmp_path / "out.gguf", config=config)
+    result = run(BRIDGE, "check", tmp_path / "out.gguf", "--quick")
+    assert result.returncode == 1
+    assert better in result.stdout.splitlines()[-1]
