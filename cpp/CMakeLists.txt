@@ -1,12 +1,12 @@
 find_package(Threads REQUIRED)
 
 # Compiles the vector code once more, as adm::<name>::primitives, and adds it to `target`.
-function(adm_add_primitives target name lanes panel_vectors)
+function(adm_add_primitives target name lanes panel_vectors integers)
     add_library(adm_${name} OBJECT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src/kernels/simd/primitives.cpp")
     target_include_directories(adm_${name} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src")
     target_compile_definitions(adm_${name} PRIVATE
-        ADM_ISA=${name} ADM_LANES=${lanes} ADM_PANEL_VECTORS=${panel_vectors})
-    target_compile_options(adm_${name} PRIVATE -ffp-contract=fast ${ARGN})
+        ADM_ISA=${name} ADM_LANES=${lanes} ADM_PANEL_VECTORS=${panel_vectors} ADM_INTEGERS=${integers})
+    target_compile_options(adm_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:adm_${name}>)
 endfunction()
 
@@ -22,6 +22,7 @@ add_library(adm_core STATIC
     src/file/gguf_file.cpp
     src/kernels/attention.cpp
     src/kernels/attention_gradient.cpp
+    src/kernels/column_scales.cpp
     src/kernels/direct_conv.cpp
     src/kernels/dispatch.cpp
     src/kernels/group_norm.cpp
@@ -66,13 +67,16 @@ if(GGML_BACKEND_DL)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-    adm_add_primitives(adm_core avx512 16 4 -mavx512f -mavx2 -mfma -mf16c)
-    adm_add_primitives(adm_core avx2 8 2 -mavx2 -mfma -mf16c)
-    adm_add_primitives(adm_core generic 4 2)
+    # Without VNNI, AVX-512 multiplies and adds integers no faster than floats. Nor does NEON.
+    adm_add_primitives(adm_core avx512vnni 16 4 1 -mavx512f -mavx512vnni -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core avx512 16 4 0 -mavx512f -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core avxvnni 8 2 1 -mavxvnni -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core avx2 8 2 1 -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core generic 4 2 0)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-    adm_add_primitives(adm_core neon 4 4)
+    adm_add_primitives(adm_core neon 4 4 0)
 else()
-    adm_add_primitives(adm_core generic 4 2)
+    adm_add_primitives(adm_core generic 4 2 0)
 endif()
 
 add_library(adm SHARED src/api/adm.cpp)

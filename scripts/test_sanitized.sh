@@ -6,7 +6,7 @@ source "$(dirname "$0")/setup.sh"
 CMAKE_GENERATOR=Ninja cmake -B build-sanitized --log-level=WARNING -DADM_BUILD_TESTS=ON -DADM_SANITIZE=ON \
     -DCMAKE_{C,CXX}_FLAGS_RELEASE=-O1
 cmake --build build-sanitized --parallel "$(getconf _NPROCESSORS_ONLN)" \
-    --target operations-test api-test released-test control-groups-test
+    --target operations-test integers-test api-test released-test control-groups-test
 ctest --test-dir build-sanitized --exclude-regex workers --output-on-failure --parallel 2
 
 "${CXX:-c++}" -std=c++20 -O1 -g -fsanitize=thread -Icpp/src cpp/src/base/workers.cpp \

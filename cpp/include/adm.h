@@ -73,6 +73,9 @@ typedef struct adm_load_options {
     const char* device;  /* "auto", "cpu", "cuda", "vulkan", "metal", or such as "cuda:1" */
     const char* kernels; /* "auto", "portable", or an instruction set such as "avx2" */
     int32_t threads;     /* default: the cores that the process may use */
+    /* "exact" multiplies floats. "fast" takes 16-bit integers where they gain, and is the default
+     * unless all weights are f32. */
+    const char* precision;
 } adm_load_options;
 
 typedef enum adm_kind { ADM_UNET = 0, ADM_UPSAMPLER = 1, ADM_CLASSIFIER = 2 } adm_kind;
@@ -103,6 +106,7 @@ typedef struct adm_model_info {
     bool clip_denoised;
     const int32_t* attention_heads; /* of each attention layer, in the order of running */
     int32_t attention_layers;
+    const char* precision; /* in effect: "exact" also where "fast" would gain nothing */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */

@@ -87,6 +87,8 @@ std::vector<Option> options_of(Arguments& a) {
           [&a](const char* text) { a.loading.threads = number(text, 1); }},
          {"--kernels NAME", "portable, or an instruction set such as avx2",
           into(a.loading.kernels)},
+         {"--precision NAME", "exact or fast (default: fast, unless the file is f32)",
+          into(a.loading.precision)},
          {"--overwrite", "replace whatever is in the way, but no input"},
          {"--quiet", "show neither progress nor the summary"},
          {"--list-devices", "show them, and exit"},

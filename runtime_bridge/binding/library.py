@@ -47,7 +47,7 @@ class Device(ctypes.Structure):
 
 
 class LoadOptions(Sized):
-    _fields_ = (*_of_type(c_char_p, "device kernels"), ("threads", c_int32))
+    _fields_ = (*_of_type(c_char_p, "device kernels"), ("threads", c_int32), ("precision", c_char_p))
 
 
 class ModelInfo(Sized):
@@ -61,6 +61,7 @@ class ModelInfo(Sized):
         ("clip_denoised", c_bool),
         ("attention_heads", POINTER(c_int32)),
         ("attention_layers", c_int32),
+        ("precision", c_char_p),
     )
 
 

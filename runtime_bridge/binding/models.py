@@ -62,16 +62,18 @@ class LoadedModel:
         device: str = "auto",
         threads: int | None = None,
         kernels: str | None = None,
+        precision: str | None = None,
     ) -> None:
         file = os.fspath(path) if isinstance(path, str | os.PathLike) else None
         self.path = "the model in memory" if file is None else file
         options = LoadOptions(
             device=arguments.text("device", device),
             kernels=arguments.text("kernels", kernels),
+            precision=arguments.text("precision", precision),
             threads=optional_whole("threads", threads),
         )
         self._open_handle: _Handle | None = _Handle(path, options)
-        self._arguments = file and os.path.realpath(file), device, threads, kernels
+        self._arguments = file and os.path.realpath(file), device, threads, kernels, precision
         info = ModelInfo()
         library().adm_model_describe(self._handle, info)
         heads = tuple(info.attention_heads[: info.attention_layers])

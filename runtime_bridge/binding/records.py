@@ -30,6 +30,7 @@ class Info:
     weight_type: str
     checksum: str  # of the settings and the weights
     attention_heads: tuple[int, ...]  # of each attention layer, in the order of running
+    precision: str  # "exact" or "fast"
 
 
 @dataclass(frozen=True, eq=False)

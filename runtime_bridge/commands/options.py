@@ -67,6 +67,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="default: the cores that the process may use",
     )
     add("--kernels", metavar="NAME", help="portable, or an instruction set such as avx2")
+    add("--precision", choices=("exact", "fast"), help="default: fast, unless the file is f32")
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
@@ -110,7 +111,7 @@ def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) 
 
 
 def load(kind: type[Loaded], path: Path, args: argparse.Namespace) -> Loaded:
-    return kind(path, args.device, args.threads, args.kernels)
+    return kind(path, args.device, args.threads, args.kernels, args.precision)
 
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 add_executable(operations-test operations_test.cpp)
 target_link_libraries(operations-test PRIVATE adm_core)
 # AVX-512's vector width and blocking in plain C++, so that any CPU can test them.
-adm_add_primitives(operations-test wide 16 4 -Wno-psabi)
+adm_add_primitives(operations-test wide 16 4 1 -Wno-psabi)
 add_test(NAME operations COMMAND operations-test)
+
+add_executable(integers-test integers_test.cpp $<TARGET_OBJECTS:adm_wide>)
+target_link_libraries(integers-test PRIVATE adm_core)
+add_test(NAME integers COMMAND integers-test)
 
 add_executable(api-test api_test.c)
 find_package(Threads REQUIRED)

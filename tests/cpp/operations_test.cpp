@@ -18,6 +18,7 @@ namespace {
 using Images = const std::vector<Image>&;
 
 constexpr double cpu_tolerance = 2e-5;
+constexpr double integer_tolerance = 2e-3;  // a third of what a pass from an f16 file may be off
 constexpr double difference_tolerance = 3e-2;
 constexpr double device_tolerance = 5e-3;
 
@@ -46,6 +47,8 @@ public:
         add_convolution({1, 11, 10, 416}, {.outputs = 530});
         add_attention({1, 19, 29, 1}, 2, 40);
         add_attention({2, 9, 15, 1}, 1, 192);
+        add_attention({2, 18, 32, 1}, 2, 64);
+        add_attention({1, 4, 8, 1}, 3, 96);
         add_convolution({1, 8, 8, 448}, {.outputs = 128, .size = 3});
         add_convolution({1, 1, 1, 1024}, {.outputs = 192});
         add_convolution({1, 12, 10, 192}, {.outputs = 64, .size = 3, .stride = 2});
@@ -214,12 +217,18 @@ int check(const Case& test, const std::string& device, bool gradient) {
     std::vector<const Primitives*> builds = supported_primitives();
     builds.push_back(&wide::primitives);
     for (const Primitives* simd : builds) {
-        const std::vector<float> values = compute({.device = "cpu", .threads = 1, .simd = simd});
-        const double error = relative_error(values, expected);
-        expect(error <= cpu_tolerance, simd->name, " is off by ", error);
-        if (simd != builds.front()) continue;
-        expect(values == compute({.device = "cpu", .threads = 64, .simd = simd}),
-               "64 threads differ from 1");
+        for (const bool fast : {false, true}) {
+            if (fast && !simd->has_integers) continue;
+            BackendChoice choice{
+                .device = "cpu", .threads = 1, .precision = fast ? "fast" : "exact", .simd = simd};
+            const std::vector<float> values = compute(choice);
+            const double error = relative_error(values, expected);
+            expect(error <= (fast ? integer_tolerance : cpu_tolerance), simd->name, ", ",
+                   choice.precision, ", is off by ", error);
+            if (simd != builds.front()) continue;
+            choice.threads = 64;
+            expect(values == compute(choice), choice.precision, " on 64 threads differs from 1");
+        }
     }
     return failures;
 }

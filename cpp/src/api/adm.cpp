@@ -47,6 +47,8 @@ Value& required(Value* pointer, const char* name) {
 template <typename Struct>
 constexpr size_t first_size = sizeof(Struct);
 template <>
+constexpr size_t first_size<adm_load_options> = offsetof(adm_load_options, precision);
+template <>
 constexpr size_t first_size<adm_model_info> = offsetof(adm_model_info, checksum);
 template <>
 constexpr size_t first_size<adm_batch> = offsetof(adm_batch, progress);
@@ -91,9 +93,11 @@ adm::BackendChoice choice_of(const adm_load_options* options) {
     const char* kernels = std::getenv("ADM_KERNELS");  // NOLINT(concurrency-mt-unsafe)
     if (kernels != nullptr && *kernels != '\0') choice.kernels = kernels;
     if (options == nullptr) return choice;
-    choice.threads = sized(options, "options").threads;
-    if (options->device != nullptr) choice.device = options->device;
-    if (options->kernels != nullptr) choice.kernels = options->kernels;
+    const adm_load_options given = sized(options, "options");
+    choice.threads = given.threads;
+    if (given.device != nullptr) choice.device = given.device;
+    if (given.kernels != nullptr) choice.kernels = given.kernels;
+    if (given.precision != nullptr) choice.precision = given.precision;
     return choice;
 }
 

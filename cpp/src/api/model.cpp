@@ -45,7 +45,7 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
       config(adm::read_config(file)),
       parameterisation(adm::parameterisation_of(file, config)),
       schedule(config.diffusion),
-      backend(choice),
+      backend(choice, adm::coarsest_type(file) == GGML_TYPE_F32),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
       running(!backend.is_cpu()) {}
@@ -72,7 +72,8 @@ adm_model_info adm_model::describe() const {
             .timestep_scale = config.diffusion.timestep_scale,
             .clip_denoised = config.diffusion.clip_denoised,
             .attention_heads = config.unet.attention_heads.data(),
-            .attention_layers = static_cast<int32_t>(config.unet.attention_heads.size())};
+            .attention_layers = static_cast<int32_t>(config.unet.attention_heads.size()),
+            .precision = backend.precision()};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {

@@ -165,6 +165,7 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
     add("model_checksum", model.checksum);
     add("device", model.backend.device().kind);
     add("kernels", model.backend.kernels());
+    add("precision", model.backend.precision());
     add("size", plan.images.width, "x", plan.images.height);
     add("sampler", plan.sampler->name);
     add("steps", plan.walk.passes());

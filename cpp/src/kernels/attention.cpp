@@ -19,11 +19,14 @@ Attention::Attention(Machine machine, const Shape& output, Index heads)
       shape_(output),
       heads_(heads),
       head_width_(output.channels / heads),
-      padded_head_width_(round_up(head_width_, simd_->panel_width)),
+      head_stride_(spread_stride(round_up(head_width_, simd_->panel_width))),
+      integers_(machine.integers && head_width_ % block_depth == 0 &&
+                output.pixels() % block_depth == 0),
       queries_(output.pixels(), tile_rows,
                std::max(divide_up(output.pixels(), queries_per_task),
                         divide_up(machine.ample_tasks(), output.batch * heads))),
-      keys_(output.pixels(), simd_->panel_width, divide_up(output.pixels(), keys_per_piece)) {}
+      keys_(output.pixels(), std::max(simd_->panel_width, block_depth),
+            divide_up(output.pixels(), keys_per_piece)) {}
 
 const float* Attention::first_query(const float* qkv, Index slice) const {
     return qkv + slice / heads_ * shape_.pixels() * 3 * shape_.channels +
@@ -47,23 +50,30 @@ void Attention::run_packing(const float* qkv, Index task, float* packed) const {
 
 Stage Attention::plan() const {
     return {shape_.batch * heads_ * queries_.pieces(),
-            queries_per_task * (score_stride + 2 * padded_head_width_)};
+            queries_per_task * (score_stride + 3 * head_stride_)};
 }
 
 void Attention::run(const float* qkv, const float* packed, Index task, float* scratch,
                     float* out) const {
     const Index slice = task / queries_.pieces();
     const Range rows = queries_[task % queries_.pieces()];
-    const Index stride = padded_head_width_;
+    const Index stride = head_stride_;
     float* scores = scratch;
     float* queries = scores + queries_per_task * score_stride;
-    float* sums = queries + queries_per_task * stride;
+    float* mixed = queries + queries_per_task * stride;
+    float* sums = mixed + queries_per_task * stride;
 
-    for (Index i = 0; i < rows.count; ++i) {
-        std::copy_n(first_query(qkv, slice) + (rows.first + i) * 3 * shape_.channels, head_width_,
-                    queries + i * stride);
+    std::array<float, queries_per_task> query_steps{};
+    std::array<float, queries_per_task> weight_steps{};
+    const ConstRows given{first_query(qkv, slice) + rows.first * 3 * shape_.channels,
+                          3 * shape_.channels};
+    if (integers_) {
+        simd_->narrow(given, rows.count, head_width_, {queries, stride, query_steps.data()});
+    } else {
+        for (Index i = 0; i < rows.count; ++i)
+            std::copy_n(given.data + i * given.stride, head_width_, queries + i * stride);
     }
-    std::fill_n(sums, rows.count * stride, 0.0F);
+    std::array<float, queries_per_task> shrinks{};
     std::array<RunningSoftmax, queries_per_task> states{};
     states.fill({.peak = std::numeric_limits<float>::lowest(), .total = 0});
     const float scale = 1 / std::sqrt(static_cast<float>(head_width_));
@@ -72,12 +82,19 @@ void Attention::run(const float* qkv, const float* packed, Index task, float* sc
         const Index count = keys_[piece].count;
         const float* keys = packed + (slice * keys_.pieces() + piece) * piece_floats();
         const float* values = keys + piece_floats() / 2;
-        panels(count).scores({queries, stride}, rows.count, keys, {scores, score_stride});
-        for (Index i = 0; i < rows.count; ++i) {
-            const float shrink = simd_->softmax(scores + i * score_stride, count, scale, states[i]);
-            for (Index c = 0; c < head_width_; ++c) sums[i * stride + c] *= shrink;
+        panels(count).scores({queries, stride}, rows.count, keys, {scores, score_stride},
+                             query_steps.data());
+        for (Index i = 0; i < rows.count; ++i)
+            shrinks[i] = simd_->softmax(scores + i * score_stride, count, scale, states[i]);
+        if (integers_)
+            simd_->narrow({scores, score_stride}, rows.count, count,
+                          {scores, score_stride, weight_steps.data()});
+        panels(count).mix({scores, score_stride}, rows.count, values,
+                          {piece == 0 ? sums : mixed, stride}, weight_steps.data());
+        for (Index i = 0; piece > 0 && i < rows.count; ++i) {
+            for (Index c = i * stride; c < i * stride + head_width_; ++c)
+                sums[c] = sums[c] * shrinks[i] + mixed[c];
         }
-        panels(count).mix({scores, score_stride}, rows.count, values, {sums, stride}, true);
     }
 
     const Index first_pixel = slice / heads_ * shape_.pixels() + rows.first;

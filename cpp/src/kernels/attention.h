@@ -21,7 +21,7 @@ public:
 private:
     // A "slice" is one head of one image.
     const float* first_query(const float* qkv, Index slice) const;
-    TokenPanels panels(Index keys) const { return {simd_, keys, head_width_}; }
+    TokenPanels panels(Index keys) const { return {simd_, keys, head_width_, integers_}; }
     Index piece_floats() const {
         return 2 * panels(keys_.longest()).floats();
     }  // keys, then values
@@ -30,7 +30,8 @@ private:
     Shape shape_;
     Index heads_;
     Index head_width_;
-    Index padded_head_width_;
+    Index head_stride_;
+    bool integers_;
     Split queries_;
     Split keys_;
 };

@@ -82,7 +82,7 @@ void AttentionGradient::run_queries(const Operands& operands, Index task, float*
     }
     float* dq = centres + score_stride_ + rows.first * head_stride_;
     panels_.mix({slopes, score_stride_}, rows.count, for_mixing(operands, slice, key),
-                {dq, head_stride_}, false);
+                {dq, head_stride_});
 }
 
 void AttentionGradient::run_keys(const Operands& operands, const float* by_query, Index task,
@@ -116,10 +116,10 @@ void AttentionGradient::run_keys(const Operands& operands, const float* by_query
     };
     emit(query, centres + score_stride_ + rows.first * head_stride_);
     panels_.mix({slopes, score_stride_}, rows.count, for_mixing(operands, slice, query),
-                {mixed, head_stride_}, false);
+                {mixed, head_stride_});
     emit(key, mixed);
     panels_.mix({weights, score_stride_}, rows.count, for_mixing(operands, slice, gradient),
-                {mixed, head_stride_}, false);
+                {mixed, head_stride_});
     emit(value, mixed);
 }
 

@@ -12,6 +12,7 @@ struct ConvGeometry {
     Index size;
     Index stride;
     Index padding;  // above and to the left
+    bool integers = false;
 };
 
 struct ConvOperands {
@@ -21,9 +22,10 @@ struct ConvOperands {
     const float* image_bias;  // [batch][outputs], or null
     const float* residual;    // like output, or null
     float* output;            // [batch][height][width][outputs]
+    float* tile_moments;      // for run_moments_of_tiles, or null
 
-    ConvOperands into(float* out) const {
-        return {source, weights, bias, image_bias, residual, out};
+    ConvOperands into(float* out, float* moments = nullptr) const {
+        return {source, weights, bias, image_bias, residual, out, moments};
     }
 
     // The sink for some channels, from a pixel of one image on.

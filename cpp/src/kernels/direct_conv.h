@@ -5,7 +5,7 @@
 namespace adm {
 
 // Any convolution, and any linear layer, as one matrix product: [pixel][tap, input] by
-// [tap, input][output]. Both sides are made a cache-sized piece at a time, never whole.
+// [tap, input][output]. A task makes the rows of its pixels, and the weights a piece at a time.
 class DirectConv {
 public:
     DirectConv(Machine machine, const ConvGeometry& geometry);
@@ -14,13 +14,16 @@ public:
     void run(const ConvOperands& operands, Index task, float* scratch) const;
 
 private:
-    void gather(const Source& source, Range pixels, Range depth, Rows out) const;
+    Index depth() const { return geometry_.size * geometry_.size * geometry_.input.channels; }
+    Index words() const { return words_of(depth(), geometry_.integers); }
+    void gather(const Source& source, Range pixels, Rows out) const;
+    void make_rows(const Source& source, Range pixels, float* floats, const LeftSide& out) const;
+    void emit(const ConvOperands& operands, Range pixels, Range outputs, ConstRows sums) const;
 
     const Primitives* simd_;
     ConvGeometry geometry_;
     Split pixels_;  // of the whole batch
     Split outputs_;
-    Index sums_stride_;
 };
 
 }  // namespace adm

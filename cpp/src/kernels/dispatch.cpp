@@ -1,8 +1,20 @@
 #include "kernels/dispatch.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include <array>
+
 namespace adm {
 
 // cpp/CMakeLists.txt decides which of these are defined.
+namespace avx512vnni {
+extern const Primitives primitives;
+}
+namespace avxvnni {
+extern const Primitives primitives;
+}
 namespace avx512 {
 extern const Primitives primitives;
 }
@@ -21,7 +33,11 @@ std::vector<const Primitives*> supported_primitives() {
     std::vector<const Primitives*> supported;
     // Every CPU with AVX2 and FMA also has F16C, for which older compilers have no test.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        if (__builtin_cpu_supports("avx512vnni")) supported.push_back(&avx512vnni::primitives);
         if (__builtin_cpu_supports("avx512f")) supported.push_back(&avx512::primitives);
+        std::array<unsigned, 4> words{};  // nor have they one for AVX-VNNI
+        __get_cpuid_count(7, 1, &words.at(0), &words.at(1), &words.at(2), &words.at(3));
+        if ((words[0] & bit_AVXVNNI) != 0) supported.push_back(&avxvnni::primitives);
         supported.push_back(&avx2::primitives);
     }
     supported.push_back(&generic::primitives);

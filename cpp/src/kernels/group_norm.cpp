@@ -47,7 +47,29 @@ void run_moments(const Primitives& simd, const Shape& shape, const float* in, In
                  mean + shape.channels);
 }
 
-Stage plan_norm_terms(const Shape& shape, Index groups) { return {shape.batch * groups, 0}; }
+Stage plan_moments_of_tiles(const Shape& shape) {
+    return {plan_moments(shape).tasks, 4 * shape.channels};
+}
+
+void run_moments_of_tiles(const Primitives& simd, const Shape& shape, const float* tiles,
+                          Index task, float* scratch, float* moments) {
+    const Split pieces = split_image(shape);
+    const Range pixels = pieces[task % pieces.pieces()];
+    const Index channels = shape.channels;
+    const Index first = (task / pieces.pieces() * shape.pixels() + pixels.first) / tile_pixels;
+    const Index count = pixels.count / tile_pixels;
+    float* means = scratch;  // of the tiles' means, and of their spreads
+    float* spreads = scratch + 2 * channels;
+    simd.moments(tiles + first * 2 * channels, count, 2 * channels, means, spreads);
+    float* out = moments + task * 2 * channels;
+    for (Index c = 0; c < channels; ++c) {
+        out[c] = means[c];
+        out[channels + c] =
+            tile_pixels * spreads[c] + static_cast<float>(count) * means[channels + c];
+    }
+}
+
+Stage plan_norm_terms(const Shape& shape, Index groups) { return {shape.batch * groups, 0, 16}; }
 
 void run_norm_terms(const NormOperands& operands, Index task, float* terms) {
     const Index channels = operands.shape.channels;

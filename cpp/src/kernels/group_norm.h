@@ -8,9 +8,11 @@
 
 namespace adm {
 
+constexpr Index tile_pixels = winograd_tile * winograd_tile;
+
 // The cut depends on the image alone, so that results do not depend on threads or the batch.
 inline Split split_image(const Shape& shape) {
-    return {shape.pixels(), 1, divide_up(shape.pixels(), 256)};
+    return {shape.pixels(), tile_pixels, divide_up(shape.pixels(), 256)};
 }
 
 inline Range norm_group(Index channels, Index groups, Index group) {
@@ -22,6 +24,12 @@ Index moments_floats(const Shape& shape);
 Stage plan_moments(const Shape& shape);
 void run_moments(const Primitives& simd, const Shape& shape, const float* in, Index task,
                  float* moments);
+
+// The same from the moments of whole Winograd tiles, [batch][tile][mean, spread][channels]. Only
+// the totals of an image count, so a piece may stand for other pixels than above.
+Stage plan_moments_of_tiles(const Shape& shape);
+void run_moments_of_tiles(const Primitives& simd, const Shape& shape, const float* tiles,
+                          Index task, float* scratch, float* moments);
 
 struct NormOperands {
     struct Part {

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/column_scales.h"
+
 namespace adm {
 namespace {
+
+constexpr Index least_integer_outputs = 64;
 
 // ggml stores 32 weights as an f16 scale, a word of fifth bits and the values, or a part of those.
 struct RunLayout {
@@ -45,15 +49,21 @@ void transpose(const std::byte* runs, Index row_bytes, Index columns, Index coun
 
 }  // namespace
 
-PackedWeights::PackedWeights(WeightType type, Index outputs, Index taps, Index inputs,
-                             Index panel_width)
-    : type_(type),
+PackedWeights::PackedWeights(Machine machine, WeightType type, Index outputs, Index taps,
+                             Index inputs, Index points)
+    : simd_(machine.simd),
+      type_(type),
       outputs_(outputs),
       depth_(taps * inputs),
       taps_(inputs % block_depth == 0 ? taps : 1),
       input_blocks_(divide_up(depth_ / taps_, block_depth)),
-      panel_width_(panel_width),
-      run_bytes_(layout_of(type).bytes()) {}
+      panel_width_(simd_->panel_width),
+      run_bytes_(layout_of(type).bytes()),
+      points_(points) {
+    // With few outputs, narrowing the inputs would cost more than the product saves.
+    if (machine.integers && inputs % block_depth == 0 && outputs >= least_integer_outputs)
+        scales_.resize(panels() * points * 2 * panel_width_);
+}
 
 Index PackedWeights::offset(Index panel, Index index) const {
     const Index tap = index / input_blocks_;
@@ -79,6 +89,28 @@ void PackedWeights::pack(Index panel, const std::byte* rows, Index row_bytes) {
                std::min(layout.values, depth_ - index * block_depth), block + header * width,
                width);
     }
+    if (has_integers()) measure(panel);
+}
+
+void PackedWeights::measure(Index panel) {
+    const Index stride = spread_stride(block_depth * panel_width_);
+    std::vector<float> room(points_ * stride + cache_line);
+    float* floats =
+        room.data() + -reinterpret_cast<uintptr_t>(room.data()) / sizeof(float) % cache_line;
+    float* sizes = &scales_[panel * points_ * 2 * panel_width_];
+    const Index blocks = points_ == 1 ? blocks_per_panel() : input_blocks_;
+    for (Index index = 0; index < blocks; ++index) {
+        if (points_ == 1) {
+            simd_->decode(type_, block(panel, index), nullptr, floats);
+        } else {
+            simd_->winograd_weights(type_, first_tap(panel, index), block_bytes(), 0, panel_width_,
+                                    nullptr, {floats, stride});
+        }
+        for (Index point = 0; point < points_; ++point)
+            simd_->measure(floats + point * stride, sizes + point * 2 * panel_width_);
+    }
+    for (Index point = 0; point < points_; ++point)
+        settle_scales(panel_width_, blocks * block_depth, sizes + point * 2 * panel_width_);
 }
 
 }  // namespace adm

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "base/shape.h"
-#include "kernels/primitives.h"
+#include "kernels/stage.h"
 
 namespace adm {
 
@@ -12,7 +13,9 @@ namespace adm {
 // A filter whose inputs are no multiple of 32 is packed as one tap of (tap, input) pairs.
 class PackedWeights {
 public:
-    PackedWeights(WeightType type, Index outputs, Index taps, Index inputs, Index panel_width);
+    // `points` is 36 for Winograd's algorithm, and otherwise 1.
+    PackedWeights(Machine machine, WeightType type, Index outputs, Index taps, Index inputs,
+                  Index points);
 
     WeightType type() const { return type_; }
     Index outputs() const { return outputs_; }
@@ -27,6 +30,12 @@ public:
     // The block for weights 32 * index onwards of a row in the file's order, [tap][input].
     const std::byte* block(Index panel, Index index) const { return data_ + offset(panel, index); }
 
+    bool has_integers() const { return !scales_.empty(); }
+    // Those of the next point follow.
+    ColumnScales scales(Index panel, Index point = 0) const {
+        return has_integers() ? &scales_[(panel * points_ + point) * 2 * panel_width_] : nullptr;
+    }
+
     // Takes bytes() of zeroed memory, which pads the last panel and the last block.
     void place(std::byte* memory) { data_ = memory; }
     // Packs the file's rows for one panel. Different panels can be packed at once.
@@ -36,6 +45,9 @@ private:
     Index blocks_per_panel() const { return taps_ * input_blocks_; }
     Index offset(Index panel, Index index) const;
 
+    void measure(Index panel);
+
+    const Primitives* simd_;
     WeightType type_;
     Index outputs_;
     Index depth_;  // weights of one output
@@ -43,6 +55,8 @@ private:
     Index input_blocks_;
     Index panel_width_;
     Index run_bytes_;  // 32 weights of one output, with their scale
+    Index points_;
+    std::vector<float> scales_;
     std::byte* data_ = nullptr;
 };
 

@@ -10,6 +10,8 @@ struct TokenPanels {
     const Primitives* simd;
     Index tokens;
     Index channels;
+    // Then both are multiples of 32, and `steps` go with the integers of each product's left side.
+    bool integers = false;
 
     // Room for either packing.
     Index floats() const {
@@ -18,11 +20,13 @@ struct TokenPanels {
 
     // out[row][token] = the dot product of a[row] with that token.
     void pack_for_scores(ConstRows in, float* packed) const;
-    void scores(ConstRows a, Index rows, const float* packed, Rows out) const;
+    void scores(ConstRows a, Index rows, const float* packed, Rows out,
+                const float* steps = nullptr) const;
 
-    // out[row] = or += the tokens, weighted by a[row][token].
+    // out[row] = the tokens, weighted by a[row][token].
     void pack_for_mixing(ConstRows in, float* packed) const;
-    void mix(ConstRows a, Index rows, const float* packed, Rows out, bool accumulate) const;
+    void mix(ConstRows a, Index rows, const float* packed, Rows out,
+             const float* steps = nullptr) const;
 };
 
 }  // namespace adm

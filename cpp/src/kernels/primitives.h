@@ -19,6 +19,16 @@ constexpr Index winograd_tile = 4;
 constexpr Index winograd_patch = 6;
 constexpr Index winograd_points = winograd_patch * winograd_patch;
 
+// A product runs on floats or on 16-bit integers, and either way on 32-bit words. An integer word
+// holds the values k and k + 16 of a block of 32, so the depth in words is halved.
+//
+// Each row of the left side and each column of the right is scaled to a length of its own. By the
+// Cauchy-Schwarz inequality no sum, nor any part of one, then passes the product of the lengths.
+// Rounding adds at most 384 to each, at the greatest depth of 9 * 65,536.
+constexpr float row_length = 32300;  // so no value of a row overflows either
+constexpr float column_length = 65000;
+static_assert((row_length + 400.0) * (column_length + 400.0) < INT32_MAX);
+
 enum class WeightType : uint8_t { f32, f16, bf16, q8_0, q5_0, q4_0 };
 
 // Rows of floats; each row is contiguous.
@@ -31,6 +41,20 @@ struct ConstRows {
     Index stride;
 };
 
+// Where the left side of a product is written. A row is cut into passes of pass_words.
+constexpr Index pass_words = 32;
+struct LeftSide {
+    float* data;
+    Index stride;
+    float* steps = nullptr;  // what a unit of each row is worth; null for floats
+    Index steps_stride = 1;
+    Index pass_stride = pass_words;
+};
+
+// For a panel of integer columns: [what to multiply each by, what its unit is worth][panel width].
+// Null stands for floats.
+using ColumnScales = const float*;
+
 // c[rows][columns] = or += a[rows][depth] * b[depth][panel width], for at most one panel of
 // columns. The rows of c must have room for `columns` rounded up to whole vectors.
 struct Product {
@@ -38,16 +62,18 @@ struct Product {
     const float* b;
     Rows c;
     Index rows;
-    Index depth;
+    Index depth;  // in words
     Index columns;
     bool accumulate = false;
+    ColumnScales scales = nullptr;
+    const float* steps = nullptr;    // of the rows. Without them, integer sums stay integers.
     const void* upcoming = nullptr;  // memory to fetch into the cache meanwhile
     Index upcoming_bytes = 0;
 };
 
 // y = x * scale + shift, per channel, and then SiLU if asked.
 struct Activation {
-    const float* scale;
+    const float* scale;  // null: none of this
     const float* shift;
     bool silu;
 };
@@ -84,9 +110,15 @@ struct Primitives {
     Index lanes;
     Index panel_width;  // output channels that a product keeps in registers
 
+    bool has_integers;  // that multiply faster than floats
+
     void (*multiply)(const Product& product);
-    // One packed block to floats [block_depth][panel width].
-    void (*decode)(WeightType type, const std::byte* block, float* out);
+    // One packed block to [its words][panel width].
+    void (*decode)(WeightType type, const std::byte* block, ColumnScales scales, float* out);
+    // Rows of floats to integers, perhaps in place. The depth is a multiple of 32.
+    void (*narrow)(ConstRows in, Index rows, Index depth, const LeftSide& out);
+    // Adds [block_depth][panel width] floats to [sum of squares, largest magnitude][panel width].
+    void (*measure)(const float* block, float* sizes);
     void (*activate)(ConstRows in, Rows out, Index pixels, Index channels, Activation activation);
     void (*emit)(ConstRows in, Index pixels, const Sink& sink);
     // Each channel's mean, and its sum of squared deviations from that mean.
@@ -102,13 +134,20 @@ struct Primitives {
     void (*norm_gradient)(const NormPixels& in, const float* corrections, float* out);
 
     // Some columns, in whole vectors, of nine consecutive packed blocks to
-    // [point][block_depth][panel width].
+    // [point][words][panel width]. Each point has its scales.
     void (*winograd_weights)(WeightType type, const std::byte* blocks, Index block_bytes,
-                             Index first_column, Index end_column, Rows out);
-    // One patch of block_depth channels, given by its six rows, to [point][block_depth].
-    void (*winograd_input)(const float* const* rows, Index offset, Index pixel_stride, Rows out);
+                             Index first_column, Index end_column, ColumnScales scales, Rows out);
+    // Activates one column of a patch, where a null pixel is zeros, and transforms it down into
+    // six rows. The memory `ahead` floats further on is wanted soon.
+    void (*winograd_column)(const float* const* pixels, Index channels, Activation activation,
+                            Index ahead, Rows out);
+    // Transforms one row of six such columns across, into six points.
+    void (*winograd_row)(const float* const* columns, Index offset, Index channels,
+                         const LeftSide& out);
     // [point][channels] to one tile, of which `height` by `width` pixels lie inside the image.
-    void (*winograd_output)(ConstRows in, Index height, Index width, const Sink& sink);
+    // Unless `moments.data` is null, a whole tile's mean and spread go to its two rows.
+    void (*winograd_output)(ConstRows in, Index height, Index width, const Sink& sink,
+                            Rows moments);
 };
 
 }  // namespace adm

@@ -7,6 +7,8 @@
 namespace adm {
 namespace {
 
+constexpr Index pooled_at_once = 16;  // pixels of a row
+
 void fill_zeros(Rows out, Index first, Index end, Index channels) {
     for (Index i = first; i < end; ++i) std::fill_n(out.data + i * out.stride, channels, 0.0F);
 }
@@ -81,7 +83,7 @@ void run_copy(const Primitives& simd, const Source& source, Index task, float* o
 }
 
 Stage plan_average_pool(const Shape& input) {
-    return {input.batch * input.height / 2, 4 * input.channels};
+    return {input.batch * input.height / 2, 2 * pooled_at_once * input.channels};
 }
 
 void run_average_pool(const Primitives& simd, const Source& source, Index task, float* scratch,
@@ -90,13 +92,16 @@ void run_average_pool(const Primitives& simd, const Source& source, Index task, 
     const Index image = 2 * task / height;
     const Index y = 2 * task % height;
     float* upper = scratch;
-    float* lower = scratch + 2 * channels;
-    for (Index x = 0; x < width; x += 2) {
-        read_pixels(simd, source, {image, y, x, 2}, {0, channels}, {upper, channels});
-        read_pixels(simd, source, {image, y + 1, x, 2}, {0, channels}, {lower, channels});
-        float* to = out + (task * width + x) / 2 * channels;
-        for (Index c = 0; c < channels; ++c) {
-            to[c] = 0.25F * (upper[c] + upper[channels + c] + lower[c] + lower[channels + c]);
+    float* lower = scratch + pooled_at_once * channels;
+    for (Index x = 0; x < width; x += pooled_at_once) {
+        const Index count = std::min(pooled_at_once, width - x);
+        read_pixels(simd, source, {image, y, x, count}, {0, channels}, {upper, channels});
+        read_pixels(simd, source, {image, y + 1, x, count}, {0, channels}, {lower, channels});
+        for (Index at = 0; at < count * channels; at += 2 * channels) {
+            float* to = out + ((task * width + x) * channels + at) / 2;
+            for (Index c = at; c < at + channels; ++c)
+                to[c - at] =
+                    0.25F * (upper[c] + upper[channels + c] + lower[c] + lower[channels + c]);
         }
     }
 }

@@ -11,19 +11,24 @@ namespace adm {
 // in any order; a stage starts when the one before it has finished.
 struct Stage {
     Index tasks;
-    Index scratch;  // floats that each thread needs
+    Index scratch;       // floats that each thread needs
+    Index together = 1;  // tasks that a thread takes at once, where taking one costs more than it
 };
 
 // What a kernel plans for.
 struct Machine {
     const Primitives* simd;
     Index threads;
+    bool integers = false;  // wherever they are faster
 
     // Enough tasks that threads which run at different speeds still finish together.
     Index ample_tasks() const { return threads == 1 ? 1 : 4 * threads; }
     // At least `needed` tasks, and ample, in whole rounds of the threads.
     Index tasks(Index needed) const { return round_up(std::max(needed, ample_tasks()), threads); }
 };
+
+// The words of a product that hold this many values.
+constexpr Index words_of(Index values, bool integers) { return integers ? values / 2 : values; }
 
 // Cuts [0, total) into nearly equal pieces, whose borders are multiples of `unit`.
 class Split {

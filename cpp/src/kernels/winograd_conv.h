@@ -8,13 +8,16 @@ namespace adm {
 //
 // For each of 36 points it multiplies transformed inputs [tile][input] by transformed weights
 // [input][output]. The first stage transforms whichever side is smaller into `shared`; the second
-// transforms the other side in cache-sized pieces as it goes. So transformed weights, 8 times the
-// size of f16 ones, are never kept between calls. Both ways give the same bits.
+// transforms the other side in cache-sized pieces as it goes. So transformed weights, 4 or 8 times
+// the size of f16 ones, are never kept between calls. Both ways give the same bits.
 class WinogradConv {
 public:
     static bool handles(const ConvGeometry& geometry);
+    // Otherwise the source must be written out first.
+    static bool reads(Index channels_of_a_part) { return channels_of_a_part % cache_line == 0; }
     WinogradConv(Machine machine, const ConvGeometry& geometry);
 
+    Index moments_floats() const;  // of the tiles; 0 if it cannot give them
     Index shared_floats() const;
     Stage plan_shared() const;
     void run_shared(const ConvOperands& operands, Index task, float* scratch, float* shared) const;
@@ -23,11 +26,14 @@ public:
     void run(const ConvOperands& operands, const float* shared, Index task, float* scratch) const;
 
 private:
-    // Where transformed inputs go: the strides between points, tiles and blocks of 32 channels.
+    // Where transformed inputs go: the strides between points, tiles and passes.
+    // The steps of integer ones are [point][tile], and follow them.
     struct Layout {
         Index point;
         Index tile;
-        Index block;
+        Index pass;
+        Index floats;  // before the steps
+        Index tiles;
     };
     struct Position {
         Index image;
@@ -41,8 +47,11 @@ private:
     Index shared_weights_stride() const;
     Index sums_stride() const;
 
-    void transform_inputs(const Source& source, Range tiles, Range channels, float* patch,
-                          float* out, Layout layout) const;
+    Index patch_floats() const;
+
+    void transform_column(const Source& source, Position at, Rows out) const;
+    void transform_inputs(const Source& source, Range tiles, float* patch, float* out,
+                          Index first_row, Layout layout) const;
     void transform_outputs(const ConvOperands& operands, Range tiles, Range outputs,
                            const float* sums) const;
     void run_on_shared_weights(const ConvOperands& operands, const float* shared, Range tiles,
@@ -53,12 +62,15 @@ private:
     const Primitives* simd_;
     Shape output_;
     Index inputs_;
+    bool integers_;
+    Index words_;  // of the inputs
     Index tiles_across_;
     Index tiles_down_;
     Index tile_count_;  // of the whole batch
     bool shares_weights_;
     Split tiles_;
     Split outputs_;
+    Split shared_tiles_;  // for the first stage
 };
 
 }  // namespace adm

@@ -11,10 +11,16 @@
 namespace adm {
 namespace {
 
-// Naming an instruction set asks for the CPU.
+// Naming an instruction set asks for the CPU, and so does exact arithmetic.
 Device choose_device(const BackendChoice& choice) {
-    const bool any_kernels = choice.kernels == "auto" || choice.kernels == "portable";
-    return find_device(choice.device == "auto" && !any_kernels ? "cpu" : choice.device);
+    const bool is_exact = choice.precision == "exact";
+    if (!is_exact && !choice.precision.empty() && choice.precision != "fast")
+        fail(Fault::argument, "unknown precision '", choice.precision, "'; use exact or fast");
+    const bool any_device = !is_exact && (choice.kernels == "auto" || choice.kernels == "portable");
+    Device device = find_device(choice.device == "auto" && !any_device ? "cpu" : choice.device);
+    if (is_exact && device.kind != "cpu")
+        fail(Fault::argument, "a GPU multiplies in reduced precision; for exact, use the CPU");
+    return device;
 }
 
 const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
@@ -33,7 +39,7 @@ const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
 
 int default_threads() { return std::min(usable_cores(), max_threads); }
 
-Backend::Backend(const BackendChoice& choice)
+Backend::Backend(const BackendChoice& choice, bool has_f32_weights)
     : device_(choose_device(choice)),
       threads_(choice.threads != 0 ? choice.threads : default_threads()) {
     const QuietGgml quiet(QuietGgml::except_errors);
@@ -44,6 +50,8 @@ Backend::Backend(const BackendChoice& choice)
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
     simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
+    const bool fast = choice.precision.empty() ? !has_f32_weights : choice.precision == "fast";
+    integers_ = fast && is_tuned() && simd_->has_integers;
     if (is_cpu()) {
         // ggml's threads spin for each other, and it aborts if one of them cannot be started.
         const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());

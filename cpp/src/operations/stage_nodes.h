@@ -41,7 +41,7 @@ private:
     struct Node {
         StageNodes* owner;
         size_t timing;
-        Index tasks;
+        Stage plan;
         Describe describe;
     };
 

@@ -59,14 +59,12 @@ public:
     }
 
     Image conv(Image x, const Layer& layer, const Conv& options) override {
-        const FilterShape shape{options.outputs, options.size, x.shape.channels};
-        return convolve(x, weights().packed_filter(layer.weight(), shape, Direction::forward),
-                        weights().vector(layer.bias(), options.outputs), options);
+        return convolve(x, layer, Direction::forward, options);
     }
 
     Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {
-        return convolve(g, weights().packed_filter(layer.weight(), shape, Direction::backward),
-                        nullptr, {.outputs = shape.inputs, .size = shape.size, .addend = addend});
+        return convolve(g, layer, Direction::backward,
+                        {.outputs = shape.inputs, .size = shape.size, .addend = addend});
     }
 
     Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
@@ -172,9 +170,20 @@ public:
     }
 
 private:
-    Image convolve(Image x, const PackedWeights& filter, ggml_tensor* bias, const Conv& options) {
-        const ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
-                                    options.padding};
+    Image convolve(Image x, const Layer& layer, Direction direction, const Conv& options) {
+        ConvGeometry geometry{x.shape, options.result(x.shape), options.size, options.stride,
+                              options.padding};
+        const bool is_winograd = WinogradConv::handles(geometry);
+        const FilterShape shape{options.outputs, options.size, x.shape.channels};
+        const PackedWeights& filter =
+            weights().packed_filter(layer.weight(), directed(shape, direction), direction,
+                                    is_winograd ? winograd_points : 1);
+        ggml_tensor* bias = direction == Direction::forward
+                                ? weights().vector(layer.bias(), shape.outputs)
+                                : nullptr;
+        // A linear layer waits for memory, whatever its product is.
+        geometry.integers = filter.has_integers() && (is_winograd || x.shape.pixels() > 1);
+        if (is_winograd && !WinogradConv::reads(value_of(x).parts[0].channels)) written(x);
         ggml_tensor* addend = options.addend ? written(*options.addend) : nullptr;
         const bool per_image = options.addend && options.addend->shape != geometry.output;
         const auto operands = [=, in = value_of(x), packed = &filter](Reads& reads) {
@@ -189,7 +198,7 @@ private:
         nodes_.begin(
             options.size == 1 ? small_kind : "conv 3x3", geometry.output,
             product_flops(geometry.output, options.size * options.size * x.shape.channels));
-        if (!WinogradConv::handles(geometry)) {
+        if (!is_winograd) {
             const DirectConv direct(machine_, geometry);
             return image_stage(geometry.output, direct.plan(), [=](Reads& reads) {
                 return [=, in = operands(reads)](Index task, float* scratch, float* out) {
@@ -198,16 +207,28 @@ private:
             });
         }
         const WinogradConv winograd(machine_, geometry);
-        ggml_tensor* shared =
-            stage(winograd.plan_shared(), winograd.shared_floats(), [=](Reads& reads) {
-                return bind_front(&WinogradConv::run_shared, winograd, operands(reads));
-            });
-        return image_stage(geometry.output, winograd.plan(), [=](Reads& reads) {
+        // A norm nearly always follows. The tiles' moments are left after what is shared.
+        const Index tiles = winograd.shared_floats();
+        const Index extra = direction == Direction::forward ? winograd.moments_floats() : 0;
+        ggml_tensor* shared = stage(winograd.plan_shared(), tiles + extra, [=](Reads& reads) {
+            return bind_front(&WinogradConv::run_shared, winograd, operands(reads));
+        });
+        const Image y = image_stage(geometry.output, winograd.plan(), [=](Reads& reads) {
             return [=, in = operands(reads), made = reads.at(shared)](Index task, float* scratch,
                                                                       float* out) {
-                winograd.run(in.into(out), made, task, scratch);
+                float* moments = extra > 0 ? static_cast<float*>(shared->data) + tiles : nullptr;
+                winograd.run(in.into(out, moments), made, task, scratch);
             };
         });
+        if (extra == 0) return y;
+        nodes_.begin("norm", y.shape);
+        moments_[written(y)] =
+            stage(plan_moments_of_tiles(y.shape), moments_floats(y.shape), [=, this](Reads& reads) {
+                return [=, this, made = reads.at(shared)](Index task, float* scratch, float* out) {
+                    run_moments_of_tiles(*machine_.simd, y.shape, made + tiles, task, scratch, out);
+                };
+            });
+        return y;
     }
 
     ggml_tensor* norm_terms(Image x, const Layer& layer, const Norm& options) override {

@@ -35,11 +35,6 @@ std::array<Index, 4> extent_of(FilterShape shape) {
     return {shape.inputs, shape.size, shape.size, shape.outputs};
 }
 
-FilterShape directed(FilterShape shape, Direction direction) {
-    if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
-    return shape;
-}
-
 std::string describe(const std::array<Index, 4>& extent) {
     return join(extent[0], "x", extent[1], "x", extent[2], "x", extent[3]);
 }
@@ -91,12 +86,14 @@ ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Directi
 }
 
 const PackedWeights& Weights::packed_filter(const std::string& name, FilterShape shape,
-                                            Direction direction) {
+                                            Direction direction, Index points) {
     const ggml_type type = directed_type(find(name, extent_of(shape)).type, direction);
     const auto [outputs, size, inputs] = directed(shape, direction);
-    const PackedWeights empty(weight_type(type).value_or(WeightType::f32), outputs, size * size,
-                              inputs, backend_->machine().simd->panel_width);
-    return packed_.try_emplace({name, direction}, empty).first->second;
+    return packed_
+        .try_emplace({name, direction}, backend_->machine(),
+                     weight_type(type).value_or(WeightType::f32), outputs, size * size, inputs,
+                     points)
+        .first->second;
 }
 
 void Weights::load() {

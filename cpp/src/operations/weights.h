@@ -22,6 +22,11 @@ struct FilterShape {
     Index inputs;
 };
 
+inline FilterShape directed(FilterShape shape, Direction direction) {
+    if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
+    return shape;
+}
+
 // A file's tensors, handed out by name where a network uses them. Each request states the shape
 // that it expects, so building a network once is what validates the file. load() then fills all
 // that was handed out, and later requests get the same objects.
@@ -39,7 +44,7 @@ public:
                         Direction direction = Direction::forward);
     // For our CPU kernels, in the file's own type.
     const PackedWeights& packed_filter(const std::string& name, FilterShape shape,
-                                       Direction direction);
+                                       Direction direction, Index points);
 
     void load();
 

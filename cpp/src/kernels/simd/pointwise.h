@@ -54,10 +54,12 @@ public:
         if (sink.image_bias != nullptr) bias_ += lanes_.read(sink.image_bias + channel);
     }
 
-    ADM_INLINE void put(Index offset, Floats value) const {
+    // Gives what it has written.
+    ADM_INLINE Floats put(Index offset, Floats value) const {
         value += bias_;
         if (residual_ != nullptr) value += lanes_.read(residual_ + offset);
         lanes_.write(data_ + offset, value);
+        return value;
     }
 
     ADM_INLINE void prefetch(Index offset) const {
@@ -80,9 +82,11 @@ ADM_INLINE void for_each_column(const Sink& sink, Action action) {
     if (c < sink.channels) action(c, SinkColumn<false>(sink, c));
 }
 
-inline void emit(ConstRows in, Index pixels, const Sink& sink) {
+inline void emit(ConstRows in, Index pixels, const Sink& destination) {
+    const Sink sink = destination;  // a copy, which the stores cannot alias
     for (Index pixel = 0; pixel < pixels; ++pixel) {
         for_each_column(sink, [&](Index c, const auto& column) {
+            column.prefetch((pixel + 6) * sink.pixel_stride);
             column.put(pixel * sink.pixel_stride, load(in.data + pixel * in.stride + c));
         });
     }
@@ -119,8 +123,7 @@ inline float softmax(float* scores, Index count, float scale, RunningSoftmax& st
     for (Index i = count; i % lanes != 0; ++i) scores[i] = -__builtin_inff();
     Floats peaks = splat(state.peak);
     for (Index i = 0; i < count; i += lanes) peaks = at_least(peaks, load(scores + i));
-    float peak = peaks[0];
-    for (Index lane = 1; lane < lanes; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
+    const float peak = largest_lane(peaks);
 
     Floats totals{};
     for (Index i = 0; i < count; i += lanes) {
@@ -129,9 +132,7 @@ inline float softmax(float* scores, Index count, float scale, RunningSoftmax& st
         totals += weights;
     }
     const float shrink = exponential(splat((state.peak - peak) * scale))[0];
-    float total = state.total * shrink;
-    for (Index lane = 0; lane < lanes; ++lane) total += totals[lane];
-    state = {peak, total};
+    state = {peak, state.total * shrink + sum_of_lanes(totals)};
     return shrink;
 }
 

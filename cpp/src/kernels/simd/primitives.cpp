@@ -1,5 +1,7 @@
-// Compiled once for each instruction set, with ADM_ISA, ADM_LANES and ADM_PANEL_VECTORS set.
+// Compiled once for each instruction set, with ADM_ISA, ADM_LANES, ADM_PANEL_VECTORS and
+// ADM_INTEGERS set.
 #include "kernels/simd/matmul.h"
+#include "kernels/simd/operands.h"
 #include "kernels/simd/pointwise.h"
 #include "kernels/simd/winograd.h"
 
@@ -13,8 +15,11 @@ const Primitives primitives{
     .name = ADM_NAME_OF(ADM_ISA),
     .lanes = lanes,
     .panel_width = panel_width,
+    .has_integers = has_integers,
     .multiply = multiply<>,
     .decode = decode,
+    .narrow = narrow,
+    .measure = measure,
     .activate = activate,
     .emit = emit,
     .moments = moments,
@@ -23,7 +28,8 @@ const Primitives primitives{
     .norm_gradient_sums = norm_gradient_sums,
     .norm_gradient = norm_gradient,
     .winograd_weights = winograd_weights,
-    .winograd_input = winograd_input,
+    .winograd_column = winograd_column,
+    .winograd_row = winograd_row,
     .winograd_output = winograd_output,
 };
 

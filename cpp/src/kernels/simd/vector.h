@@ -7,6 +7,8 @@
 #include <arm_neon.h>
 #endif
 
+#include <utility>
+
 #include "kernels/primitives.h"
 
 #define ADM_INLINE [[gnu::always_inline]] inline
@@ -16,6 +18,7 @@ namespace adm::ADM_ISA {
 
 constexpr Index lanes = ADM_LANES;
 constexpr Index panel_vectors = ADM_PANEL_VECTORS;
+constexpr bool has_integers = ADM_INTEGERS;
 constexpr Index panel_width = lanes * panel_vectors;
 
 using Floats = float __attribute__((vector_size(lanes * 4)));
@@ -83,9 +86,9 @@ ADM_INLINE Ints load_i8(const void* from) {
 ADM_INLINE Floats load_f16(const void* from) {
     const Words half = load_u16(from);
     // Scaling moves the exponent's bias from 15 to 127, and normalises subnormal numbers too.
-    const Floats magnitude = Floats((half & 0x7FFF) << 13) * 0x1p112F;
+    const Floats size = Floats((half & 0x7FFF) << 13) * 0x1p112F;
     const Words not_finite = Words((half & 0x7C00) == 0x7C00) & 0x7F800000;
-    return Floats(Words(magnitude) | not_finite | (half & 0x8000) << 16);
+    return Floats(Words(size) | not_finite | (half & 0x8000) << 16);
 }
 
 #endif
@@ -99,9 +102,64 @@ ADM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #endif
 }
 
+// sum += a * b, over both 16-bit halves of each lane.
+ADM_INLINE void add_product(Ints& sum, Ints a, Ints b) {
+#if defined(__AVX512VNNI__) && ADM_LANES == 16
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__AVXVNNI__) && ADM_LANES == 8
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#elif defined(__AVX2__) && ADM_LANES == 8
+    Ints product;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                 : "+x"(sum), "=&x"(product)
+                 : "x"(a), "x"(b));
+#else
+    const auto low = [](Ints pairs) { return Ints(Words(pairs) << 16) >> 16; };
+    sum += low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
+}
+
+// Rounds both to 16-bit integers, as the halves of one word. The result is no number.
+ADM_INLINE Floats as_pairs(Floats low, Floats high, Floats factor) {
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    const auto lower = Words(low * factor + 0x1.8p23F);
+    const Words upper = Words(high * factor + 0x1.8p23F) << 16;
+#if ADM_LANES == 16 && defined(__AVX512F__)
+    constexpr int a_and_b_or_c = 0xEA;
+    return Floats(_mm512_ternarylogic_epi32(__m512i(lower), _mm512_set1_epi32(0xFFFF),
+                                            __m512i(upper), a_and_b_or_c));
+#elif ADM_LANES == 8 && defined(__AVX2__)
+    return Floats(_mm256_blend_epi16(__m256i(lower), __m256i(upper), 0xAA));
+#else
+    return Floats((lower & 0xFFFF) | upper);
+#endif
+}
+
+// Combines the lanes by halves, and leaves the result in all of them.
+template <int Span = lanes / 2>
+ADM_INLINE Floats across_lanes(Floats value, auto combine) {
+    const Floats swapped = [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+        return Floats{value[Lane ^ Span]...};
+    }(std::make_integer_sequence<int, lanes>());
+    if constexpr (Span == 1)
+        return combine(value, swapped);
+    else
+        return across_lanes<Span / 2>(combine(value, swapped), combine);
+}
+
+ADM_INLINE float sum_of_lanes(Floats value) {
+    return across_lanes(value, [](Floats a, Floats b) { return a + b; })[0];
+}
+
+ADM_INLINE Floats magnitude(Floats value) { return Floats(Words(value) & 0x7FFFFFFF); }
+
 // Each keeps a NaN in `value`.
 ADM_INLINE Floats at_least(Floats value, Floats least) { return least > value ? least : value; }
 ADM_INLINE Floats at_most(Floats value, Floats most) { return most < value ? most : value; }
+
+ADM_INLINE float largest_lane(Floats value) {
+    return across_lanes(value, [](Floats a, Floats b) { return at_least(a, b); })[0];
+}
 
 // e^x to about 2 ulp. The clamp keeps results, and products with them, clear of slow subnormals.
 ADM_INLINE Floats exponential(Floats x) {

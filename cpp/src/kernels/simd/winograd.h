@@ -6,7 +6,7 @@
 // dearest on small images, to six operations.
 #pragma once
 
-#include "kernels/simd/matmul.h"
+#include "kernels/simd/operands.h"
 #include "kernels/simd/pointwise.h"
 
 namespace adm::ADM_ISA {
@@ -16,15 +16,12 @@ constexpr float point_b = 1.5F;
 constexpr float a2 = point_a * point_a;
 constexpr float b2 = point_b * point_b;
 
-ADM_INLINE void transform_weights(const Floats (&g)[3], Floats (&out)[winograd_patch]) {
-    const Floats even_a = g[0] + a2 * g[2];
-    const Floats even_b = g[0] + b2 * g[2];
-    out[0] = g[0];
-    out[1] = even_a + point_a * g[1];
-    out[2] = even_a - point_a * g[1];
-    out[3] = even_b + point_b * g[1];
-    out[4] = even_b - point_b * g[1];
-    out[5] = g[2];
+// One point of the rule, since all six at once would not fit in the registers. The compiler shares
+// the even part between neighbours.
+ADM_INLINE Floats transform_weights(const Floats (&g)[3], int point) {
+    if (point == 0 || point == winograd_patch - 1) return g[point == 0 ? 0 : 2];
+    const float at = point <= 2 ? point_a : point_b;
+    return (g[0] + at * at * g[2]) + (point % 2 == 1 ? at : -at) * g[1];
 }
 
 ADM_INLINE void transform_input(const Floats (&d)[winograd_patch], Floats (&out)[winograd_patch]) {
@@ -54,66 +51,127 @@ ADM_INLINE void transform_output(const Floats (&m)[winograd_patch], Floats (&out
     out[3] = m[5] + (over_a * a2 * point_a) * odd_a + (over_b * b2 * point_b) * odd_b;
 }
 
-// Applies Rule down the columns of get(y, x) and then along the rows, into put(y, x, value).
-template <int In, int Out, void Rule(const Floats (&)[In], Floats (&)[Out])>
-ADM_INLINE void transform_square(auto get, auto put) {
-    Floats columns[In][Out];
-    Floats line[In];
-    ADM_UNROLL for (int x = 0; x < In; ++x) {
-        ADM_UNROLL for (int y = 0; y < In; ++y) line[y] = get(y, x);
-        Rule(line, columns[x]);
+// Makes one word for each point: from one weight of each tap, or from the two of a pair.
+template <int Count, typename Column>
+ADM_INLINE void transform_filter(const std::byte* blocks, Index block_bytes, Index column, Index k,
+                                 ColumnScales scales, Rows out) {
+    Floats taps[Count][3][3];  // [x][y]
+    ADM_UNROLL for (int tap = 0; tap < 9; ++tap) {
+        const Column weights(blocks + tap * block_bytes, column);
+        ADM_UNROLL for (int i = 0; i < Count; ++i) taps[i][tap % 3][tap / 3] =
+            weights[k + i * half_block];
     }
-    ADM_UNROLL for (int y = 0; y < Out; ++y) {
-        Floats row[Out];
-        ADM_UNROLL for (int x = 0; x < In; ++x) line[x] = columns[x][y];
-        Rule(line, row);
-        ADM_UNROLL for (int x = 0; x < Out; ++x) put(y, x, row[x]);
+    ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
+        Floats row[Count][3];
+        ADM_UNROLL for (int i = 0; i < 3 * Count; ++i) row[i / 3][i % 3] =
+            transform_weights(taps[i / 3][i % 3], y);
+        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) {
+            Floats word = transform_weights(row[0], x);
+            if constexpr (Count == 2) {
+                const Floats factor =
+                    load(scales + (y * winograd_patch + x) * 2 * panel_width + column);
+                word = as_pairs(word, transform_weights(row[1], x), factor);
+            }
+            store(out.data, word);
+            out.data += out.stride;
+            asm("" : "+r"(out.data));  // or else 36 addresses are kept on the stack
+        }
     }
-}
-
-// A `put` for transform_square that writes the points to successive rows.
-ADM_INLINE auto to_points(float* first, Index stride) {
-    return [=](int y, int x, Floats value) {
-        store(first + (y * winograd_patch + x) * stride, value);
-    };
 }
 
 [[gnu::flatten]] inline void winograd_weights(WeightType type, const std::byte* blocks,
                                               Index block_bytes, Index first_column,
-                                              Index end_column, Rows out) {
+                                              Index end_column, ColumnScales scales, Rows out) {
     with_block_column(type, [&]<typename Column>(const Column&) {
-        for (Index k = 0; k < block_depth; ++k) {
+        const bool pairs = has_integers && scales != nullptr;
+        for (Index k = 0; k < (pairs ? half_block : block_depth); ++k) {
             for (Index column = first_column; column < end_column; column += lanes) {
-                transform_square<3, winograd_patch, transform_weights>(
-                    [&](int y, int x) {
-                        return Column(blocks + (y * 3 + x) * block_bytes, column)[k];
-                    },
-                    to_points(out.data + k * panel_width + column, out.stride));
+                const Rows to{out.data + k * panel_width + column, out.stride};
+                if (pairs) {
+                    transform_filter<2, Column>(blocks, block_bytes, column, k, scales, to);
+                } else {
+                    transform_filter<1, Column>(blocks, block_bytes, column, k, scales, to);
+                }
             }
         }
     });
 }
 
-[[gnu::flatten]] inline void winograd_input(const float* const* rows, Index offset,
-                                            Index pixel_stride, Rows out) {
-    for (Index c = 0; c < block_depth; c += lanes) {
-        transform_square<winograd_patch, winograd_patch, transform_input>(
-            [&](int y, int x) { return load(rows[y] + offset + x * pixel_stride + c); },
-            to_points(out.data + c, out.stride));
+[[gnu::flatten]] inline void winograd_column(const float* const* column, Index channels,
+                                             Activation activation, Index ahead, Rows out) {
+    const float* pixels[winograd_patch];  // a copy, which the stores cannot alias
+    ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) pixels[y] = column[y];
+    const auto transform = [&](auto activated) {
+        for (Index c = 0; c < channels; c += lanes) {
+            Floats line[winograd_patch]{};
+            Floats points[winograd_patch];
+            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
+                if (pixels[y] == nullptr) [[unlikely]]
+                    continue;
+                line[y] = activated(load(pixels[y] + c), c);
+                __builtin_prefetch(pixels[y] + c + ahead, 0, 2);
+            }
+            transform_input(line, points);
+            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y)
+                store(out.data + y * out.stride + c, points[y]);
+        }
+    };
+    const auto affine = [=](Floats x, Index c) {
+        return x * load(activation.scale + c) + load(activation.shift + c);
+    };
+    if (activation.scale == nullptr) return transform([](Floats x, Index /*c*/) { return x; });
+    if (!activation.silu) return transform(affine);
+    transform([=](Floats x, Index c) { return silu(affine(x, c)); });
+}
+
+[[gnu::flatten]] inline void winograd_row(const float* const* columns, Index offset, Index channels,
+                                          const LeftSide& side) {
+    const LeftSide out = side;
+    const float* from[winograd_patch];
+    ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) from[x] = columns[x] + offset;
+    for (Index c = 0; c < channels; c += lanes) {
+        Floats line[winograd_patch];
+        Floats points[winograd_patch];
+        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) line[x] = load(from[x] + c);
+        transform_input(line, points);
+        float* to = out.data + place_of(c, out.pass_stride);
+        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) store(to + x * out.stride, points[x]);
     }
 }
 
 [[gnu::flatten]] inline void winograd_output(ConstRows in, Index height, Index width,
-                                             const Sink& sink) {
+                                             const Sink& destination, Rows moments) {
+    const Sink sink = destination;
     for_each_column(sink, [&](Index c, const auto& column) {
-        transform_square<winograd_patch, winograd_tile, transform_output>(
-            [&](int y, int x) { return load(in.data + (y * winograd_patch + x) * in.stride + c); },
-            [&](int y, int x, Floats value) {
-                if (y >= height || x >= width) return;
+        Floats columns[winograd_patch][winograd_tile];
+        Floats line[winograd_patch];
+        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) {
+            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) line[y] =
+                load(in.data + (y * winograd_patch + x) * in.stride + c);
+            transform_output(line, columns[x]);
+        }
+        Floats origin{};  // as in `moments`
+        Floats sum{};
+        Floats squares{};
+        ADM_UNROLL for (int y = 0; y < winograd_tile; ++y) {
+            Floats row[winograd_tile];
+            ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) line[x] = columns[x][y];
+            transform_output(line, row);
+            ADM_UNROLL for (int x = 0; x < winograd_tile; ++x) {
+                if (y >= height || x >= width) continue;
                 // The next tile is usually the one to the right.
                 column.prefetch(y * sink.row_stride + (x + winograd_tile) * sink.pixel_stride);
-                column.put(y * sink.row_stride + x * sink.pixel_stride, value);
-            });
+                const Floats value =
+                    column.put(y * sink.row_stride + x * sink.pixel_stride, row[x]);
+                if (y == 0 && x == 0) origin = value;
+                sum += value - origin;
+                squares += (value - origin) * (value - origin);
+            }
+        }
+        if (moments.data == nullptr) return;
+        const Floats offset = sum * (1.0F / (winograd_tile * winograd_tile));
+        store(moments.data + c, origin + offset);
+        store(moments.data + moments.stride + c, squares - sum * offset);
     });
 }
 
