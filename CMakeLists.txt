@@ -24,12 +24,20 @@ add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 
 include(GNUInstallDirs)
 include(cmake/ggml.cmake)
+if(GGML_CUDA)
+    # Hopper has code of its own. The rest take that for 8.0, which the driver compiles for later ones.
+    set(ADM_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "What our CUDA kernels are compiled for")
+    set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # CUDA::cudart, which ggml links too
+    set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+    find_package(CUDAToolkit 12 REQUIRED)
+    enable_language(CUDA)
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(PROJECT_IS_TOP_LEVEL)  # a parent's ggml headers would set these off
-    add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+    add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 endif()
 if(ADM_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)

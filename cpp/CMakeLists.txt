@@ -31,12 +31,15 @@ add_library(adm_core STATIC
     src/kernels/panels.cpp
     src/kernels/source.cpp
     src/kernels/winograd_conv.cpp
+    src/cuda/tiled_weights.cpp
     src/operations/backend.cpp
+    src/operations/cuda.cpp
     src/operations/deferring.cpp
     src/operations/devices.cpp
     src/operations/filter_layout.cpp
     src/operations/graph.cpp
     src/operations/implementation.cpp
+    src/operations/launch_nodes.cpp
     src/operations/portable.cpp
     src/operations/recording.cpp
     src/operations/small.cpp
@@ -79,13 +82,27 @@ else()
     adm_add_primitives(adm_core generic 4 2 0)
 endif()
 
+# What defines open_gpu. It stands apart from adm_core, so that a test can link an emulation instead.
+set(ADM_CUDA_SOURCES attention.cu conv.cu norm.cu resample.cu)
+list(TRANSFORM ADM_CUDA_SOURCES PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/src/cuda/")
+set(ADM_CUDA_SOURCES "${ADM_CUDA_SOURCES}" PARENT_SCOPE)
+if(GGML_CUDA)
+    add_library(adm_gpu OBJECT src/cuda/gpu.cu ${ADM_CUDA_SOURCES})
+    set_target_properties(adm_gpu PROPERTIES CUDA_ARCHITECTURES "${ADM_CUDA_ARCHITECTURES}" CUDA_STANDARD 20)
+    target_compile_options(adm_gpu PRIVATE --expt-relaxed-constexpr)
+    target_link_libraries(adm_gpu PUBLIC CUDA::cudart)
+else()
+    add_library(adm_gpu OBJECT src/cuda/no_gpu.cpp)
+endif()
+target_include_directories(adm_gpu PRIVATE src)
+
 add_library(adm SHARED src/api/adm.cpp)
 add_library(adm::adm ALIAS adm)
 target_include_directories(adm PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(adm PRIVATE adm_core)
+target_link_libraries(adm PRIVATE adm_core adm_gpu)
 if(APPLE)
     target_link_options(adm PRIVATE "LINKER:-exported_symbol,_adm_*")
 else()  # hidden visibility alone would still export the standard library's templates

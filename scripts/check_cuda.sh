@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # On a machine with an NVIDIA GPU, and with no network: builds for CUDA, runs the device tests, and
 # compares full-size networks with PyTorch's. It installs nothing; docs/gpus.md lists what it needs.
+# GGML_FOLDER is ggml's source, or an installed ggml, which spares most of the build.
 # ADM_TEST_DEVICE=cpu rehearses it without a GPU.
 set -euo pipefail
 if [ $# -lt 2 ]; then
-    echo "usage: scripts/check_cuda.sh GGML_SOURCE_FOLDER LOG_FOLDER [arguments of check_device.py]" >&2
+    echo "usage: scripts/check_cuda.sh GGML_FOLDER LOG_FOLDER [arguments of check_device.py]" >&2
     exit 2
 fi
 mkdir -p "$2"
@@ -12,6 +13,7 @@ ggml=$(realpath "$1") logs=$(realpath "$2")
 shift 2
 cd "$(dirname "$0")/.."
 export ADM_TEST_DEVICE=${ADM_TEST_DEVICE:-cuda} PYTHONUNBUFFERED=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # whatever else the machine has installed
 build=$PWD/build-$ADM_TEST_DEVICE
 export ADM_BIN=$build/bin ADM_LIBRARY=$build/bin/libadm.so
 python3 -c 'import gguf, guided_diffusion, hypothesis, ml_dtypes, PIL, pytest, torch, tqdm, yaml' # before the long build
@@ -22,7 +24,9 @@ step() {
     "${@:2}" 2>&1 | tee "$logs/$1.log"
 }
 compile() {
-    cmake -B "$build" -DGGML_"${ADM_TEST_DEVICE^^}"=ON -DADM_GGML_DIR="$ggml" -DADM_BUILD_TESTS=ON \
+    local from=(-DADM_GGML_DIR="$ggml")
+    [ -f "$ggml/CMakeLists.txt" ] || from=(-DADM_SYSTEM_GGML=ON -DCMAKE_PREFIX_PATH="$ggml")
+    cmake -B "$build" -DGGML_"${ADM_TEST_DEVICE^^}"=ON "${from[@]}" -DADM_BUILD_TESTS=ON \
         -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" &&
         cmake --build "$build" --parallel "$(nproc)" --target adm operations-test
 }

@@ -29,7 +29,7 @@ USUAL = (
     *("ffhq_10m:1", "128x128_diffusion:1", "512x512_diffusion:1", "cifar10_uncond_50M_500K:64"),
     "256x256_classifier:1",
 )
-PEERS = ("eager-fp16", "compile-fp16")
+PEERS = ("ours-portable", "eager-fp16", "compile-fp16")
 TOLERANCE = 3e-2  # of a pass, as in the tests; a gradient gets three times that
 ROUNDS = 5
 ROUND_SECONDS = 0.1
@@ -81,7 +81,7 @@ def holds(setups: list[engines.Setup], peers: list[str]) -> bool:
             seconds = worker.call(time_by_turns)
             tolerance = TOLERANCE * (3 if setup.case.is_classifier else 1)
             for name, error in loaded.result().items():
-                wrong = name == "ours" and not error <= tolerance
+                wrong = name.startswith("ours") and not error <= tolerance
                 good &= not wrong
                 times = f"{seconds[name] * 1e3:9.2f} ms{seconds[name] / seconds['ours']:7.2f}"
                 verdict = "  FAILED" if wrong else ""

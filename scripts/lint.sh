@@ -8,7 +8,7 @@ pip install --quiet --disable-pip-version-check --requirement scripts/requiremen
 ruff format --check .
 ruff check .
 mypy
-git ls-files '*.c' '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+git ls-files '*.c' '*.cpp' '*.h' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 # The vector code is the same for every instruction set, so clang-tidy reads one build of it.
 python - <<'PYTHON'
 import json, pathlib

@@ -71,7 +71,7 @@ typedef struct adm_model adm_model;
 typedef struct adm_load_options {
     size_t size;
     const char* device;  /* "auto", "cpu", "cuda", "vulkan", "metal", or such as "cuda:1" */
-    const char* kernels; /* "auto", "portable", or an instruction set such as "avx2" */
+    const char* kernels; /* "auto", "portable", "cuda", or an instruction set such as "avx2" */
     int32_t threads;     /* default: the cores that the process may use */
     /* "exact" multiplies floats. "fast" takes 16-bit integers where they gain, and is the default
      * unless all weights are f32. */

@@ -85,7 +85,7 @@ std::vector<Option> options_of(Arguments& a) {
           into(a.loading.device)},
          {"--threads N", "default: the cores that the process may use",
           [&a](const char* text) { a.loading.threads = number(text, 1); }},
-         {"--kernels NAME", "portable, or an instruction set such as avx2",
+         {"--kernels NAME", "portable, cuda, or an instruction set such as avx2",
           into(a.loading.kernels)},
          {"--precision NAME", "exact or fast (default: fast, unless the file is f32)",
           into(a.loading.precision)},

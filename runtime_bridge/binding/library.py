@@ -47,7 +47,11 @@ class Device(ctypes.Structure):
 
 
 class LoadOptions(Sized):
-    _fields_ = (*_of_type(c_char_p, "device kernels"), ("threads", c_int32), ("precision", c_char_p))
+    _fields_ = (
+        *_of_type(c_char_p, "device kernels"),
+        ("threads", c_int32),
+        ("precision", c_char_p),
+    )
 
 
 class ModelInfo(Sized):

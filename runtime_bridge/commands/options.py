@@ -66,7 +66,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=whole_number(),
         help="default: the cores that the process may use",
     )
-    add("--kernels", metavar="NAME", help="portable, or an instruction set such as avx2")
+    add("--kernels", metavar="NAME", help="portable, cuda, or an instruction set such as avx2")
     add("--precision", choices=("exact", "fast"), help="default: fast, unless the file is f32")
 
 

@@ -24,14 +24,14 @@ class Setup:
     device: str = "cpu"
 
 
-def load_ours(setup: Setup) -> tuple[Any, Pass]:
+def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
     from runtime_bridge import Classifier, Model
 
     path, inputs = setup.case.gguf(setup.folder, setup.weight_type), setup.case.inputs()
     if setup.case.is_classifier:
-        classifier = Classifier(path, setup.device, setup.threads)
+        classifier = Classifier(path, setup.device, setup.threads, kernels)
         return classifier, lambda: classifier.gradient(*inputs)
-    model = Model(path, setup.device, setup.threads)
+    model = Model(path, setup.device, setup.threads, kernels)
     return model, lambda: model.forward(*inputs)
 
 
@@ -40,6 +40,7 @@ def _pytorch(setup: Setup, engine: str) -> Pass:
 
     torch.set_num_threads(setup.threads)
     torch.backends.cudnn.allow_tf32 = False  # so that float32 is a reference
+    torch.backends.cudnn.benchmark = engine.endswith("fp16")
     place = "cuda" if setup.device == "cuda" else "cpu"
     network = setup.case.network(setup.folder).to(place)
     x, t, *labels = (torch.from_numpy(array).to(place) for array in setup.case.inputs())
@@ -106,6 +107,8 @@ def _openvino(setup: Setup, precision: str) -> Pass:
 def load(engine: str, setup: Setup) -> Pass:
     if engine == "ours":
         return load_ours(setup)[1]
+    if engine == "ours-portable":
+        return load_ours(setup, "portable")[1]
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
@@ -115,6 +118,6 @@ def load(engine: str, setup: Setup) -> Pass:
 
 def applies(engine: str, case: Case) -> bool:
     if case.is_classifier:
-        return engine in ("eager", "channels-last", "eager-fp16")
+        return engine in ("eager", "channels-last", "eager-fp16", "ours-portable")
     cpuinfo = Path("/proc/cpuinfo")
     return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())

@@ -22,8 +22,9 @@ struct Case {
     FilterShape layer;  // the weights named "layer"; a size of 0 stands for a norm's
     std::vector<Shape> inputs;
     std::function<Image(Operations&, const std::vector<Image>&)> build;
-    float offset = 0;   // added to the first input
-    size_t varied = 0;  // the input whose gradient is taken
+    float offset = 0;        // added to the first input
+    size_t varied = 0;       // the input whose gradient is taken
+    Index common_width = 0;  // as in NetworkTraits
 
     Index norm_channels() const {
         return std::max<Index>(layer.inputs, 1);

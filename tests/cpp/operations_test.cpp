@@ -1,7 +1,8 @@
 // Each tuned operation and its gradient against the portable one, for every instruction set that
 // this CPU has, on seeded random sizes that fit no vector, tile or block; and each gradient against
-// finite differences. Given a device's name, it compares that device with the CPU instead. A
-// number after that asks for only so many rounds of the random sizes.
+// finite differences. Given a device's name, it compares that device with the CPU instead;
+// "emulated" stands for our CUDA kernels on an emulated GPU. A number after that asks for only so
+// many rounds of the random sizes.
 #include <iostream>
 #include <numeric>
 
@@ -114,7 +115,7 @@ private:
     }
 
     void add_norms() {
-        const Index groups = pick({32, 32, 1, 4, 5});
+        const Index groups = pick({32, 32, 8, 1, 4, 5});
         const Shape x = even_image(groups * pick({1, 3, 5}));
         const bool silu = pick({0, 1}) == 1;
         const Shape modulation = vector_of(x, 2 * x.channels);
@@ -139,6 +140,7 @@ private:
                 return ops.upsample(
                     ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, groups, silu}));
             });
+        for (Case& test : std::span(cases_).last(3)) test.common_width = groups;
     }
 
     void add_attention(const Shape& x, Index heads, Index head_width) {
@@ -155,6 +157,7 @@ private:
         add("a value that is pooled in two ways", {1}, {x}, [](Operations& ops, Images in) {
             return ops.concat(ops.mean(ops.upsample(ops.downsample(in[0]))), ops.mean(in[0]));
         });
+        cases_.back().common_width = x.channels;
     }
 
     void add_heads() {
@@ -205,9 +208,16 @@ int check(const Case& test, const std::string& device, bool gradient) {
                           "\n");
         ++failures;
     };
+    const auto compare = [&](const BackendChoice& choice) {
+        const double error = relative_error(compute(choice), expected);
+        expect(error <= device_tolerance, choice.device, ", ", choice.kernels, ", is off by ",
+               error);
+    };
     if (device != "cpu") {
-        const double error = relative_error(compute({.device = device}), expected);
-        expect(error <= device_tolerance, device, " is off by ", error);
+        const bool is_emulated = device == "emulated";
+        if (!is_emulated) compare({.device = device, .kernels = "portable"});
+        if ((is_emulated || device.starts_with("cuda")) && test.common_width % cuda::octet == 0)
+            compare({.device = is_emulated ? "cpu" : device, .kernels = "cuda", .threads = 1});
         return failures;
     }
     if (gradient) {

@@ -24,13 +24,26 @@ def results(path, design, batch, **options):
 @given(synthetic.designs(), st.integers(1, 3), st.integers(1, 3))
 def test_the_tuned_kernels_agree_with_ggml(tmp_path, design, batch, threads):
     path = synthetic.write(design, tmp_path / "any.gguf")
-    ours = results(path, design, batch, kernels="auto", threads=threads)
+    ours = results(path, design, batch, kernels="auto", threads=threads, precision="exact")
     stock = results(path, design, batch, kernels="portable", threads=1)
     for result, expected in zip(ours, stock, strict=True):
         if expected.any():
             assert relative_error(result, expected) < PASS_TOLERANCE["f32"]
         else:  # a norm of single values has no gradient
             assert np.abs(result).max() < 1e-5
+
+
+@settings(max_examples=40)
+@given(synthetic.designs(groups=[32]), st.integers(2, 20), st.integers(2, 5))
+def test_integers_stay_close_and_depend_on_neither_batch_nor_threads(
+    tmp_path, design, batch, threads
+):
+    path = synthetic.write(design, tmp_path / "any.gguf")
+    many = results(path, design, batch, kernels="auto", threads=threads, precision="fast")
+    one = results(path, design, 1, kernels="auto", threads=1, precision="fast")
+    np.testing.assert_equal([result[:1] for result in many], list(one))
+    exact = results(path, design, batch, kernels="auto", precision="exact")
+    assert relative_error(many[0], exact[0]) < PASS_TOLERANCE["f16"]
 
 
 @settings(max_examples=30)

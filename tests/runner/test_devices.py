@@ -10,6 +10,7 @@ from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
 
 TOLERANCE = 1e-4 if DEVICE == "cpu" else GPU_TOLERANCE
+PRECISION = "exact" if DEVICE == "cpu" else None
 
 
 def test_auto_takes_the_first_device_that_is_listed(tmp_path, converted):
@@ -42,7 +43,7 @@ def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
     data, path = cases.reference(name), converted(name, weight_type)
     inputs = data["x"][..., :16, :8], data["t"], data.get("y"), data.get("low_res")
     ours, expected = (
-        Model(path, DEVICE).forward(*inputs),
+        Model(path, DEVICE, precision=PRECISION).forward(*inputs),
         Model(path, "cpu", 1, "portable").forward(*inputs),
     )
     assert relative_error(ours, expected) <= TOLERANCE
@@ -50,8 +51,10 @@ def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
 
 def test_a_guided_run_equals_the_cpus(converted):
     def images(device, kernels):
-        guide = Classifier(converted("digits16_classifier", "f16"), device, kernels=kernels)
-        model = Model(converted("digits16_diffusion", "f16"), device, kernels=kernels)
+        guide = Classifier(
+            converted("digits16_classifier", "f16"), device, None, kernels, PRECISION
+        )
+        model = Model(converted("digits16_diffusion", "f16"), device, None, kernels, PRECISION)
         assert model.info.device.startswith(device)
         return model.sample(steps=3, sampler="ddpm", labels=7, classifier=guide, classifier_scale=3)
 

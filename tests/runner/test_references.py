@@ -9,7 +9,7 @@ from tests.support import cases
 from tests.support.cases import PASS_TOLERANCE, SAMPLE_TOLERANCE, relative_error
 
 DEVICE = os.environ.get("ADM_TEST_DEVICE", "cpu")
-KERNELS = ["auto", "portable"] if DEVICE == "cpu" else ["auto"]
+KERNELS = ["auto", "portable"] if DEVICE in ("cpu", "cuda") else ["auto"]
 RUNS = [(name, i) for name in cases.LOCAL for i in range(len(cases.case(name)["samples"]))]
 
 

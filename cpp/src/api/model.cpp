@@ -1,5 +1,7 @@
 #include "api/model.h"
 
+#include <numeric>
+
 #include "file/checksums.h"
 
 namespace adm {
@@ -30,6 +32,12 @@ ggml_type coarsest_type(const GgufFile& file) {
     return coarsest;
 }
 
+NetworkTraits traits_of(const GgufFile& file, const UnetConfig& unet) {
+    Index width = unet.head ? unet.head->hidden_channels : 0;
+    for (const Block& block : unet.blocks) width = std::gcd(width, block.channels);
+    return {coarsest_type(file) == GGML_TYPE_F32, width};
+}
+
 const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
     if (config.kind == Kind::classifier) return nullptr;
     const std::string& name = config.diffusion.prediction;
@@ -45,7 +53,7 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
       config(adm::read_config(file)),
       parameterisation(adm::parameterisation_of(file, config)),
       schedule(config.diffusion),
-      backend(choice, adm::coarsest_type(file) == GGML_TYPE_F32),
+      backend(choice, adm::traits_of(file, config.unet)),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
       running(!backend.is_cpu()) {}

@@ -1,5 +1,6 @@
 #include "networks/unet.h"
 
+#include <queue>
 #include <vector>
 
 namespace adm {
@@ -17,15 +18,13 @@ Image conv_block(const Scope& scope, const Block& block, Image x) {
     return scope.ops.conv(resized(scope.ops, x, block.resize), {block.name}, {block.channels, 3});
 }
 
-Image residual_block(const Scope& scope, const Block& block, Image x) {
+Image residual_block(const Scope& scope, const Block& block, Image x, Image time) {
     Operations& ops = scope.ops;
     const Layer layer{block.name};
-    const bool modulates = scope.config.scale_shift;
     const Norm norm1{scope.config.norm_epsilon, block.groups, /*silu=*/true};
     Norm norm2 = norm1;
     Conv conv{.outputs = block.channels, .size = 3};
-    (modulates ? norm2.modulation : conv.addend) =
-        ops.conv(scope.embedding, layer / "time", {block.channels * (modulates ? 2 : 1)});
+    (scope.config.scale_shift ? norm2.modulation : conv.addend) = time;
 
     Image h = resized(ops, ops.norm(x, layer / "norm1", norm1), block.resize);
     h = ops.norm(ops.conv(h, layer / "conv1", conv), layer / "norm2", norm2);
@@ -53,6 +52,12 @@ Image output_norm(const Scope& scope, Image x) {
 }
 
 Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
+    std::queue<Image> times;  // all at once, so that a GPU can make them side by side
+    for (const Block& block : scope.config.blocks) {
+        if (block.kind != BlockKind::residual) continue;
+        const Index outputs = block.channels * (scope.config.scale_shift ? 2 : 1);
+        times.push(scope.ops.conv(scope.embedding, Layer{block.name} / "time", {outputs}));
+    }
     std::vector<Image> saved;
     for (const Block& block : scope.config.blocks) {
         if (block.skip == Skip::join) {
@@ -61,9 +66,11 @@ Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
         }
         if (block.kind == BlockKind::conv) {
             x = conv_block(scope, block, x);
+        } else if (block.kind == BlockKind::residual) {
+            x = residual_block(scope, block, x, times.front());
+            times.pop();
         } else {
-            x = (block.kind == BlockKind::residual ? residual_block : attention_block)(scope, block,
-                                                                                       x);
+            x = attention_block(scope, block, x);
         }
         if (block.skip != Skip::save) continue;
         saved.push_back(x);

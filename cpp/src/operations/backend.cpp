@@ -16,30 +16,19 @@ Device choose_device(const BackendChoice& choice) {
     const bool is_exact = choice.precision == "exact";
     if (!is_exact && !choice.precision.empty() && choice.precision != "fast")
         fail(Fault::argument, "unknown precision '", choice.precision, "'; use exact or fast");
-    const bool any_device = !is_exact && (choice.kernels == "auto" || choice.kernels == "portable");
+    const bool any_device = !is_exact && (choice.kernels == "auto" ||
+                                          choice.kernels == "portable" || choice.kernels == "cuda");
     Device device = find_device(choice.device == "auto" && !any_device ? "cpu" : choice.device);
     if (is_exact && device.kind != "cpu")
         fail(Fault::argument, "a GPU multiplies in reduced precision; for exact, use the CPU");
     return device;
 }
 
-const Primitives* choose_primitives(const std::string& name, bool on_cpu) {
-    std::string names = "auto";
-    if (on_cpu) {
-        for (const Primitives* simd : supported_primitives()) {
-            if (name == "auto" || name == simd->name) return simd;
-            names += join(", ", simd->name);
-        }
-    }
-    if (name == "auto" || name == "portable") return nullptr;
-    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names, " or portable");
-}
-
 }  // namespace
 
 int default_threads() { return std::min(usable_cores(), max_threads); }
 
-Backend::Backend(const BackendChoice& choice, bool has_f32_weights)
+Backend::Backend(const BackendChoice& choice, NetworkTraits network)
     : device_(choose_device(choice)),
       threads_(choice.threads != 0 ? choice.threads : default_threads()) {
     const QuietGgml quiet(QuietGgml::except_errors);
@@ -49,14 +38,37 @@ Backend::Backend(const BackendChoice& choice, bool has_f32_weights)
     if (threads_ < 1 || threads_ > max_threads) {
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
-    simd_ = choice.simd != nullptr ? choice.simd : choose_primitives(choice.kernels, is_cpu());
-    const bool fast = choice.precision.empty() ? !has_f32_weights : choice.precision == "fast";
+    simd_ = choice.simd;
+    if (simd_ == nullptr && choice.kernels != "portable") choose_kernels(choice.kernels, network);
+    const bool fast = choice.precision.empty() ? !network.is_f32 : choice.precision == "fast";
     integers_ = fast && is_tuned() && simd_->has_integers;
     if (is_cpu()) {
         // ggml's threads spin for each other, and it aborts if one of them cannot be started.
         const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());
         extension<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(get(), threads);
     }
+}
+
+void Backend::choose_kernels(const std::string& name, NetworkTraits network) {
+    std::string names = "auto";
+    for (const Primitives* simd :
+         is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
+        if (name == "auto" || name == simd->name) {
+            simd_ = simd;
+            return;
+        }
+        names += join(", ", simd->name);
+    }
+    if (network.common_width % cuda::octet == 0)
+        gpu_ = cuda::open_gpu(device_.kind, device_.number);
+    if (name == "auto" || (gpu_ && name == "cuda")) return;
+    fail(Fault::argument, "this device has no '", name, "' kernels for this model; use ", names,
+         gpu_ ? ", cuda" : "", " or portable");
+}
+
+const char* Backend::kernels() const {
+    if (gpu_) return "cuda";
+    return is_tuned() ? simd_->name : "portable";
 }
 
 bool Backend::supports(const ggml_tensor* node) const {

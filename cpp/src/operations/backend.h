@@ -3,8 +3,10 @@
 #include <ggml-cpp.h>
 
 #include <functional>
+#include <memory>
 #include <string>
 
+#include "cuda/gpu.h"
 #include "kernels/stage.h"
 #include "operations/devices.h"
 
@@ -15,11 +17,17 @@ int default_threads();
 
 struct BackendChoice {
     std::string device = "auto";   // as find_device takes it
-    std::string kernels = "auto";  // or portable, or the name of an instruction set
+    std::string kernels = "auto";  // or portable, cuda, or the name of an instruction set
     int threads = 0;               // 0: every core that the process may use
     std::string precision;         // exact or fast; empty: by the file
     // For tests, which must reach the code that this machine would not choose.
     const Primitives* simd = nullptr;
+};
+
+// What the choice of kernels depends on.
+struct NetworkTraits {
+    bool is_f32 = true;      // all of its weights
+    Index common_width = 0;  // the greatest common divisor of the channels that norms and joins see
 };
 
 // Asked often, on the calling thread. Returning false cancels the computation, for good.
@@ -28,17 +36,18 @@ using KeepGoing = std::function<bool()>;
 // A ggml back end, and which implementation of the operations runs on it.
 class Backend {
 public:
-    explicit Backend(const BackendChoice& choice, bool has_f32_weights = true);
+    explicit Backend(const BackendChoice& choice, NetworkTraits network = {});
 
     ggml_backend_t get() const { return backend_.get(); }
     bool is_cpu() const { return device_.kind == "cpu"; }
     bool is_cuda() const { return device_.kind == "cuda"; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_, integers_}; }
+    const cuda::Gpu* gpu() const { return gpu_.get(); }  // null unless our CUDA kernels run
     int threads() const { return threads_; }
     const Device& device() const { return device_; }
     bool supports(const ggml_tensor* node) const;
-    const char* kernels() const { return is_tuned() ? simd_->name : "portable"; }
+    const char* kernels() const;
     const char* precision() const { return integers_ || !is_cpu() ? "fast" : "exact"; }
 
     struct Memory {
@@ -50,6 +59,8 @@ public:
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
+    void choose_kernels(const std::string& name, NetworkTraits network);
+
     // Through the registry, which also serves a ggml whose back ends are modules.
     template <typename Function>
     Function extension(const char* name) const {
@@ -60,6 +71,7 @@ private:
     Device device_;
     ggml_backend_ptr backend_;
     const Primitives* simd_ = nullptr;
+    std::unique_ptr<cuda::Gpu> gpu_;
     int threads_;
     bool integers_ = false;
 };

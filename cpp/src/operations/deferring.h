@@ -1,4 +1,4 @@
-// For an implementation on our own kernels: a concatenation, an enlargement and a norm's
+// What the implementations on our own kernels share: a concatenation, an enlargement and a norm's
 // terms are only noted, and the next kernel applies them as it reads.
 #pragma once
 

@@ -64,8 +64,8 @@ std::vector<Device> discover() {
         ggml_backend_reg_t registry = ggml_backend_reg_by_name(gpu.registry);
         for (size_t i = 0; registry != nullptr && i < ggml_backend_reg_dev_count(registry); ++i) {
             ggml_backend_dev_t handle = ggml_backend_reg_dev_get(registry, i);
-            devices.push_back(
-                {gpu.kind, join(gpu.kind, ":", i), ggml_backend_dev_description(handle), handle});
+            devices.push_back({gpu.kind, join(gpu.kind, ":", i),
+                               ggml_backend_dev_description(handle), handle, static_cast<int>(i)});
         }
     }
     devices.push_back(cpu);

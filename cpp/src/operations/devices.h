@@ -12,6 +12,7 @@ struct Device {
     std::string name;  // the kind, and for a GPU its number: "cuda:0"
     std::string description;
     ggml_backend_dev_t handle;
+    int number = 0;  // among those of its kind
 };
 
 // The GPUs of the back ends that are linked in, the fastest kind first, and then the CPU. No back

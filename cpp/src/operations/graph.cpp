@@ -17,6 +17,7 @@ size_t node_limit(const Weights& weights) { return 512 + 64 * weights.count(); }
 
 std::unique_ptr<Implementation> operations_for(const Backend& backend, ggml_context* context,
                                                ggml_cgraph* graph, Weights& weights) {
+    if (backend.gpu() != nullptr) return cuda_operations(context, graph, weights, *backend.gpu());
     if (backend.is_tuned()) return tuned_operations(context, graph, weights, backend.machine());
     return portable_operations(context, graph, weights, backend);
 }

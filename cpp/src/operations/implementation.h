@@ -45,7 +45,7 @@ public:
     Image relu(Image x) final;
     Image tokens(Image x, const Layer& positions) final;
     Image first_token(Image x) final;
-    Image silu(Image x);
+    virtual Image silu(Image x);
     // Rows of a table [classes][channels], chosen by int32 labels.
     Image lookup(ggml_tensor* labels, const Layer& layer, Index classes, Index channels);
     Image relu_backward(Image g, Image x);
@@ -90,5 +90,8 @@ std::unique_ptr<Implementation> portable_operations(ggml_context* context, ggml_
 // Our CPU kernels, on channels-last activations.
 std::unique_ptr<Implementation> tuned_operations(ggml_context* context, ggml_cgraph* graph,
                                                  Weights& weights, Machine machine);
+// Our CUDA kernels, on channels-last f16 activations.
+std::unique_ptr<Implementation> cuda_operations(ggml_context* context, ggml_cgraph* graph,
+                                                Weights& weights, const cuda::Gpu& gpu);
 
 }  // namespace adm

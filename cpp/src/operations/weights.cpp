@@ -7,6 +7,7 @@
 
 #include "base/quiet_ggml.h"
 #include "base/workers.h"
+#include "cuda/tiled_weights.h"
 
 namespace adm {
 namespace {
@@ -85,6 +86,14 @@ ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Directi
                   {size, size, inputs, outputs});
 }
 
+ggml_tensor* Weights::tiled_filter(const std::string& name, FilterShape shape,
+                                   Direction direction) {
+    find(name, extent_of(shape));
+    const auto [outputs, size, inputs] = tiled_[{name, direction}] = directed(shape, direction);
+    return tensor({name, direction}, GGML_TYPE_F16,
+                  {cuda::tiled_halves(outputs, size * size, inputs), 1, 1, 1});
+}
+
 const PackedWeights& Weights::packed_filter(const std::string& name, FilterShape shape,
                                             Direction direction, Index points) {
     const ggml_type type = directed_type(find(name, extent_of(shape)).type, direction);
@@ -130,11 +139,20 @@ void Weights::upload() {
     std::mutex uploading;
     Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
         const auto& [key, tensor] = jobs[job];
-        const std::vector<std::byte> data = read_filter(
-            *file_, file_->tensors().at(key.first), tensor->type, key.second, TapOrder::innermost);
+        const std::vector<std::byte> data = contents(key, tensor->type);
         const std::scoped_lock lock(uploading);
         ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
     });
+}
+
+std::vector<std::byte> Weights::contents(const Key& key, ggml_type type) const {
+    const auto read = [&](TapOrder order) {
+        return read_filter(*file_, file_->tensors().at(key.first), type, key.second, order);
+    };
+    const auto tiled = tiled_.find(key);
+    if (tiled == tiled_.end()) return read(TapOrder::innermost);
+    const auto [outputs, size, inputs] = tiled->second;
+    return cuda::tiled_weights(read(TapOrder::as_in_file), outputs, size * size, inputs);
 }
 
 void Weights::pack() {

@@ -42,6 +42,8 @@ public:
     // activations to the filter's.
     ggml_tensor* filter(const std::string& name, FilterShape shape,
                         Direction direction = Direction::forward);
+    // For our CUDA kernels: cuda/tiled_weights.h.
+    ggml_tensor* tiled_filter(const std::string& name, FilterShape shape, Direction direction);
     // For our CPU kernels, in the file's own type.
     const PackedWeights& packed_filter(const std::string& name, FilterShape shape,
                                        Direction direction, Index points);
@@ -54,6 +56,7 @@ private:
 
     const StoredTensor& find(const std::string& name, const Extent& extent);
     ggml_tensor* tensor(const Key& key, ggml_type type, const Extent& extent);
+    std::vector<std::byte> contents(const Key& key, ggml_type type) const;
     void fill(const Key& key, PackedWeights& packed) const;
     void upload();
     void pack();
@@ -64,6 +67,7 @@ private:
     ggml_backend_buffer_ptr buffer_;
     std::set<std::string> used_;
     std::map<Key, ggml_tensor*> tensors_;
+    std::map<Key, FilterShape> tiled_;  // those of `tensors_` that are
     std::map<Key, PackedWeights> packed_;
     Pages packed_memory_;
 };

@@ -1,0 +1,8 @@
+// Stands in for gpu.cu in a build without CUDA.
+#include "cuda/gpu.h"
+
+namespace adm::cuda {
+
+std::unique_ptr<Gpu> open_gpu(const std::string& /*kind*/, int /*number*/) { return nullptr; }
+
+}  // namespace adm::cuda
