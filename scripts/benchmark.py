@@ -13,7 +13,9 @@ from pathlib import Path
 
 from bench import engines, passes
 from bench.cases import CASES, CPU_CASES
+from bench.commands import compare_commands
 from bench.conversion import compare_conversion
+from bench.pictures import compare_pictures
 
 
 def _installed(peers: tuple[str, ...]) -> list[str]:
@@ -37,7 +39,7 @@ def main() -> None:
         "--peers",
         nargs="+",
         metavar="PEER",
-        choices=[*peers, "ours-1-thread", "ours-q8_0", "ours-q4_0"],
+        choices=[*peers, "ours-exact", "ours-1-thread", "ours-q8_0", "ours-q4_0"],
         help="%(choices)s",
     )
     add("--type", default="f16", help="of our file (default: f16)")
@@ -46,6 +48,9 @@ def main() -> None:
     add("--rounds", type=int, default=5)
     add("--profile", action="store_true", help="split our time by operation and resolution")
     add("--convert", action="store_true", help="time the conversion of 256x256_diffusion_uncond")
+    add("--pictures", action="store_true", help="time pictures of equal quality beside diffusers")
+    add("--commands", action="store_true", help="time each whole command and call")
+    add("--release", metavar="PYTHON", type=Path, help="of an earlier release, as a further peer")
     add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
@@ -55,10 +60,17 @@ def main() -> None:
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", PYTHONWARNINGS="ignore")
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = args.folder or Path(scratch)
+        folder = (args.folder or Path(scratch)).absolute()
         folder.mkdir(exist_ok=True)
         if args.convert:
             compare_conversion(CASES["256x256_diffusion_uncond"], folder, args.rounds)
+            return
+        if args.commands:
+            compare_commands(folder, args.rounds, args.release)
+            return
+        if args.pictures:
+            cifar = CASES["google/ddpm-cifar10-32"]
+            compare_pictures(engines.Setup(cifar, folder, args.threads, args.type), args.rounds)
             return
         for name in args.cases or CPU_CASES:
             case = replace(CASES[name], batch=args.batch or CASES[name].batch)
@@ -66,7 +78,7 @@ def main() -> None:
             if args.profile:
                 passes.profile(setup, args.rounds)
             else:
-                passes.compare(setup, args.peers or _installed(peers), args.rounds)
+                passes.compare(setup, args.peers or _installed(peers), args.rounds, args.release)
 
 
 if __name__ == "__main__":

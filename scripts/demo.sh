@@ -12,7 +12,7 @@ mkdir -p out
 if [ $# = 1 ]; then
     set -x
     python -m convert models/digits16_diffusion.pt out/digits.gguf --config models/digits16_diffusion.flags
-    python -m runtime_bridge sample out/digits.gguf -o out/digits.png --num-samples 36 --sampler ddpm
+    python -m runtime_bridge sample out/digits.gguf -o out/digits.png --num-samples 36
 else
     set -x
     python -m convert hf:google/ddpm-cifar10-32 out/cifar10.gguf

@@ -44,6 +44,20 @@ def psnr(images: Floats, truth: Floats) -> Floats:
     return np.asarray(10 * np.log10(4 / np.maximum(errors, 1e-20)))
 
 
+def texture(images: Floats) -> float:
+    """The mean size of the Laplacian."""
+    x = np.clip(images, -1, 1)
+    return float(np.abs(np.diff(x, 2, 2)[..., 1:-1] + np.diff(x, 2, 3)[..., 1:-1, :]).mean())
+
+
+def photographs() -> Floats:
+    from skimage import data
+
+    names = ("astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry")
+    photos = (Image.fromarray(getattr(data, name)()).convert("RGB") for name in names)
+    return from_pixels(np.array([ImageOps.fit(photo, (32, 32)) for photo in photos]))
+
+
 def print_row(*cells: object) -> None:
     print(
         "|",
@@ -103,20 +117,19 @@ def quantisation(models: Models) -> None:
 
 
 def samplers(models: Models) -> None:
-    counts = (10, 20, 30, 50)
-    for name, seeds in (("digits", 16), ("cifar10", 4)):
-        model = models.load(name)
-        truth = model.sample(seeds, sampler="ddim", steps=1000)
-        runs = {
-            (s, n): model.sample(seeds, sampler=s, steps=n)
-            for s in ("ddim", "dpmpp2m")
-            for n in counts
-        }
+    counts = (5, 10, 15, 30)
+    for name, seeds in (("digits", 32), ("cifar10", 16)):
+        model = models.load(name, "f16")
+        truth = model.sample(seeds, sampler="dpmpp2m", steps=250)
+        names = ("ddim", "dpmpp2m", "ipndm")
+        runs = {(s, n): model.sample(seeds, sampler=s, steps=n) for s in names for n in counts}
         print_row(name, *counts)
-        for sampler in ("ddim", "dpmpp2m"):
-            print_row(sampler, *(np.median(psnr(runs[sampler, n], truth)) for n in counts))
-    shown = {f"{s} {n}": images for (s, n), images in runs.items()}
-    draw("samplers", {"ddim 1000": truth, **shown})
+        for sampler in names:
+            scores = (np.median(psnr(runs[sampler, n], truth)) for n in counts)
+            grains = (texture(runs[sampler, n]) / texture(truth) for n in counts)
+            print_row(sampler, *map("{:.1f} ({:.2f})".format, scores, grains))
+    shown = {f"{s} {n}": images[:10] for (s, n), images in runs.items() if n in (5, 15)}
+    draw("samplers", {"converged": truth[:10], **shown})
 
 
 def restoration(models: Models) -> None:
@@ -137,7 +150,7 @@ def restoration(models: Models) -> None:
     rows = {}
     print_row("task", "input, dB", "result, dB", "worst, dB")
     for title, (before, options) in tasks.items():
-        after = model.restore(title.partition(",")[0], before, steps=50, seed=100, **options)
+        after = model.restore(title.partition(",")[0], before, seed=100, **options)
         shown = before.repeat(32 // before.shape[2], 2).repeat(32 // before.shape[3], 3)
         print_row(
             title,
@@ -147,18 +160,13 @@ def restoration(models: Models) -> None:
         )
         rows[title] = np.stack([shown[:5], after[:5]], axis=1).reshape(10, 3, 32, 32)
     draw("restoration", rows)
-    scores = psnr(model.sample(noise=model.invert(truth[:4], steps=200), steps=200), truth[:4])
-    print_row("invert and sample, 200 steps", "", np.median(scores), scores.min())
+    photos = photographs()
+    scores = psnr(model.sample(noise=model.invert(photos)), photos)
+    print_row("invert photographs, and sample", "", np.median(scores), scores.min())
 
 
 def edit(models: Models) -> None:
-    from skimage import data
-
-    names = ("astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry")
-    photos = [
-        ImageOps.fit(Image.fromarray(getattr(data, n)()).convert("RGB"), (32, 32)) for n in names
-    ]
-    before, model = from_pixels(np.array(photos)), models.load("cifar10", "f16")
+    before, model = photographs(), models.load("cifar10", "f16")
     print_row("strength", "median dB", "least", "most")
     for strength in (0.1, None, 0.3, 0.5):
         scores = psnr(model.restore("edit", before, strength=strength), before)

@@ -120,7 +120,10 @@ CLASSIFIER: dict[str, Callable[[str], Any]] = {
     "classifier_num_head_channels": _width,
 }
 # The file keeps these, for any family, and they say nothing of how the model was trained.
-SAMPLING: dict[str, Callable[[str], Any]] = {"clip_denoised": _boolean}
+SAMPLING: dict[str, Callable[[str], Any]] = {
+    "clip_denoised": _boolean,
+    "default_sampler": _one_of("ipndm", "dpmpp2m", "ddim", "ddpm"),
+}
 # Other training and sampling flags, of guided-diffusion and of projects that publish models for it.
 WITHOUT_EFFECT = frozenset(
     """

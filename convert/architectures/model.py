@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from convert.architectures.flags import Flags
+from convert.architectures.flags import SAMPLING, Flags
 from convert.architectures.structure import Structure, blocks, layers
 from convert.plumbing.errors import ConvertError, MissingFlagsError
 
@@ -86,6 +86,7 @@ class Diffusion:
     variance: str
     timestep_scale: float = 1.0
     clip_denoised: bool = True
+    sampler: str = ""  # the default for this model; empty leaves it to the runner
 
     def __post_init__(self) -> None:
         if not all(0 < beta < 1 for beta in self.betas):
@@ -129,10 +130,13 @@ class Model:
 
     def for_sampling(self, flags: Flags) -> "Model":
         """With the sampling flags, which mean the same in every family."""
-        if self.diffusion is None or (clip := flags.get("clip_denoised")) is None:
+        if self.diffusion is None:
             return self
-        diffusion = replace(self.diffusion, clip_denoised=clip.value)
-        return replace(self, diffusion=diffusion, settings=self.settings | {"clip_denoised": clip})
+        given = {name: flags[name] for name in SAMPLING if name in flags}
+        fields = {name.removeprefix("default_"): flag.value for name, flag in given.items()}
+        return replace(
+            self, diffusion=replace(self.diffusion, **fields), settings=self.settings | given
+        )
 
     def metadata(self) -> dict[str, Value]:
         """The keys of docs/gguf-format.md."""

@@ -181,7 +181,7 @@ typedef enum adm_task {
     ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
     ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
     ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
-    ADM_INVERT = 5    /* gives the noise from which DDIM, with the same steps, returns to `image` */
+    ADM_INVERT = 5 /* gives the noise from which a run with the same options returns to `image` */
 } adm_task;
 
 typedef struct adm_reals {
@@ -211,7 +211,7 @@ typedef struct adm_sample_options {
     size_t size;
     int32_t num_samples;
     uint64_t seed;         /* image i is what PyTorch samples after torch.manual_seed(seed + i) */
-    const char* sampler;   /* "ddpm", "ddim" or "dpmpp2m" */
+    const char* sampler;   /* such as "ipndm", "ddpm" or "ddim" */
     int32_t steps;         /* or `respacing`, or `sigmas` */
     const char* respacing; /* guided-diffusion's timestep_respacing */
     double eta;            /* the share of fresh noise in a step of DDIM or DDNM */

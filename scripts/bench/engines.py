@@ -22,6 +22,7 @@ class Setup:
     threads: int
     weight_type: str = "f16"
     device: str = "cpu"
+    precision: str | None = None
 
 
 def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
@@ -29,9 +30,9 @@ def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
 
     path, inputs = setup.case.gguf(setup.folder, setup.weight_type), setup.case.inputs()
     if setup.case.is_classifier:
-        classifier = Classifier(path, setup.device, setup.threads, kernels)
+        classifier = Classifier(path, setup.device, setup.threads, kernels, setup.precision)
         return classifier, lambda: classifier.gradient(*inputs)
-    model = Model(path, setup.device, setup.threads, kernels)
+    model = Model(path, setup.device, setup.threads, kernels, setup.precision)
     return model, lambda: model.forward(*inputs)
 
 
@@ -91,7 +92,7 @@ def _onnxruntime(setup: Setup) -> Pass:
     return lambda: session.run(None, feed)[0]
 
 
-def _openvino(setup: Setup, precision: str) -> Pass:
+def compile_openvino(setup: Setup, precision: str = "f32") -> Any:
     import openvino
 
     options = {
@@ -99,9 +100,7 @@ def _openvino(setup: Setup, precision: str) -> Pass:
         "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    compiled = openvino.Core().compile_model(export_onnx(setup), "CPU", options)
-    inputs = setup.case.inputs()
-    return lambda: compiled(inputs)[0]
+    return openvino.Core().compile_model(export_onnx(setup), "CPU", options)
 
 
 def load(engine: str, setup: Setup) -> Pass:
@@ -112,7 +111,9 @@ def load(engine: str, setup: Setup) -> Pass:
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
-        return _openvino(setup, "bf16" if engine.endswith("bf16") else "f32")
+        compiled = compile_openvino(setup, "bf16" if engine.endswith("bf16") else "f32")
+        inputs = setup.case.inputs()
+        return lambda: compiled(inputs)[0]
     return _pytorch(setup, engine)
 
 

@@ -5,12 +5,15 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from bench import engines
 from bench.engines import Setup
-from bench.workers import Worker, apart, peak_megabytes
+from bench.release import Release
+from bench.workers import Worker, apart
 
 
 def _row(*cells: object) -> None:
@@ -35,9 +38,11 @@ def _title(setup: Setup) -> None:
 
 
 def _rival(peer: str, setup: Setup) -> tuple[str, Setup]:
-    """We can be our own peer: on one thread, or from another type of file."""
+    """We can be our own peer: on one thread, on floats, or from another type of file."""
     if peer == "ours-1-thread":
         return "ours", replace(setup, threads=1)
+    if peer == "ours-exact":
+        return "ours", replace(setup, precision="exact")
     if peer.startswith("ours-"):
         apart(setup.case.gguf, setup.folder, peer.removeprefix("ours-"))
         return "ours", replace(setup, weight_type=peer.removeprefix("ours-"))
@@ -46,15 +51,18 @@ def _rival(peer: str, setup: Setup) -> tuple[str, Setup]:
     return peer, setup
 
 
-def compare(setup: Setup, peers: Sequence[str], rounds: int) -> None:
+def compare(setup: Setup, peers: Sequence[str], rounds: int, release: Path | None) -> None:
     """Each peer takes turns with us, so that a change in the machine's speed hits both alike."""
     _title(setup)
     _row("peer", "its s", "our s", "ratio", "its MB", "differs")
     ratios = {}
     with Worker() as ours:
         expected = ours.load("ours", setup)
-        for peer in (peer for peer in peers if engines.applies(peer, setup.case)):
-            with Worker() as theirs:
+        for peer in (
+            *(["release"] if release else []),
+            *filter(partial(engines.applies, case=setup.case), peers),
+        ):
+            with Release(release) if release and peer == "release" else Worker() as theirs:
                 output = theirs.load(*_rival(peer, setup))
                 times = [(theirs.time_pass(), ours.time_pass()) for _ in range(rounds)]
                 its, our = map(statistics.median, zip(*times, strict=True))
@@ -65,11 +73,11 @@ def compare(setup: Setup, peers: Sequence[str], rounds: int) -> None:
                     f"{its:.3f}",
                     f"{our:.3f}",
                     f"{its / our:.2f}",
-                    round(theirs.call(peak_megabytes)),
+                    round(theirs.peak_megabytes()),
                     f"{difference:.0e}",
                 )
         size = setup.case.gguf(setup.folder, setup.weight_type).stat().st_size
-        print(f"our peak: {ours.call(peak_megabytes):.0f} MB, from a file of {size / 1e6:.0f} MB")
+        print(f"our peak: {ours.peak_megabytes():.0f} MB, from a file of {size / 1e6:.0f} MB")
     if plain := [peer for peer in ratios if peer in engines.FLOAT32_PEERS]:
         fastest = min(plain, key=ratios.__getitem__)
         print(f"{ratios[fastest]:.2f} times as fast as the fastest float32 peer, {fastest}")

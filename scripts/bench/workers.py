@@ -14,13 +14,13 @@ from bench import engines
 
 Result = TypeVar("Result")
 
-_SETTLING_SECONDS = 0.25  # an engine's idle threads spin for a while before they sleep
+SETTLING_SECONDS = 0.25  # an engine's idle threads spin for a while before they sleep
 _loaded: list[engines.Pass] = []
 
 
-def peak_megabytes() -> float:
+def peak_megabytes(process: int | str = "self") -> float:
     """Not getrusage, which counts the memory of the parent process too."""
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())
     return int(peak[1]) * 1024 / 1e6 if peak else float("nan")
 
 
@@ -47,8 +47,11 @@ class Worker(ProcessPoolExecutor):
         """Load and warm up the engine, and give its output."""
         return self.call(_load, engine, setup)
 
+    def peak_megabytes(self) -> float:
+        return self.call(peak_megabytes)
+
     def time_pass(self) -> float:
-        time.sleep(_SETTLING_SECONDS)
+        time.sleep(SETTLING_SECONDS)
         return self.call(_time_pass)
 
 

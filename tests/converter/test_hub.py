@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from tests.support.cases import DIGITS, DIGITS_FLAGS
+from tests.support.cases import DIGITS, DIGITS_FLAGS, case
 from tests.support.commands import CONVERT, ENVIRONMENT, refusal, succeeds
 
 
@@ -31,7 +31,13 @@ def offline(tmp_path):
     "name", ["/ema[1].pt", "/runs/model.pt", "/runs", "@v1", "@v1/only.pt", "/only.pt@v1"]
 )
 def test_one_file_of_a_repository(tmp_path, converted, offline, name):
-    succeeds(CONVERT, f"hf:owner/digits{name}", "out.gguf", "--config", DIGITS_FLAGS, **offline)
+    succeeds(
+        CONVERT,
+        f"hf:owner/digits{name}",
+        "out.gguf",
+        *case("digits16_diffusion")["flags"].split(),
+        **offline,
+    )
     assert (tmp_path / "out.gguf").read_bytes() == converted(
         "digits16_diffusion", "f16"
     ).read_bytes()

@@ -9,7 +9,8 @@ import torch
 
 from tests.peers import test_samplers as samplers
 from tests.peers.conftest import digits_network
-from tests.peers.test_diffusers import GOOGLE, saved, with_ddpm_names
+from tests.peers.ddpm_names import with_ddpm_names
+from tests.peers.test_diffusers import GOOGLE, saved
 from tests.support.cases import STORED
 
 
@@ -18,7 +19,8 @@ def runs():
     found = {
         "image": image,
         "noise": torch.randn(samplers.SHAPE, generator=torch.manual_seed(samplers.SEED)),
-        "default": samplers.dpmpp2m(network, "30"),
+        "default": samplers.ipndm(network, samplers.fitted_sigmas()),
+        "dpmpp2m": samplers.dpmpp2m(network, "30"),
         "edit": samplers.sdedit(network),
     }
     for task, noise_level, resample in (("inpaint", 0, 3), ("upscale", 0.1, 1), ("colorize", 0, 1)):

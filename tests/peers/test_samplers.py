@@ -32,7 +32,8 @@ def assert_close(images, expected):
 
 def schedule(respacing=str(STEPS)):
     """The timestep, its alpha bar and the next one, the noisiest first."""
-    timesteps = sorted(space_timesteps(1000, respacing), reverse=True)
+    chosen = space_timesteps(1000, respacing) if isinstance(respacing, str) else respacing
+    timesteps = sorted(chosen, reverse=True)
     levels = [*ALPHA_BAR[timesteps], 1.0]
     return list(zip(timesteps, levels, levels[1:], strict=False))
 
@@ -104,6 +105,37 @@ def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
     x = dpmpp2m(network, respacing, lambda x, t: scale * torch.from_numpy(guide.gradient(x, t, 4)))
     guidance = {"classifier": guide, "classifier_scale": scale, "labels": 4} if scale else {}
     assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", respacing=respacing, **guidance), x)
+
+
+def ipndm(network, sigmas):
+    weights = [[1], [3, -1], [23, -16, 5], [55, -59, 37, -9]]
+    log_sigmas = np.log(1 / ALPHA_BAR - 1) / 2
+    x = torch.randn(SHAPE, generator=torch.manual_seed(SEED)) * np.hypot(1, sigmas[0])
+    history = []
+    for sigma, following in zip(sigmas, [*sigmas[1:], 0], strict=True):
+        alpha_bar, t = 1 / (1 + sigma**2), np.interp(np.log(sigma), log_sigmas, range(1000))
+        x0, eps = estimates(network, x * alpha_bar**0.5, float(t), alpha_bar)
+        history = [eps, *history[:3]]
+        row = weights[len(history) - 1]
+        x = x + (following - sigma) * sum(w * e for w, e in zip(row, history, strict=True)) / sum(
+            row
+        )
+    return x0
+
+
+def fitted_sigmas():
+    """As docs/sampling.md gives them for 15 steps."""
+    t = 1.01 * np.linspace(1, (0.1 / 15) ** (1 / 1.3), 15) ** 1.3
+    return np.sqrt(np.expm1(0.1 * t + 9.95 * t**2))
+
+
+def test_the_default_sampler(ours, network):
+    assert_close(ours.sample(seed=SEED), ipndm(network, fitted_sigmas()))
+
+
+def test_a_short_run_of_dpmpp2m_ends_above_the_lowest_level(ours, network):
+    expected = dpmpp2m(network, np.linspace(999, 15, 10).round().astype(int))
+    assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", steps=10), expected)
 
 
 HOLE = IMAGE[0, 0] > 0

@@ -41,7 +41,7 @@ def conditional(converted):
     st.integers(1, 5),
 )
 def test_tuned_equals_portable_at_any_size(converted, name, weight_type, size, threads):
-    tuned = Model(converted(name, weight_type), "cpu", threads)
+    tuned = Model(converted(name, weight_type), "cpu", threads, precision="exact")
     portable = Model(tuned.path, "cpu", 1, "portable")
     batch, height, width = size
     x = np.random.default_rng(size).standard_normal(
@@ -79,7 +79,7 @@ def test_skipped_steps_add_the_noise_of_ddim_with_eta_1(tmp_path):
     """guided-diffusion's large variance would leave speckle. A respacing keeps it all the same."""
     flags = {"model_var_type": "fixed_large"}
     convert.to_gguf(cases.DIGITS, tmp_path / "a.gguf", flags=flags, config=cases.DIGITS_FLAGS)
-    model = Model(tmp_path / "a.gguf", "cpu")
+    model = Model(tmp_path / "a.gguf", "cpu", precision="exact")
     clean = model.sample(sampler="ddim", eta=1, steps=10)
     assert relative_error(model.sample(sampler="ddpm", steps=10), clean) < 1e-4
     assert relative_error(model.sample(sampler="ddpm", respacing="10"), clean) > 1e-2

@@ -41,7 +41,7 @@ def test_a_typed_png_is_replaced_only_if_it_is_ours(tmp_path, digits, sampler_co
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        ("other/model.gguf", "another model;"),
+        ("other/model.gguf --precision exact", "another model;"),
         ("model.gguf --kernels portable", "another kernels;"),
         ("model.gguf --width 8", "another size;"),
         ("model.gguf --sampler ddim", "another sampler;"),

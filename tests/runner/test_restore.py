@@ -54,6 +54,15 @@ def test_inversion_returns_to_the_image(model, digits):
     assert psnr(model.sample(noise=model.invert(digits, steps=200), steps=200), digits) >= 35
 
 
+def test_the_default_inversion_returns_to_the_image(model, digits):
+    assert psnr(model.sample(noise=model.invert(digits)), digits) >= 35
+
+
+def test_a_sampler_that_adds_noise_cannot_invert(model, digits):
+    with pytest.raises(ValueError, match="can invert"):
+        model.invert(digits, sampler="ddpm")
+
+
 def test_one_step_cannot_invert(model, digits):
     with pytest.raises(ArgumentError, match="at least 2"):
         model.invert(digits, steps=1)

@@ -119,6 +119,7 @@ def test_a_folder_has_one_png_for_each_seed_with_its_settings(tmp_path, converte
         "model_checksum": Model(model).info.checksum,
         "device": "cpu",
         "kernels": Model(model).info.kernels,
+        "precision": "exact",
         "size": "32x32",
         "seed": "10",
         "sampler": "ddim",

@@ -9,6 +9,8 @@ import convert
 from runtime_bridge import Model
 from tests.support import torch_files
 from tests.support.cases import (
+    DIGITS,
+    DIGITS_FLAGS,
     PASS_TOLERANCE,
     SAMPLE_TOLERANCE,
     STORED,
@@ -30,8 +32,17 @@ def test_the_noise_is_pytorchs(digits):
     np.testing.assert_allclose(digits.noise(5), DATA["noise"], atol=1e-5)
 
 
-def test_the_default_sampler_is_diffusers(digits):
-    assert relative_error(digits.sample(seed=5), DATA["default"]) <= SAMPLE_TOLERANCE
+@pytest.mark.parametrize("sampler", [None, "dpmpp2m"])
+def test_a_sampler_at_its_usual_steps(digits, sampler):
+    ours = digits.sample(seed=5, sampler=sampler)
+    assert relative_error(ours, DATA[sampler or "default"]) <= SAMPLE_TOLERANCE
+
+
+def test_the_included_model_names_a_sampler_that_seldom_washes_out(tmp_path):
+    convert.to_gguf(DIGITS, tmp_path / "a.gguf", config=DIGITS_FLAGS, measure=False)
+    model = Model(tmp_path / "a.gguf", "cpu")
+    assert (model.plan().sampler, model.plan(sampler="ipndm").steps) == ("ddpm", 15)
+    assert np.sum(model.sample(100).mean((1, 2, 3)) > 0.2) <= 4
 
 
 @pytest.mark.parametrize(

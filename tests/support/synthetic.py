@@ -150,6 +150,7 @@ def keys(design, version):
         "diffusion.variance": design.variance,
         "diffusion.timestep_scale": 1.0,
         "diffusion.clip_denoised": True,
+        "diffusion.sampler": "",
         "upsampler.low_res_size": 1,
     }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "file/checksums.h"
+#include "sampling/samplers.h"
 
 namespace adm {
 
@@ -40,6 +41,9 @@ NetworkTraits traits_of(const GgufFile& file, const UnetConfig& unet) {
 
 const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
     if (config.kind == Kind::classifier) return nullptr;
+    if (const std::string& sampler = config.diffusion.sampler;
+        !sampler.empty() && find_sampler(sampler) == nullptr)
+        file.refuse("the key adm.diffusion.sampler has the unknown value '", sampler, "'");
     const std::string& name = config.diffusion.prediction;
     if (const Parameterisation* found = parameterisation_named(name)) return found;
     file.refuse("the key adm.diffusion.prediction has the unknown value '", name, "'");

@@ -14,21 +14,41 @@ using Options = adm_sample_options;
 // Small images share a pass, so that each weight that is read from memory does more work.
 constexpr Index pixels_per_pass = 16384;
 constexpr Index max_default_batch = 16;
+constexpr Index round_trip_steps = 30;  // a photograph lies off the paths that the model knows
 constexpr double null_space_eta = 0.85;
 
 bool is_guided(const Options& options) {
     return options.classifier != nullptr || options.guidance != nullptr;
 }
 
-const Sampler& plan_sampler(const Options& options, const Task& task) {
+// An inversion, or the way back from one. Both must choose alike.
+bool is_round_trip(const Options& options) {
+    return options.task == ADM_INVERT ||
+           (options.task == ADM_GENERATE && options.image.data != nullptr);
+}
+
+std::string usual_sampler(const Options& options, const DiffusionConfig& model) {
+    const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
+    if (options.eta > 0) return "ddim";
+    if (is_round_trip(options)) return is_literal || options.steps != 0 ? "ddim" : "ipndm";
+    if (is_guided(options)) return "ddpm";
+    if (options.task == ADM_EDIT) return "dpmpp2m";  // a strength is a share of even steps
+    if (!model.sampler.empty()) return model.sampler;
+    return is_literal ? "dpmpp2m" : "ipndm";  // whose weights need levels that suit them
+}
+
+const Sampler& plan_sampler(const Options& options, const Task& task,
+                            const DiffusionConfig& model) {
     if (task.own_sampler != nullptr) {
         if (options.sampler == nullptr) return *task.own_sampler;
         fail(Fault::argument, "this task has a sampler of its own; leave the sampler out");
     }
-    if (options.sampler != nullptr) return sampler_named(options.sampler);
-    const bool given_noise = options.task == ADM_GENERATE && options.image.data != nullptr;
-    if (options.eta > 0 || given_noise) return sampler_named("ddim");  // an inversion is DDIM's
-    return sampler_named(is_guided(options) ? "ddpm" : "dpmpp2m");
+    const Sampler& sampler =
+        sampler_named(options.sampler != nullptr ? options.sampler : usual_sampler(options, model));
+    const std::string_view name = sampler.name;
+    if (options.task == ADM_INVERT && ((name != "ddim" && name != "ipndm") || options.eta > 0))
+        fail(Fault::argument, "only ipndm, and ddim with no eta, can invert; use one of those");
+    return sampler;
 }
 
 std::vector<Level> levels_of_sigmas(const Schedule& schedule, const adm_reals& given) {
@@ -51,18 +71,17 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
         fail(Fault::argument, "steps, a respacing and sigmas each set the levels; leave one out");
     if (options.sigmas.data != nullptr) return levels_of_sigmas(schedule, options.sigmas);
     const Index total = schedule.steps();
-    const Index count = options.steps != 0 ? options.steps : std::min(sampler.usual_steps, total);
+    if (options.respacing != nullptr)
+        return at_steps(schedule, respace_timesteps(total, options.respacing));
+    Index usual =
+        task_of(options).usual_steps != 0 ? task_of(options).usual_steps : sampler.usual_steps;
+    if (is_round_trip(options)) usual = std::max(usual, round_trip_steps);
+    const Index count = options.steps != 0 ? options.steps : std::min(usual, total);
     // On a cosine schedule the noisiest step has next to no signal, and unclipped guidance blows
     // up.
-    const bool stops_short = is_guided(options) && sampler.guidance == Sampler::after_clipping;
-    const auto spaced = stops_short ? strided_timesteps : spread_timesteps;
-    std::vector<Level> levels;
-    for (const Index step : options.respacing != nullptr
-                                ? respace_timesteps(total, options.respacing)
-                                : spaced(total, count))
-        levels.push_back(schedule.at_step(step));
-    std::ranges::reverse(levels);
-    return levels;
+    if (is_guided(options) && sampler.guidance == Sampler::after_clipping)
+        return at_steps(schedule, strided_timesteps(total, count));
+    return sampler.spacing(schedule, count);
 }
 
 Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sampler) {
@@ -139,7 +158,7 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
               .class_count = model.config.unet.class_count,
               .low_res = planes_of(options.low_res, count, "low_res"),
               .image = planes_of(options.image, count, "the input"),
-              .sampler = &plan_sampler(options, task)};
+              .sampler = &plan_sampler(options, task, model.config.diffusion)};
     model.network.check_low_res(plan.low_res);
     plan.walk = plan_walk(model, options, *plan.sampler);
     task.prepare(plan, options, model.config);

@@ -107,7 +107,7 @@ void edit(Plan& plan, const Options& options, const ModelConfig& model) {
     plan.start = {levels[0].signal, levels[0].noise};
 }
 
-// DDIM's way, from the image up to the noisiest level.
+// The sampler's way, from the image up to the noisiest level.
 void invert(Plan& plan, const Options& options, const ModelConfig& model) {
     require_picture("the image", plan.image, model.image.channels);
     take_size_of_input(plan, options);
@@ -118,14 +118,14 @@ void invert(Plan& plan, const Options& options, const ModelConfig& model) {
     plan.start = {.of_input = 1, .of_noise = 0};
 }
 
-// In the order of adm_task.
+// In the order of adm_task. docs/restoring.md has the measurements behind the steps.
 constexpr std::array<Task, 6> tasks{{
-    {"generate", nullptr, false, generate},
-    {"inpaint", &null_space_sampler, true, inpaint},
-    {"upscale", &null_space_sampler, true, upscale},
-    {"colorize", &null_space_sampler, true, colorize},
-    {"edit", nullptr, true, edit},
-    {"invert", &inversion_sampler, false, invert},
+    {"generate", nullptr, 0, false, generate},
+    {"inpaint", &null_space_sampler, 0, true, inpaint},
+    {"upscale", &null_space_sampler, 25, true, upscale},
+    {"colorize", &null_space_sampler, 0, true, colorize},
+    {"edit", nullptr, 0, true, edit},
+    {"invert", nullptr, 0, false, invert},
 }};
 
 }  // namespace

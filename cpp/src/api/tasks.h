@@ -12,6 +12,7 @@ namespace adm {
 struct Task {
     std::string_view name;
     const Sampler* own_sampler;  // null where the user chooses
+    Index usual_steps;           // 0: the sampler's
     bool takes_any_size;         // on a larger canvas, if need be
     // Checks the task's input, and sets the size of the result, the start and the measurement. The
     // plan comes with the levels of a whole run from noise.

@@ -72,7 +72,7 @@ UnetConfig read_unet(const GgufFile& file, Index version, bool has_way_up) {
     return unet;
 }
 
-DiffusionConfig read_diffusion(const GgufFile& file) {
+DiffusionConfig read_diffusion(const GgufFile& file, Index version) {
     DiffusionConfig diffusion{
         .betas = file.reals("adm.diffusion.betas"),
         .prediction = file.text("adm.diffusion.prediction"),
@@ -81,6 +81,7 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
         .variance_name = file.text("adm.diffusion.variance"),
         .timestep_scale = file.real("adm.diffusion.timestep_scale", 1e-6F, 1e6F),
         .clip_denoised = file.flag("adm.diffusion.clip_denoised"),
+        .sampler = version == 1 ? "" : file.text("adm.diffusion.sampler"),
     };
     if (diffusion.betas.size() > max_diffusion_steps) {
         file.refuse("the schedule has over ", max_diffusion_steps, " steps");
@@ -113,7 +114,7 @@ ModelConfig read_config(const GgufFile& file) {
     config.image = {.height = file.integer("adm.image.height", least_side, max_image_side),
                     .width = file.integer("adm.image.width", least_side, max_image_side),
                     .channels = file.integer("adm.image.channels", 1, max_channels)};
-    if (kind != Kind::classifier) config.diffusion = read_diffusion(file);
+    if (kind != Kind::classifier) config.diffusion = read_diffusion(file, version);
     if (kind == Kind::upsampler) {
         config.low_res_size = file.integer("adm.upsampler.low_res_size", 1, max_image_side);
     }

@@ -47,6 +47,7 @@ struct DiffusionConfig {
     std::string variance_name;
     float timestep_scale;  // the network sees the step's index times this
     bool clip_denoised;
+    std::string sampler;  // the default for this model, or empty
 };
 
 enum class Kind : uint8_t { unet, upsampler, classifier };

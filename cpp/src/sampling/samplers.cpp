@@ -99,6 +99,31 @@ Images dpmpp2m(const Walk& w, Images x) {
     return x;
 }
 
+// Zhang and Chen 2023, iPNDM: Adams-Bashforth steps along the noise, whose weights take no heed of
+// the steps' lengths. A high order is unstable over few steps. The levels may also rise.
+Images ipndm(const Walk& w, Images x) {
+    constexpr std::array<std::array<double, 4>, 4> weights{{
+        {1},
+        {3.0 / 2, -1.0 / 2},
+        {23.0 / 12, -16.0 / 12, 5.0 / 12},
+        {55.0 / 24, -59.0 / 24, 37.0 / 24, -9.0 / 24},
+    }};
+    const size_t order = w.passes() >= 15 ? 4 : (w.passes() >= 7 ? 3 : 2);
+    std::array<Images, 4> eps;  // the newest first
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        Images x0 = w.denoise(x, w.levels[i]).x0;
+        if (step.is_last()) return x0;
+        std::ranges::rotate(eps, eps.end() - 1);
+        eps[0] = sum(1 / step.sigma_t * x, -step.alpha_t / step.sigma_t * x0);
+        const auto [b0, b1, b2, b3] = weights.at(std::min(i, order - 1));
+        const double h = step.sigma_s - step.alpha_s * step.sigma_t / step.alpha_t;
+        x = sum(step.alpha_s / step.alpha_t * x, h * b0 * eps[0], h * b1 * eps[1], h * b2 * eps[2],
+                h * b3 * eps[3]);
+    }
+    return x;
+}
+
 // Wang, Yu and Zhang 2023, equations 13 and 17, in their DDIM form: DDNM, and with noise in the
 // measurement DDNM+.
 Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0) {
@@ -133,16 +158,16 @@ Images ddnm(const Walk& w, Images x) {
 }
 
 // docs/sampling.md has the measurements behind the steps.
-constexpr std::array<Sampler, 3> samplers{{
-    {"ddpm", ddpm, 50, Sampler::by_itself, false},
-    {"ddim", ddim, 50, Sampler::after_clipping, true},
-    {"dpmpp2m", dpmpp2m, 30, Sampler::then_clipped, false},
+constexpr std::array<Sampler, 4> samplers{{
+    {"ddpm", ddpm, even_levels, 50, Sampler::by_itself, false},
+    {"ddim", ddim, even_levels, 50, Sampler::after_clipping, true},
+    {"dpmpp2m", dpmpp2m, even_levels_ending_early, 30, Sampler::then_clipped, false},
+    {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, false},
 }};
 
 }  // namespace
 
-constexpr Sampler null_space_sampler{"ddnm", ddnm, 50, Sampler::then_clipped, true};
-constexpr Sampler inversion_sampler{"inversion", ddim, 50, Sampler::after_clipping, false};
+constexpr Sampler null_space_sampler{"ddnm", ddnm, even_levels, 50, Sampler::then_clipped, true};
 
 std::string sampler_names() {
     std::string names;
@@ -150,9 +175,14 @@ std::string sampler_names() {
     return names;
 }
 
-const Sampler& sampler_named(std::string_view name) {
+const Sampler* find_sampler(std::string_view name) {
     const auto* found = std::ranges::find(samplers, name, &Sampler::name);
-    if (found == samplers.end())
+    return found == samplers.end() ? nullptr : found;
+}
+
+const Sampler& sampler_named(std::string_view name) {
+    const Sampler* found = find_sampler(name);
+    if (found == nullptr)
         fail(Fault::argument, "unknown sampler '", name, "'; use one of ", sampler_names());
     return *found;
 }

@@ -30,6 +30,7 @@ struct Sampler {
 
     const char* name;
     Images (*walk)(const Walk& w, Images x);
+    Spacing spacing;
     Index usual_steps;
     Guidance guidance;
     bool has_eta;
@@ -37,10 +38,10 @@ struct Sampler {
 
 // Those that users can name, and their names with commas between.
 const Sampler& sampler_named(std::string_view name);
+const Sampler* find_sampler(std::string_view name);  // null if there is none
 std::string sampler_names();
 
 // Those that a task brings with it.
 extern const Sampler null_space_sampler;
-extern const Sampler inversion_sampler;
 
 }  // namespace adm

@@ -12,6 +12,12 @@ template <typename... Parts>
     fail(Fault::argument, "the respacing '", respacing, "' ", cause...);
 }
 
+void check_count(Index count, Index total) {
+    if (count >= 1 && count <= total) return;
+    fail(Fault::argument, count, " steps were asked for, and the model was trained on ", total,
+         "; use 1 to ", total);
+}
+
 Index parse_count(std::string_view text, std::string_view respacing) {
     text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
     text = text.substr(0, text.find_last_not_of(' ') + 1);
@@ -48,10 +54,7 @@ std::vector<Index> whole_strides(Index total, Index count, std::string_view resp
 }  // namespace
 
 std::vector<Index> spread_timesteps(Index total, Index count) {
-    if (count < 1 || count > total) {
-        fail(Fault::argument, count, " steps were asked for, and the model was trained on ", total,
-             "; use 1 to ", total);
-    }
+    check_count(count, total);
     if (count == 1) return {total - 1};  // a run starts from pure noise
     std::vector<Index> timesteps;
     append_spread(timesteps, 0, total, count);
@@ -86,6 +89,51 @@ std::vector<Index> respace_timesteps(Index total, std::string_view respacing) {
     }
     if (timesteps.empty()) refuse(respacing, "leaves no steps; ask for at least one");
     return timesteps;
+}
+
+std::vector<Level> at_steps(const Schedule& schedule, const std::vector<Index>& ascending) {
+    std::vector<Level> levels;
+    for (auto step = ascending.rbegin(); step != ascending.rend(); ++step)
+        levels.push_back(schedule.at_step(*step));
+    return levels;
+}
+
+std::vector<Level> even_levels(const Schedule& schedule, Index count) {
+    return at_steps(schedule, spread_timesteps(schedule.steps(), count));
+}
+
+// A step to the lowest level would be by far the longest in log SNR, and would overshoot.
+std::vector<Level> even_levels_ending_early(const Schedule& schedule, Index count) {
+    constexpr Index short_run = 20;
+    if (count < 2 || count >= std::min(short_run, schedule.steps()))
+        return even_levels(schedule, count);
+    const Index lowest = std::llround(0.15 * static_cast<double>(schedule.steps() / count));
+    std::vector<Index> timesteps;
+    append_spread(timesteps, lowest, schedule.steps() - lowest, count);
+    return at_steps(schedule, timesteps);
+}
+
+// The time t, from 0 to 1, is that of DDPM's linear schedule: log(1 + sigma^2) = 0.1 t + 9.95 t^2.
+// So a run starts at a sigma of about 170 at most. A cosine schedule goes on to 20,000, where the
+// estimate is the network's error, magnified. docs/sampling.md has the measurements behind the
+// constants.
+std::vector<Level> fitted_levels(const Schedule& schedule, Index count) {
+    check_count(count, schedule.steps());
+    const auto time_of = [](double sigma) {
+        return (std::sqrt(0.01 + 39.8 * std::log1p(sigma * sigma)) - 0.1) / 19.9;
+    };
+    const auto passes = static_cast<double>(count);
+    const double first = std::min(time_of(schedule.sigmas().back()), 1.01);
+    const double last = std::max(time_of(schedule.sigmas().front()), 0.1 * first / passes);
+    const double bend = std::clamp(0.7 + 0.04 * passes, 1.0, 1.3);
+    std::vector<Level> levels;
+    for (Index i = 0; i < count; ++i) {
+        const double share = static_cast<double>(i) / std::max(passes - 1, 1.0);
+        const double t =
+            std::pow(std::lerp(std::pow(first, 1 / bend), std::pow(last, 1 / bend), share), bend);
+        levels.push_back(schedule.at_sigma(std::sqrt(std::expm1(0.1 * t + 9.95 * t * t))));
+    }
+    return levels;
 }
 
 Schedule::Schedule(const DiffusionConfig& config) {

@@ -41,4 +41,13 @@ std::vector<Index> strided_timesteps(Index total, Index count);
 // From guided-diffusion's timestep_respacing: "250", "10,20,30" or "ddim25".
 std::vector<Index> respace_timesteps(Index total, std::string_view respacing);
 
+// Ways to choose a run's levels, from the noisiest down and without the clean one.
+using Spacing = std::vector<Level> (*)(const Schedule& schedule, Index count);
+std::vector<Level> at_steps(const Schedule& schedule, const std::vector<Index>& ascending);
+std::vector<Level> even_levels(const Schedule& schedule, Index count);
+// The same, but a short run ends above the lowest level, with a step of first order.
+std::vector<Level> even_levels_ending_early(const Schedule& schedule, Index count);
+// The same noise for any model, whatever its training schedule, and denser toward the end.
+std::vector<Level> fitted_levels(const Schedule& schedule, Index count);
+
 }  // namespace adm

@@ -45,7 +45,7 @@ struct Queue {
 };
 
 void __syncthreads();
-voidstd::byte* shared_memory();
+std::byte* shared_memory();
 uint32_t shared_address(const void* pointer);  // only Hopper's code calls it
 float2 unpack(uint32_t halves);
 uint32_t pack(float low, float high);
