@@ -29,8 +29,9 @@ USUAL = (
     *("ffhq_10m:1", "128x128_diffusion:1", "512x512_diffusion:1", "cifar10_uncond_50M_500K:64"),
     "256x256_classifier:1",
 )
-PEERS = ("ours-portable", "eager-fp16", "compile-fp16")
+PEERS = ("ours-cuda", "eager-fp16", "compile-fp16")
 TOLERANCE = 3e-2  # of a pass, as in the tests; a gradient gets three times that
+REPEATS = 20  # of a pass that is checked, while other cases keep the GPU busy
 ROUNDS = 5
 ROUND_SECONDS = 0.1
 
@@ -38,14 +39,15 @@ _loaded: dict[str, engines.Pass] = {}  # in a worker
 
 
 def load(setup: engines.Setup, names: list[str]) -> dict[str, float]:
-    """Warm each engine up, and give its error against PyTorch in float32."""
+    """Warm each engine up, and give its worst error against PyTorch in float32."""
     expected = engines.load("eager", setup)()
     errors = {}
     for name in names:
         _loaded[name] = run = engines.load(name, setup)
-        for _ in range(3):  # CUDA graphs are captured on the second or third pass
-            difference = run() - expected
-        errors[name] = float(np.linalg.norm(difference) / np.linalg.norm(expected))
+        # CUDA graphs are captured on the second or third pass, and a race shows only now and then.
+        passes = range(REPEATS if name.startswith("ours") else 3)
+        misses = [np.linalg.norm(run() - expected) / np.linalg.norm(expected) for _ in passes]
+        errors[name] = float(np.max(misses))
     return errors
 
 

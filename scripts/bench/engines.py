@@ -106,8 +106,8 @@ def compile_openvino(setup: Setup, precision: str = "f32") -> Any:
 def load(engine: str, setup: Setup) -> Pass:
     if engine == "ours":
         return load_ours(setup)[1]
-    if engine == "ours-portable":
-        return load_ours(setup, "portable")[1]
+    if engine == "ours-cuda":
+        return load_ours(setup, "cuda")[1]
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
@@ -119,6 +119,6 @@ def load(engine: str, setup: Setup) -> Pass:
 
 def applies(engine: str, case: Case) -> bool:
     if case.is_classifier:
-        return engine in ("eager", "channels-last", "eager-fp16", "ours-portable")
+        return engine in ("eager", "channels-last", "eager-fp16", "ours-cuda")
     cpuinfo = Path("/proc/cpuinfo")
     return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from runtime_bridge import BridgeError, Classifier, Model, list_devices
-from tests.runner.test_references import DEVICE
+from tests.runner.test_references import DEVICE, KERNELS
 from tests.support import cases
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
@@ -49,16 +49,21 @@ def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
     assert relative_error(ours, expected) <= TOLERANCE
 
 
-def test_a_guided_run_equals_the_cpus(converted):
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_a_guided_run_equals_the_cpus(converted, kernels):
+    """It starts below the noisiest step, whose estimate is the network's error times 20,000."""
+
     def images(device, kernels):
         guide = Classifier(
             converted("digits16_classifier", "f16"), device, None, kernels, PRECISION
         )
         model = Model(converted("digits16_diffusion", "f16"), device, None, kernels, PRECISION)
         assert model.info.device.startswith(device)
-        return model.sample(steps=3, sampler="ddpm", labels=7, classifier=guide, classifier_scale=3)
+        return model.sample(
+            respacing="ddim4", sampler="ddpm", labels=7, classifier=guide, classifier_scale=3
+        )
 
-    assert relative_error(images(DEVICE, "auto"), images("cpu", "portable")) <= TOLERANCE
+    assert relative_error(images(DEVICE, kernels), images("cpu", "portable")) <= TOLERANCE
 
 
 def test_nan_stops_the_run(converted):

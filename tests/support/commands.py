@@ -12,7 +12,9 @@ import pytest
 from tests.support.cases import ROOT
 
 BIN = Path(os.environ.get("ADM_BIN", ROOT / "build" / "bin"))
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+}
 CONVERT = [sys.executable, "-m", "convert"]
 BRIDGE = [sys.executable, "-m", "runtime_bridge"]
 

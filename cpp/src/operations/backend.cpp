@@ -59,9 +59,10 @@ void Backend::choose_kernels(const std::string& name, NetworkTraits network) {
         }
         names += join(", ", simd->name);
     }
+    if (name == "auto") return;  // our CUDA kernels run only on request; docs/gpus.md says why
     if (network.common_width % cuda::octet == 0)
         gpu_ = cuda::open_gpu(device_.kind, device_.number);
-    if (name == "auto" || (gpu_ && name == "cuda")) return;
+    if (gpu_ && name == "cuda") return;
     fail(Fault::argument, "this device has no '", name, "' kernels for this model; use ", names,
          gpu_ ? ", cuda" : "", " or portable");
 }
