@@ -1,7 +1,7 @@
 """Converts guided-diffusion checkpoints to GGUF, without PyTorch."""
 
+from convert.architectures.diffusion import cosine_betas, linear_betas
 from convert.architectures.family import Recognised
-from convert.architectures.model import cosine_betas, linear_betas
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates

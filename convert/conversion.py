@@ -92,7 +92,11 @@ def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
         title=describe(model.structure, network.family.name, model.kind),
         metadata=model.metadata(),
         outputs=[
-            Output(tensor, recipe.of_model(tensor), is_filter=len(tensor.shape) == 4)
+            Output(
+                tensor,
+                recipe.of_model(tensor),
+                is_filter=tensor.shape[1:3] == (3, 3) and len(tensor.shape) == 4,
+            )
             for tensor in recognised.tensors
         ],
         notes=[*network.notes, *model.notes],

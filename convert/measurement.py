@@ -11,9 +11,10 @@ from typing import Any
 
 from convert.architectures.family import Doubt
 from convert.architectures.flags import spell
+from convert.architectures.from_flags import WITHOUT_STEPS
 from convert.plumbing.errors import MissingFlagsError
 
-_MEASURABLE = {"noise_schedule", "diffusion_steps", "predict_xstart"}
+_MEASURABLE = {"noise_schedule", "diffusion_steps", "prediction"}
 # With -m, a file in the working folder could stand in for any module.
 _BRIDGE = (
     "import runpy, sys; sys.path[0] = sys.argv.pop(1); "
@@ -50,10 +51,12 @@ def settle(doubt: Doubt, path: Path | None) -> list[str]:
             notes = [f"{finding}; check the settings that were given"]
         elif question:
             best = {"rescale_timesteps": False} | report["readings"][0]["settings"]
-            measured = {name: spell(best[name]) for name in question.needed if name in best}
+            best["predict_xstart"] = best["prediction"] == "xstart"
+            moot = WITHOUT_STEPS if best["prediction"] == "flow" else {}
+            needed = {k: spell(best.get(k, v)) for k, v in question.needed.items() if k not in moot}
             raise MissingFlagsError(
                 f"{question.message}; those with a value below were measured",
-                {**question.needed, **measured, **better},
+                needed | better,
                 None if better else question.like,
             )
         elif better:

@@ -54,8 +54,10 @@ add_library(adm_core STATIC
     src/sampling/degradation.cpp
     src/sampling/denoiser.cpp
     src/sampling/noise.cpp
+    src/sampling/parameterisation.cpp
     src/sampling/samplers.cpp
     src/sampling/schedule.cpp
+    src/sampling/spacing.cpp
     src/api/model.cpp
     src/api/options.cpp
     src/api/passes.cpp

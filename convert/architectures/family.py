@@ -49,7 +49,8 @@ class Family:
     name: str
     # Two tensors, so that a network which lacks one is still found and told what it lacks.
     markers: tuple[str, str]
-    # One, except for a classifier, whose blocks can be cut into levels in several ways.
-    namings: Callable[["StateDict"], list["Naming"]]
+    # Gives the tensors in the shapes that the runner takes, and where each of our layers is. There
+    # is one naming, except for a classifier, whose blocks can be cut into levels in several ways.
+    prepare: Callable[["StateDict"], tuple["StateDict", list["Naming"]]]
     recognise: Callable[["StateDict", Given], Recognised]
     published: Sequence[Published] = ()

@@ -58,6 +58,10 @@ def _beta(text: str) -> float:
     return _number(text, "a number between 0 and 1")
 
 
+def _sigma(text: str) -> float:
+    return _number(text, "a positive number")
+
+
 def _numbers(text: str) -> tuple[float, ...]:
     items = text.strip("[]() ,").split(",")
     return tuple(_number(item, "positive numbers with commas between them") for item in items)
@@ -94,6 +98,12 @@ HIDDEN: dict[str, tuple[Callable[[str], Any], Any]] = {
     "beta_start": (_beta, None),
     "beta_end": (_beta, None),
     "norm_num_groups": (_width, 32),  # guided-diffusion has no such flag, but its forks differ
+    "prediction": (_one_of("epsilon", "xstart", "v", "flow"), None),  # overrules predict_xstart
+    # These are for consistency_models.
+    "training_mode": (_one_of("edm", "consistency_distillation", "consistency_training"), None),
+    "sigma_min": (_sigma, None),
+    "sigma_max": (_sigma, None),
+    "second_sigma": (_sigma, None),
 }
 # What shapes reveal. These are only checked.
 VISIBLE: dict[str, Callable[[str], Any]] = {
@@ -122,7 +132,7 @@ CLASSIFIER: dict[str, Callable[[str], Any]] = {
 # The file keeps these, for any family, and they say nothing of how the model was trained.
 SAMPLING: dict[str, Callable[[str], Any]] = {
     "clip_denoised": _boolean,
-    "default_sampler": _one_of("ipndm", "dpmpp2m", "ddim", "ddpm"),
+    "default_sampler": _one_of("ipndm", "dpmpp2m", "ddim", "ddpm", "euler", "heun"),
 }
 # Other training and sampling flags, of guided-diffusion and of projects that publish models for it.
 WITHOUT_EFFECT = frozenset(
@@ -133,6 +143,9 @@ WITHOUT_EFFECT = frozenset(
     p2_gamma p2_k range_t rescale_learned_sigmas resume_checkpoint sample_dir save_dir
     save_interval schedule_sampler timestep_respacing use_checkpoint use_ddim use_fp16 use_kl
     val_data_dir weight_decay
+    distill_steps_per_iter end_scales generator global_batch_size loss_norm s_churn s_noise s_tmax
+    s_tmin scale_mode start_ema start_scales target_ema_mode teacher_dropout teacher_model_path
+    total_training_steps ts weight_schedule
     """.split()  # noqa: SIM905
 )
 PARSERS = {name: parse for name, (parse, _) in HIDDEN.items()} | VISIBLE | CLASSIFIER | SAMPLING
@@ -148,6 +161,7 @@ PLACEHOLDERS = {
     "rescale_timesteps": "TRUE_OR_FALSE",
     "predict_xstart": "TRUE_OR_FALSE",
     "sigma_small": "TRUE_OR_FALSE",
+    "training_mode": "EDM_OR_CONSISTENCY_DISTILLATION_OR_CONSISTENCY_TRAINING",
 }
 _MAY_BE_EMPTY = ("channel_mult", "attention_resolutions")
 

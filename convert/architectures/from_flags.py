@@ -1,11 +1,12 @@
 """Settles what a diffusion network's shapes hide, from flags or from the published models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from convert.architectures import classifier, identity
-from convert.architectures.family import Doubt, Family, Given, Recognised
+from convert.architectures.diffusion import Diffusion, cosine_betas, linear_betas
+from convert.architectures.family import Doubt, Given, Recognised
 from convert.architectures.flags import (
     HIDDEN,
     PLACEHOLDERS,
@@ -18,14 +19,7 @@ from convert.architectures.flags import (
 from convert.architectures.inference import readings
 from convert.architectures.kinds import kind_of, learns_sigma, size_flag
 from convert.architectures.mapping import map_tensors
-from convert.architectures.model import (
-    Conventions,
-    Diffusion,
-    Heads,
-    Model,
-    cosine_betas,
-    linear_betas,
-)
+from convert.architectures.model import Conventions, Heads, Model
 from convert.architectures.published import Published
 from convert.architectures.state_dict import StateDict
 from convert.architectures.structure import Structure
@@ -42,6 +36,14 @@ Values = Mapping[str, Any]
 
 _DEFAULTS = {name: default for name, (_, default) in HIDDEN.items()}
 _HEAD_FLAGS = ("num_heads", "num_head_channels")
+_OF_STEPS = (
+    "noise_schedule",
+    "diffusion_steps",
+    "rescale_timesteps",
+    "predict_xstart",
+    "sigma_small",
+)
+WITHOUT_STEPS = {name: _DEFAULTS[name] for name in _OF_STEPS}  # moot where time is continuous
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,23 @@ class Dialect:
     """How a family that goes by guided-diffusion's flags reads them."""
 
     conventions: Callable[[Values], Conventions]
-    beta_scale: Callable[[int], float]  # of a linear schedule's default ends, by its steps
+    diffusion: Callable[[Values, bool], Diffusion]  # also told whether the variance is learned
     usual_schedule: bool = False  # all of its configurations have the default one
     fixed: Values = field(default_factory=dict)  # the hidden flags that it has no switch for
+    foreign: Collection[str] = ("training_mode", "sigma_min", "sigma_max", "second_sigma")
 
     def recognise(self, network: StateDict, given: Given) -> Recognised:
         flags = read_flag_files(given.configs, given.flags)
+        for name in flags.keys() & set(self.foreign):
+            raise ConvertError(
+                f"these are {network.family.name} weights, which have no --{name}; leave it out"
+            )
         found = {reading.structure: reading.tensors for reading in readings(network)}
         structure = classifier.choose_structure(list(found), flags)
         if structure.head is not None:
             model, doubt = classifier.classifier_model(structure, structure.head, flags), Doubt()
         else:
-            model, doubt = _Resolver(structure, network.family, self, given, flags).resolve()
+            model, doubt = _Resolver(structure, network, self, given, flags).resolve()
         tensors = list(map_tensors(model, found[structure]))
         return Recognised(network, model.for_sampling(flags), tensors, given.configs, doubt)
 
@@ -70,19 +77,22 @@ def _heads(structure: Structure, values: Values) -> Heads:
     return Heads.of(structure, values["num_head_channels"], down, down if up == -1 else up)
 
 
-def _diffusion(values: Values, learned: bool, dialect: Dialect) -> Diffusion:
+def with_steps(beta_scale: Callable[[int], float], values: Values, learned: bool) -> Diffusion:
+    """`beta_scale` is of a linear schedule's default ends, by its steps."""
+    if values["prediction"] == "flow":  # as torchcfm has it, with a time from 0 to 1
+        return Diffusion("flow", clip_denoised=False)
     steps = values["diffusion_steps"]
     if values["noise_schedule"] == "cosine":
         betas = cosine_betas(steps)
     else:
-        scale = dialect.beta_scale(steps)
+        scale = beta_scale(steps)
         betas = linear_betas(
             steps, values["beta_start"] or scale * 1e-4, values["beta_end"] or scale * 0.02
         )
     fixed = "fixed_small" if values["sigma_small"] else "fixed_large"
     return Diffusion(
         betas=betas,
-        prediction="xstart" if values["predict_xstart"] else "epsilon",
+        prediction=values["prediction"] or ("xstart" if values["predict_xstart"] else "epsilon"),
         variance=values["model_var_type"] or ("learned_range" if learned else fixed),
         timestep_scale=1000 / steps if values["rescale_timesteps"] else 1.0,
     )
@@ -90,12 +100,11 @@ def _diffusion(values: Values, learned: bool, dialect: Dialect) -> Diffusion:
 
 class _Resolver:
     def __init__(
-        self, structure: Structure, family: Family, dialect: Dialect, given: Given, flags: Flags
+        self, structure: Structure, network: StateDict, dialect: Dialect, given: Given, flags: Flags
     ) -> None:
         self.structure = structure
-        self.family = family
+        self.family = family = network.family
         self.dialect = dialect
-        self.fixed = dialect.fixed
         self.given = given
         self.flags = {name: flags[name] for name in (*HIDDEN, *VISIBLE) if name in flags}
         if given.like:
@@ -104,24 +113,33 @@ class _Resolver:
             )
             self.kind = kind_of(structure, self.published.flags | flags)
         else:
-            self.published = identity.with_same_shapes(structure, family.published)
+            self.published = identity.with_same_shapes(
+                structure, family.published, given.checkpoint.name
+            )
             self.kind = kind_of(structure, flags)
         self.learns_sigma = learns_sigma(structure, self.kind)
         self.size_flag = size_flag(self.kind)
+        self.implied = {k: v for k, v in network.implied.items() if k not in self.flags}
+        self.fixed = dict.fromkeys(dialect.foreign) | dict(dialect.fixed)
+        if self.values(self.flags)["prediction"] == "flow":
+            self.fixed |= WITHOUT_STEPS
         self.stated = set(self.flags) | set(self.fixed)
+        if "prediction" in self.flags:
+            self.stated.add("predict_xstart")
         if "num_heads" in self.flags or self.values(self.flags)["num_head_channels"] != -1:
             self.stated |= set(_HEAD_FLAGS)
         if "model_var_type" in self.flags:
             self.stated.add("sigma_small")
 
     def values(self, flags: Flags) -> Values:
-        return {**_DEFAULTS, **values_of(flags), **self.fixed}
+        return {**_DEFAULTS, **values_of(self.implied | flags), **self.fixed}
 
     def relevant(self) -> list[str]:
         """The hidden flags that this kind of model needs."""
         skipped = {"image_size"} if self.kind == "upsampler" else {"large_size", "small_size"}
         skipped |= set(self.fixed)
         skipped |= {"sigma_small"} if self.learns_sigma else set()
+        skipped |= {"predict_xstart"} if "prediction" in self.flags else set()
         return [name for name in PLACEHOLDERS if name not in skipped]
 
     def resolve(self) -> tuple[Model, Doubt]:
@@ -130,6 +148,7 @@ class _Resolver:
         if witness := self.witness():
             return self.as_published(witness), Doubt()
         assumed = [name for name in self.relevant() if name not in self.stated]
+        assumed += ["prediction"] * ("predict_xstart" in assumed)
         if not (question := self.question()):
             notes = self.departures()
             return self.build(self.flags, f"{self.family.name}'s default", notes), Doubt(assumed)
@@ -190,6 +209,9 @@ class _Resolver:
                 cause = (
                     "these flags are not the whole training command, and they leave out settings"
                 )
+            if "training_mode" not in self.stated:
+                names.append("training_mode")
+                cause = cause or "the shapes do not show how it was trained, and so hide settings"
             steps = self.values(self.flags)["diffusion_steps"]
             if steps != 1000:
                 names.append("rescale_timesteps")
@@ -214,6 +236,11 @@ class _Resolver:
 
     def check_visible(self) -> None:
         flags = self.flags
+        if self.implied and not flags.keys().isdisjoint(_OF_STEPS):
+            raise MissingFlagsError(
+                "it is saved as torchcfm saves a flow, which has no schedule; say what it predicts",
+                {"prediction": "EPSILON_OR_XSTART_OR_V_OR_FLOW"},
+            )
         for name, shown in contradictions(self.structure, flags, learn_sigma=self.learns_sigma):
             raise contradiction(name, flags, shown)
         variance = self.values(flags)["model_var_type"] or ""
@@ -240,9 +267,11 @@ class _Resolver:
             and "rescale_timesteps" in names
         ):
             names.remove("rescale_timesteps")
+        if ours["prediction"] != theirs["prediction"] and ours["prediction"] != "epsilon":
+            names.append("prediction")
         if _heads(self.structure, ours) != _heads(self.structure, theirs):
             names.append(_HEAD_FLAGS[theirs["num_head_channels"] != -1])
-        return {name: theirs[name] for name in names}
+        return {name: "epsilon" if theirs[name] is None else theirs[name] for name in names}
 
     def departures(self) -> list[str]:
         if not (different := self.differences()) or self.published is None:
@@ -262,6 +291,21 @@ class _Resolver:
             shown -= {"num_heads", "num_heads_upsample"}
         if self.kind == "upsampler" and values["small_size"] > values["large_size"]:
             raise ConvertError("--small_size is above --large_size; give the sizes of training")
+        diffusion = self.dialect.diffusion(values, self.learns_sigma)
+        if self.learns_sigma and not diffusion.betas:
+            raise ConvertError(
+                "a model without steps has no learned variance, yet this network gives twice its "
+                "channels; only --raw can convert it"
+            )
+        if not diffusion.betas:
+            shown -= set(_OF_STEPS)
+        settings = {
+            name: flags.get(name, Setting(values[name], default_origin))
+            for name in HIDDEN
+            if name in shown
+        }
+        said = (self.implied | settings).get
+        cause = said("prediction") or said("training_mode") or settings["predict_xstart"]
         return Model(
             kind=self.kind,
             structure=self.structure,
@@ -269,12 +313,8 @@ class _Resolver:
             width=values[self.size_flag],
             heads=_heads(self.structure, values),
             conventions=replace(self.dialect.conventions(values), groups=values["norm_num_groups"]),
-            diffusion=_diffusion(values, self.learns_sigma, self.dialect),
+            diffusion=diffusion,
             low_res_size=values["small_size"] if self.kind == "upsampler" else 0,
-            settings={
-                name: flags.get(name, Setting(values[name], default_origin))
-                for name in HIDDEN
-                if name in shown
-            },
+            settings=settings | {"prediction": Setting(diffusion.prediction, cause.origin)},
             notes=tuple(notes),
         )

@@ -20,8 +20,11 @@ def _is_built_like(structure: Structure, model: Published) -> bool:
     )
 
 
-def with_same_shapes(structure: Structure, published: Sequence[Published]) -> Published | None:
-    for model in published:
+def with_same_shapes(
+    structure: Structure, published: Sequence[Published], name: str = ""
+) -> Published | None:
+    """Where several have them, the one that is called `name`."""
+    for model in sorted(published, key=lambda model: not model.is_called(name)):
         if (
             structure.in_channels == RGB * (2 if model.small_size else 1)
             and structure.out_channels == RGB * (2 if model.learn_sigma else 1)

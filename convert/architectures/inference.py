@@ -89,6 +89,7 @@ def _structure(shapes: _Shapes) -> Structure:
         middle_attention_norm=not optional or shapes.has("middle.0.attn.norm"),
         levels=levels,
         head=head,
+        variant=shapes.naming.variant,
     )
 
 
@@ -166,12 +167,12 @@ def _read(
 
 def readings(network: StateDict) -> list[Reading]:
     """Every structure that the tensors fit exactly. Only a classifier can have several."""
+    network, namings = network.family.prepare(network)
     for name in network.tensors:  # first, since a missing weight could pass for another structure
         if name.endswith(".bias"):
             network.tensor(name.removesuffix("bias") + "weight")
     found = []
     failures: list[tuple[int, ConvertError]] = []
-    namings = network.family.namings(network)
     if not namings or min(namings[0].blocks, default=0) < 1:
         raise ConvertError(
             "blocks are missing from the network; convert a checkpoint that is whole"

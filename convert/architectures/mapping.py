@@ -1,5 +1,6 @@
 """Folds the families' conventions into the weights, so that the runner knows only one."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -15,6 +16,11 @@ class MappedTensor:
     shape: tuple[int, ...]
     parts: tuple[TensorDescriptor, ...]
     swap_halves: bool = False  # of the last axis
+    scale: float = 1.0
+
+
+# The layers whose results are summed at the end of a block. The runner scales a bare input itself.
+_SUMMED = re.compile(r"\.(conv2|skip|out|pyramid)\.")
 
 
 def _rows_by_role(qkv: TensorDescriptor, heads: int) -> tuple[TensorDescriptor, ...]:
@@ -33,4 +39,5 @@ def map_tensors(
             yield MappedTensor(name, shape, _rows_by_role(parts[0], model.heads.of_layer(name)))
         else:
             swap = model.conventions.sines_first and name == "time.0.weight"
-            yield MappedTensor(name, shape, parts, swap)
+            scale = model.conventions.skip_scale if _SUMMED.search(name) else 1.0
+            yield MappedTensor(name, shape, parts, swap, scale)

@@ -1,13 +1,11 @@
 """Everything about a model that its GGUF file says, apart from the weights."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import numpy as np
-
+from convert.architectures.diffusion import Diffusion
 from convert.architectures.flags import SAMPLING, Flags
-from convert.architectures.structure import Structure, blocks, layers
+from convert.architectures.structure import Layer, Structure, blocks, layers
 from convert.plumbing.errors import ConvertError, MissingFlagsError
 
 FORMAT_VERSION = 2
@@ -59,41 +57,24 @@ class Conventions:
 
     sines_first: bool = False
     frequency_shift: float = 0.0
+    frequencies: tuple[float, ...] = ()  # of the sinusoid, where they were drawn at random
+    label_first: bool = False  # the label is added after the first layer of the embedding
+    skip_scale: float = 1.0  # of the sum that ends a block
     norm_epsilon: float = 1e-5
     downsample_padding: int = 1
     heads_outermost: bool = False  # qkv's rows are [head][q, k, v], not [q, k, v][head]
-    groups: int = 32  # of each norm
+    groups: int = 32  # of each norm, unless that leaves fewer channels in each than this:
+    least_group: int = 1
     middle_attention_groups: int | None = None  # where that norm has a count of its own
 
     def groups_of(self, layer: str) -> int:
         return (layer.startswith("middle.0.attn") and self.middle_attention_groups) or self.groups
 
-
-def linear_betas(steps: int, start: float, end: float) -> list[float]:
-    return [float(beta) for beta in np.linspace(start, end, steps)]
-
-
-def cosine_betas(steps: int) -> list[float]:
-    """Nichol and Dhariwal 2021, equation 17."""
-    levels = [math.cos((t / steps + 0.008) / 1.008 * math.pi / 2) ** 2 for t in range(steps + 1)]
-    return [min(1 - levels[t + 1] / levels[t], 0.999) for t in range(steps)]
-
-
-@dataclass(frozen=True)
-class Diffusion:
-    betas: list[float]
-    prediction: Literal["epsilon", "xstart"]
-    variance: str
-    timestep_scale: float = 1.0
-    clip_denoised: bool = True
-    sampler: str = ""  # the default for this model; empty leaves it to the runner
-
-    def __post_init__(self) -> None:
-        if not all(0 < beta < 1 for beta in self.betas):
-            raise ConvertError(
-                f"the noise schedule of {len(self.betas)} steps has betas outside 0 to 1; give the "
-                "schedule and step count of training, not of sampling"
-            )
+    def groups_for(self, norm: Layer) -> int:
+        most = self.groups_of(norm.name)
+        if self.least_group == 1:  # then too many groups are a mistake
+            return most
+        return max(1, min(most, norm.shape[0] // self.least_group))
 
 
 @dataclass(frozen=True)
@@ -117,7 +98,7 @@ class Model:
                 f"need a multiple of {multiple}; give the size that the model was trained at"
             )
         for norm in (layer for layer in layers(self.structure) if len(layer.shape) == 1):
-            if norm.shape[0] % (groups := self.conventions.groups_of(norm.name)):
+            if norm.shape[0] % (groups := self.conventions.groups_for(norm)):
                 raise MissingFlagsError(
                     f"{groups} groups do not divide the {norm.shape[0]} channels of a norm; give "
                     "the number that the model was trained with",
@@ -154,7 +135,13 @@ class Model:
             "unet.embedding_channels": structure.embedding_channels,
             "unet.frequency_shift": float(self.conventions.frequency_shift),
             "unet.norm_epsilon": float(self.conventions.norm_epsilon),
-            "unet.output_groups": self.conventions.groups,
+            "unet.output_groups": self.conventions.groups_for(
+                Layer("output.norm", (body[-1].channels,))
+            ),
+            "unet.least_group": self.conventions.least_group,
+            "unet.skip_scale": self.conventions.skip_scale,
+            "unet.resampling": structure.variant.resampling,
+            "unet.label_first": self.conventions.label_first,
             "unet.scale_shift": structure.scale_shift,
             "unet.downsample_padding": self.conventions.downsample_padding,
             "blocks.name": [block.name for block in body],
@@ -168,6 +155,8 @@ class Model:
             "blocks.resize": [str(block.resize) for block in body],
             "blocks.skip": [str(block.skip) for block in body],
         }
+        if self.conventions.frequencies:
+            keys["unet.frequencies"] = list(self.conventions.frequencies)
         if self.kind == "upsampler":
             keys["upsampler.low_res_size"] = self.low_res_size
         if structure.head is not None:
@@ -175,5 +164,7 @@ class Model:
             keys["classifier.pool_heads"] = self.heads.pool
             keys["classifier.hidden_channels"] = structure.head.hidden_channels
         if self.diffusion is not None:
-            keys |= {f"diffusion.{name}": value for name, value in vars(self.diffusion).items()}
+            keys |= {
+                f"diffusion.{name}": value for name, value in self.diffusion.metadata().items()
+            }
         return {f"adm.{name}": value for name, value in keys.items()}

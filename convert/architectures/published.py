@@ -44,6 +44,9 @@ class Published:
     diffusion_steps: int | None = None
     rescale_timesteps: bool | None = None
     sigma_small: bool | None = None
+    prediction: str | None = None
+    training_mode: str | None = None
+    second_sigma: float | None = None
     sha256: tuple[str, ...] = ()  # how the known digests of those files begin
 
     @property

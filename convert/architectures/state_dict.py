@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from convert.architectures.family import Family
-from convert.architectures.structure import Pool
+from convert.architectures.flags import Flags
+from convert.architectures.structure import Pool, Variant
 from convert.containers.descriptor import TensorDescriptor
 from convert.plumbing.errors import ConvertError
 
@@ -22,6 +23,7 @@ class StateDict:
     prefix: str
     tensors: Mapping[str, TensorDescriptor]
     notes: tuple[str, ...] = ()
+    implied: Flags = field(default_factory=dict)  # by what else the checkpoint holds
     modules: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -66,6 +68,7 @@ class Naming:
     members: Mapping[str, tuple[str, ...]]  # in a block; a layer may be stored in several pieces
     pool: Pool | None = None  # of a classifier
     middle_may_lack: bool = False  # its attention, or that one's norm
+    variant: Variant = field(default_factory=Variant)
 
     def modules(self, layer: str) -> tuple[str, ...]:
         if layer in self.units:

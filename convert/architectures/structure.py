@@ -26,6 +26,16 @@ class ClassifierHead:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Where a network departs from ADM's design, as the SongUNet does."""
+
+    first_channels: int = 0  # of the first convolution, if not the finest level's
+    resampling: Literal["plain", "projected", "blurred"] = "plain"  # see docs/gguf-format.md
+    pyramid: bool = False  # a strided convolution of the input is added after each step down
+    attends_once: bool = False  # on the way up, only after a level's last block
+
+
+@dataclass(frozen=True)
 class Structure:
     in_channels: int
     out_channels: int  # a classifier's classes
@@ -37,6 +47,7 @@ class Structure:
     middle_attention_norm: bool
     levels: tuple[Level, ...]  # the finest first
     head: ClassifierHead | None  # a classifier has this in place of the way up
+    variant: Variant
 
     @property
     def size_multiple(self) -> int:
@@ -57,7 +68,7 @@ class Block:
     """As docs/gguf-format.md describes it."""
 
     name: str
-    kind: Literal["conv", "residual", "attention", "attention_without_norm"]
+    kind: Literal["conv", "residual", "pyramid", "attention", "attention_without_norm"]
     channels: int
     resize: Literal["none", "down", "up"] = "none"
     skip: Literal["none", "save", "join"] = "none"
@@ -76,21 +87,27 @@ def blocks(structure: Structure) -> Iterator[Block]:
         ]
         return both[: 1 + attends]
 
-    yield Block("input", "conv", structure.levels[0].channels, skip="save")
+    variant = structure.variant
+    yield Block(
+        "input", "conv", variant.first_channels or structure.levels[0].channels, skip="save"
+    )
     for depth, level in enumerate(structure.levels):
         for i in range(level.blocks):
             *first, last = pair(f"down.{depth}.{i}", level.channels, level.down_attention)
             yield from (*first, replace(last, skip="save"))
         if level.downsample != "none":
             block = resampler(f"down.{depth}", level.downsample, level.channels)
-            yield replace(block, resize="down", skip="save")
+            yield replace(block, resize="down", skip="none" if variant.pyramid else "save")
+            if variant.pyramid:
+                yield Block(f"down.{depth}.pyramid", "pyramid", level.channels, skip="save")
     for block in pair("middle.0", level.channels, structure.middle_attention):
         is_bare = block.kind == "attention" and not structure.middle_attention_norm
         yield replace(block, kind="attention_without_norm") if is_bare else block
     yield from pair("middle.1", level.channels, False)
     for depth, level in reversed([] if structure.head else list(enumerate(structure.levels))):
         for i in range(level.blocks + 1):
-            block, *rest = pair(f"up.{depth}.{i}", level.channels, level.up_attention)
+            attends = level.up_attention and (i == level.blocks or not variant.attends_once)
+            block, *rest = pair(f"up.{depth}.{i}", level.channels, attends)
             yield from (replace(block, skip="join"), *rest)
         if level.upsample != "none":
             yield replace(resampler(f"up.{depth}", level.upsample, level.channels), resize="up")
@@ -98,7 +115,7 @@ def blocks(structure: Structure) -> Iterator[Block]:
 
 @dataclass(frozen=True)
 class Layer:
-    """`shape` is the weight's: [channels], [outputs, inputs] or [outputs, 3, 3, inputs]."""
+    """`shape` is the weight's: [channels], [outputs, inputs] or [outputs, k, k, inputs]."""
 
     name: str
     shape: tuple[int, ...]
@@ -109,14 +126,20 @@ def _conv(name: str, inputs: int, outputs: int) -> Layer:
     return Layer(name, (outputs, 3, 3, inputs))
 
 
-def _residual(structure: Structure, name: str, inputs: int, outputs: int) -> Iterator[Layer]:
+def _residual(structure: Structure, block: Block, inputs: int) -> Iterator[Layer]:
+    name, outputs = block.name, block.channels
+    resampling = "plain" if block.resize == "none" else structure.variant.resampling
     time_outputs = 2 * outputs if structure.scale_shift else outputs
     yield Layer(f"{name}.norm1", (inputs,))
+    if resampling == "blurred":
+        yield _conv(f"{name}.blur", inputs, inputs)
     yield _conv(f"{name}.conv1", inputs, outputs)
     yield Layer(f"{name}.time", (time_outputs, structure.embedding_channels))
     yield Layer(f"{name}.norm2", (outputs,))
     yield _conv(f"{name}.conv2", outputs, outputs)
-    if inputs != outputs:
+    if resampling == "blurred":
+        yield _conv(f"{name}.skip", inputs, outputs)
+    elif inputs != outputs or resampling == "projected":
         yield Layer(f"{name}.skip", (outputs, inputs))
 
 
@@ -147,13 +170,17 @@ def layers(structure: Structure) -> Iterator[Layer]:
     if structure.class_count:
         yield Layer("label", (structure.class_count, embedding), has_bias=False)
     saved: list[int] = []
+    pyramid = width
     for block in blocks(structure):
         inputs, width = width + (saved.pop() if block.skip == "join" else 0), block.channels
         saved += [width] * (block.skip == "save")
         if block.kind == "conv":
             yield _conv(block.name, inputs, width)
         elif block.kind == "residual":
-            yield from _residual(structure, block.name, inputs, width)
+            yield from _residual(structure, block, inputs)
+        elif block.kind == "pyramid":
+            yield Layer(block.name, (width, 6, 6, pyramid))
+            pyramid = width
         else:
             yield from _attention(block.name, width, block.kind == "attention")
     if structure.head is not None:

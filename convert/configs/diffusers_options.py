@@ -89,8 +89,8 @@ SCHEDULER: dict[str, tuple[Any, Test]] = {
     "clip_sample_range": (1.0, _among(1)),
     "num_train_timesteps": (1000, _whole(2, MAX_DIFFUSION_STEPS)),
     "predict_epsilon": (True, _switch),
-    "prediction_type": ("epsilon", _among("epsilon", "sample")),
-    "rescale_betas_zero_snr": (False, _among(False)),
+    "prediction_type": ("epsilon", _among("epsilon", "sample", "v_prediction")),
+    "rescale_betas_zero_snr": (False, _switch),
     "thresholding": (False, _among(False)),
     "timestep_type": ("discrete", _among("discrete")),
     "trained_betas": (None, _either(_null, _list_of(_real(0, 1), 2))),
@@ -100,6 +100,17 @@ SCHEDULER: dict[str, tuple[Any, Test]] = {
         "fixed_small",
         _among("fixed_small", "fixed_small_log", "fixed_large", "fixed_large_log", "learned_range"),
     ),
+}
+CONSISTENCY_CLASS = "CMStochasticIterativeScheduler"
+CONSISTENCY: dict[str, tuple[Any, Test]] = {
+    "_class_name": (CONSISTENCY_CLASS, _among(CONSISTENCY_CLASS)),
+    "clip_denoised": (True, _switch),
+    "num_train_timesteps": (40, _whole(2, MAX_DIFFUSION_STEPS)),
+    "rho": (7.0, _real(1, 100)),
+    "s_noise": (1.0, _anything),
+    "sigma_data": (0.5, _real(0, 1e4)),
+    "sigma_max": (80.0, _real(0, 1e4)),
+    "sigma_min": (0.002, _real(0, 1e4)),
 }
 _MEANT_AS_NULL = ("attention_head_dim", "mid_block_type", "norm_num_groups")
 # What tunes diffusers' own samplers, what EMAModel adds, and the length of a learned embedding.

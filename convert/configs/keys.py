@@ -50,7 +50,7 @@ _SYNONYMS = _each(
         "norm_num_groups": "norm_groups num_groups",
         "noise_schedule": "beta_schedule schedule_name",
         "diffusion_steps": "num_diffusion_timesteps num_train_timesteps",
-        "predict_xstart": "model_mean_type mean_type prediction_type parameterization",
+        "predict_xstart": "model_mean_type mean_type prediction prediction_type parameterization",
         "model_var_type": "variance_type var_type",
     }
 )
@@ -152,6 +152,9 @@ def _pair(entry: Entry, flag: str) -> tuple[str, str | None] | Unclear:
         return flag, entry.text
     text = entry.text.strip().lower().rpartition(".")[2]  # it may be an enumeration's member
     if flag == "predict_xstart" and entry.key != flag and text not in _VALUES[flag]:
+        # Flow matching also calls its prediction the velocity.
+        if text in ("v", "v_prediction", "pred_v") or (entry.key, text) == ("prediction", "flow"):
+            return "prediction", "flow" if text == "flow" else "v"
         return Unclear(entry, "")
     text = _VALUES[flag].get(text, entry.text if text == "" else text)
     if entry.key == "var_type" and text.startswith("fixed"):

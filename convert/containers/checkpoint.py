@@ -7,7 +7,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from convert.containers import foreign, limits, safetensors, shards, torch_legacy, torch_zip
+from convert.containers import (
+    foreign,
+    limits,
+    plain_pickle,
+    safetensors,
+    shards,
+    torch_legacy,
+    torch_zip,
+)
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.storage import FileStorage
 from convert.plumbing.errors import ConvertError, DamagedError, blaming
@@ -40,6 +48,8 @@ def _read(path: Path, may_be_index: bool) -> Tensors:
             tensors = torch_legacy.read_legacy(file)
         elif safetensors.is_safetensors(head):
             tensors = safetensors.read_safetensors(file)
+        elif plain_pickle.is_pickle(head):
+            tensors = plain_pickle.read_pickle(file)
         elif may_be_index and shards.is_json(head):
             return _read_shards(path)
         else:

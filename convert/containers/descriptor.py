@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convert.containers import dtypes, limits
-from convert.containers.storage import Storage
+from convert.containers.storage import MemoryStorage, Storage
 from convert.plumbing.errors import ConvertError, DamagedError, ViewError
 
 Array = NDArray[Any]
@@ -234,3 +234,12 @@ class TensorDescriptor:
 
     def _bad_view(self, cause: str) -> ViewError:
         return ViewError(f"the tensor '{self.name}' has shape {self.shape}: {cause}")
+
+
+def in_memory(source: TensorDescriptor, values: Array) -> TensorDescriptor:
+    """Values that were computed from `source`, which errors then name."""
+    storage = MemoryStorage(values.astype(np.float32, copy=False).tobytes())
+    strides = contiguous_strides(values.shape)
+    return TensorDescriptor(
+        source.name, "float32", values.shape, strides, path=source.path, storage=storage
+    )

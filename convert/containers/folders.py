@@ -8,7 +8,7 @@ from pathlib import Path
 from convert.containers import shards
 from convert.plumbing.errors import ConvertError, blaming
 
-CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".safetensors")
 
 
 def is_checkpoint_name(name: str) -> bool:

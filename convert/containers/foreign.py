@@ -17,7 +17,6 @@ _BY_MAGIC = {
     b"PK\x05\x06": f"an empty zip archive; {_DOWNLOAD}",
     b"\x89HDF": "an HDF5 file; convert a PyTorch or safetensors checkpoint instead",
     b"\x93NUMPY": f"a NumPy array; {_SAVE_AGAIN}",
-    **{bytes([0x80, protocol]): f"a plain pickle; {_SAVE_AGAIN}" for protocol in range(2, 6)},
 }
 
 

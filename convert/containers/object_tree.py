@@ -15,7 +15,7 @@ _CONTAINERS = (Stub, dict, list, tuple, set, frozenset)
 _NO_KEY = object()  # adds nothing to the name
 
 
-def _pairs(value: object) -> Children:
+def pairs_of(value: object) -> Children:
     """The items of a dict, an OrderedDict or any other mapping."""
     if isinstance(value, dict):
         return list(value.items())
@@ -25,6 +25,14 @@ def _pairs(value: object) -> Children:
     if value.origin[1] == "OrderedDict" and isinstance(first, list):  # as Python 2 wrote it
         return [(p[0], p[1]) for p in first if isinstance(p, list | tuple) and len(p) == 2]
     return value.entries
+
+
+def class_and_state(stub: Stub) -> tuple[str, Any]:
+    """NVlabs' projects wrap the two in a dict, beside source code that we pay no heed."""
+    if stub.origin[1] == "_reconstruct_persistent_obj" and stub.args:
+        wrapped = {key: value for key, value in pairs_of(stub.args[0]) if isinstance(key, str)}
+        return as_text(wrapped.get("class_name")) or "", wrapped.get("state")
+    return stub.origin[1], stub.state
 
 
 def _members(value: object) -> list[Any]:
@@ -54,10 +62,11 @@ class _Graph:
         return containers
 
     def _of_object(self, stub: Stub) -> Children:
-        state = stub.state
+        self.budget.spend(len(pairs_of(stub.args[0])) if stub.args else 0)
+        _, state = class_and_state(stub)
         if isinstance(state, dict) and ("_parameters" in state or b"_parameters" in state):
             return self._of_module(state)
-        found = [*_pairs(stub), *enumerate(stub.elements)]
+        found = [*pairs_of(stub), *enumerate(stub.elements)]
         args = stub.args
         if stub.origin[1] == "_reconstructor":  # class, base class, the base's contents
             args = args[2:]
@@ -72,11 +81,11 @@ class _Graph:
             return state.get(name, state.get(name.encode()))
 
         transient = _members(attribute("_non_persistent_buffers_set"))
-        buffers = _pairs(attribute("_buffers"))
+        buffers = pairs_of(attribute("_buffers"))
         self.budget.spend(len(transient) + len(buffers))
         skipped = {name for name in transient if isinstance(name, str)}
         kept = [(k, buffer) for k, buffer in buffers if not (isinstance(k, str) and k in skipped)]
-        return [*_pairs(attribute("_parameters")), *kept, *_pairs(attribute("_modules"))]
+        return [*pairs_of(attribute("_parameters")), *kept, *pairs_of(attribute("_modules"))]
 
     def toward_tensors(self, root: Any) -> dict[int, Children]:
         """The children of each object, by its id, without those from which no tensor is reached.

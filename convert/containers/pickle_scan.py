@@ -15,7 +15,7 @@ from convert.plumbing.errors import DamagedError, LimitError, TruncatedError
 Buffer = bytes | mmap.mmap
 
 _LINE, _TWO_LINES = pickletools.UP_TO_NEWLINE, -100
-_LENGTH_WIDTHS = {
+LENGTH_WIDTHS = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
@@ -101,8 +101,8 @@ class _Stack:
 
 def _variable_argument(data: Buffer, position: int, kind: int) -> tuple[int, int]:
     """The start and the end of an argument whose length varies."""
-    if kind in _LENGTH_WIDTHS:
-        start = position + _LENGTH_WIDTHS[kind]
+    if kind in LENGTH_WIDTHS:
+        start = position + LENGTH_WIDTHS[kind]
         return start, start + int.from_bytes(data[position:start], "little")
     end = position
     for _ in range(2 if kind == _TWO_LINES else 1):

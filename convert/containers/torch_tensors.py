@@ -63,6 +63,8 @@ def _short_text(value: object) -> str:
 
 def storage_record(persistent_id: object) -> StorageRecord:
     try:
+        if isinstance(persistent_id, Stub) and persistent_id.origin[1] == "_load_from_bytes":
+            persistent_id = persistent_id.args[0]  # as plain_pickle leaves it
         if not isinstance(persistent_id, PersistentId):
             raise TypeError("a tensor has no storage")
         _, kind, key, _, count, *view = persistent_id.fields[:6]

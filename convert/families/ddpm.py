@@ -3,14 +3,14 @@
 from functools import partial
 
 from convert.architectures.family import Family
-from convert.architectures.from_flags import Dialect
+from convert.architectures.from_flags import Dialect, with_steps
 from convert.architectures.model import Conventions
 from convert.architectures.naming import by_level
 from convert.architectures.published import M32, M256, Published
 from convert.architectures.state_dict import Naming, StateDict
 
 
-def _namings(network: StateDict) -> list[Naming]:
+def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
     blocks = tuple(network.count(f"down.{depth}.block") for depth in range(network.count("down")))
     lone = {
         "time.0": "temb.dense.0",
@@ -36,7 +36,7 @@ def _namings(network: StateDict) -> list[Naming]:
         "qkv": ("q", "k", "v"),
         "out": ("proj_out",),
     }
-    return [Naming(blocks, by_level(blocks, lone, patterns), members)]
+    return network, [Naming(blocks, by_level(blocks, lone, patterns), members)]
 
 
 _plain = partial(Published, learn_sigma=False, use_scale_shift_norm=False, resblock_updown=False)
@@ -50,7 +50,7 @@ _DIALECT = Dialect(
     conventions=lambda _: Conventions(
         sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
     ),
-    beta_scale=lambda _: 1,
+    diffusion=partial(with_steps, lambda _: 1),
     usual_schedule=True,
     # It has no switches for these: one head, and no rescaled timesteps.
     fixed={
@@ -64,7 +64,7 @@ _DIALECT = Dialect(
 FAMILY = Family(
     "DDPM",
     ("temb.dense.0.weight", "down.0.block.0.temb_proj.weight"),
-    _namings,
+    _prepare,
     _DIALECT.recognise,
     _PUBLISHED,
 )

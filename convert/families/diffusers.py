@@ -1,30 +1,22 @@
 """diffusers' UNet2DModel, whose two configuration files, or flags, settle what its shapes hide."""
 
-import math
 from typing import Any
 
-import numpy as np
-
+from convert.architectures.diffusion import Diffusion
 from convert.architectures.family import Doubt, Family, Given, Recognised
 from convert.architectures.flags import HIDDEN, PLACEHOLDERS, Flags, Setting, spell
 from convert.architectures.inference import readings
 from convert.architectures.kinds import conditioned
 from convert.architectures.mapping import map_tensors
-from convert.architectures.model import (
-    Conventions,
-    Diffusion,
-    Heads,
-    Model,
-    cosine_betas,
-    linear_betas,
-)
+from convert.architectures.model import Conventions, Heads, Model
 from convert.architectures.naming import by_level, resampler
 from convert.architectures.state_dict import Naming, StateDict
 from convert.architectures.structure import Structure
 from convert.architectures.visible_flags import contradiction, contradictions
 from convert.configs.diffusers_folder import find_configs
-from convert.configs.diffusers_options import SCHEDULER, UNET, Options
+from convert.configs.diffusers_options import UNET, Options
 from convert.configs.flag_files import read_flag_files
+from convert.families.diffusers_schedulers import diffusion_of, scheduler_options
 from convert.plumbing.errors import ConvertError, MissingFlagsError
 
 # The option that a flag stands for, and the option's value for those of the flag that differ.
@@ -37,12 +29,15 @@ _OPTION_OF_FLAG: dict[str, tuple[str, dict[Any, Any]]] = {
     "beta_start": ("beta_start", {}),
     "beta_end": ("beta_end", {}),
     "predict_xstart": ("prediction_type", {True: "sample", False: "epsilon"}),
+    "prediction": ("prediction_type", {"xstart": "sample", "v": "v_prediction"}),
     "sigma_small": ("variance_type", {True: "fixed_small", False: "fixed_large"}),
     "model_var_type": ("variance_type", {}),
+    "sigma_min": ("sigma_min", {}),
+    "sigma_max": ("sigma_max", {}),
 }
 
 
-def _namings(network: StateDict) -> list[Naming]:
+def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
     levels = range(network.count("down_blocks"))
     blocks = tuple(network.count(f"down_blocks.{depth}.resnets") for depth in levels)
     lone = {
@@ -74,7 +69,7 @@ def _namings(network: StateDict) -> list[Naming]:
         "qkv": ("query", "key", "value") if old else ("to_q", "to_k", "to_v"),
         "out": ("proj_attn",) if old else ("to_out.0",),
     }
-    return [Naming(blocks, units, members, middle_may_lack=True)]
+    return network, [Naming(blocks, units, members, middle_may_lack=True)]
 
 
 def _shown_by_shapes(structure: Structure) -> dict[str, Any]:
@@ -141,12 +136,17 @@ def _take_flags(unet: Options, scheduler: Options, structure: Structure, flags: 
     if "num_heads" in flags:
         origin = flags["num_heads"].origin
         unet.stated["attention_head_dim"] = Setting(_head_channels(structure, flags), origin)
-    for name, flag in flags.items():
-        if name in _OPTION_OF_FLAG and flag.value != -1:
-            option, values = _OPTION_OF_FLAG[name]
-            setting = Setting(values.get(flag.value, flag.value), flag.origin)
-            (unet if option in UNET else scheduler).stated[option] = setting
-        elif name in HIDDEN and name != "num_heads" and flag.value not in (False, -1):
+    continuous = ("training_mode", "second_sigma") if "sigma_data" in scheduler.defaults else ()
+    for name, flag in sorted(flags.items(), key=lambda item: item[0] == "prediction"):
+        option, values = _OPTION_OF_FLAG.get(name, ("", {}))
+        owner = unet if option in UNET else scheduler
+        if option in owner.defaults and flag.value not in (-1, "flow"):
+            owner.stated[option] = Setting(values.get(flag.value, flag.value), flag.origin)
+        elif (
+            name in HIDDEN
+            and name not in ("num_heads", *continuous)
+            and flag.value not in (False, -1)
+        ):
             raise ConvertError(
                 f"these are diffusers weights, which have no --{name} {spell(flag.value)}; leave "
                 "it out"
@@ -159,7 +159,10 @@ def _doubt(unet: Options, scheduler: Options, structure: Structure) -> Doubt:
         name for part in (unet, scheduler) if "_class_name" in part.stated for name in part.defaults
     }
     known = (saved - {"sample_size"}) | unet.stated.keys() | scheduler.stated.keys()
-    known |= {"beta_schedule", "num_train_timesteps"} if scheduler["trained_betas"] else set()
+    if "trained_betas" not in scheduler.defaults:  # it has no steps
+        known |= {option for option, _ in _OPTION_OF_FLAG.values() if option not in UNET}
+    elif scheduler["trained_betas"]:
+        known |= {"beta_schedule", "num_train_timesteps"}
     if not structure.middle_attention and not any(
         v.down_attention or v.up_attention for v in structure.levels
     ):
@@ -182,32 +185,9 @@ def _doubt(unet: Options, scheduler: Options, structure: Structure) -> Doubt:
     return Doubt(assumed, question)
 
 
-def _betas(scheduler: Options) -> list[float]:
-    if scheduler["trained_betas"] is not None:
-        return [float(beta) for beta in scheduler["trained_betas"]]
-    steps, start, end = (
-        scheduler[name] for name in ("num_train_timesteps", "beta_start", "beta_end")
-    )
-    match scheduler["beta_schedule"]:
-        case "scaled_linear":
-            return [root**2 for root in linear_betas(steps, math.sqrt(start), math.sqrt(end))]
-        case "squaredcos_cap_v2":
-            return cosine_betas(steps)
-        case "sigmoid":
-            return [start + (end - start) / (1 + math.exp(-x)) for x in np.linspace(-6, 6, steps)]
-    return linear_betas(steps, start, end)
-
-
-def _model(structure: Structure, unet: Options, scheduler: Options) -> Model:
-    learned = structure.out_channels > structure.in_channels
-    scheduler.defaults |= {"variance_type": "learned_range"} if learned else {}
-    variance = scheduler["variance_type"].removesuffix("_log")
-    if variance.startswith("learned") != learned:
-        reason = f"which does not fit the weights' {structure.out_channels} output channels"
-        raise scheduler.refusal("variance_type", variance, f"{reason}; give --model_var_type")
+def _model(structure: Structure, unet: Options, diffusion: Diffusion, settings: Flags) -> Model:
     size = unet["sample_size"]
     height, width = size if isinstance(size, list) else (size, size)
-    predicts_noise = scheduler["prediction_type"] == "epsilon" and scheduler["predict_epsilon"]
     return Model(
         kind="unet",
         structure=structure,
@@ -222,16 +202,8 @@ def _model(structure: Structure, unet: Options, scheduler: Options) -> Model:
             groups=unet["norm_num_groups"],
             middle_attention_groups=unet["attn_norm_num_groups"],
         ),
-        diffusion=Diffusion(
-            betas=_betas(scheduler),
-            prediction="epsilon" if predicts_noise else "xstart",
-            variance=variance,
-            clip_denoised=bool(scheduler["clip_sample"]),
-        ),
-        settings=unet.settings("sample_size", "attention_head_dim", "norm_num_groups")
-        | scheduler.settings(
-            "beta_schedule", "num_train_timesteps", "prediction_type", "variance_type"
-        ),
+        diffusion=diffusion,
+        settings=unet.settings("sample_size", "attention_head_dim", "norm_num_groups") | settings,
     )
 
 
@@ -243,7 +215,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     flags = read_flag_files(others, given.flags)
     files = find_configs(given.checkpoint, own)
     # First, since an option that we cannot honour says more than the odd tensors that come with it.
-    unet, scheduler = Options(files[0], UNET), Options(files[1], SCHEDULER)
+    unet, scheduler = Options(files[0], UNET), scheduler_options(files[1], flags)
     (reading,) = readings(network)
     structure = reading.structure
     if structure.out_channels not in (structure.in_channels, 2 * structure.in_channels):
@@ -251,8 +223,10 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     _take_flags(unet, scheduler, structure, flags)
     _take_shapes(unet, structure)
     doubt = _doubt(unet, scheduler, structure)
+    learned = structure.out_channels > structure.in_channels
+    diffusion, settings = diffusion_of(scheduler, learned, flags, given.checkpoint)
     try:
-        model = _model(structure, unet, scheduler).for_sampling(flags)
+        model = _model(structure, unet, diffusion, settings).for_sampling(flags)
     except MissingFlagsError as more:
         raise doubt.question.together_with(more) if doubt.question else more from None
     tensors = list(map_tensors(model, reading.tensors))
@@ -264,6 +238,6 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
 FAMILY = Family(
     "diffusers",
     ("time_embedding.linear_1.weight", "down_blocks.0.resnets.0.time_emb_proj.weight"),
-    _namings,
+    _prepare,
     _recognise,
 )

@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 
 from convert.architectures.family import Family
-from convert.architectures.from_flags import Dialect
+from convert.architectures.from_flags import Dialect, with_steps
 from convert.architectures.model import Conventions
 from convert.architectures.naming import resampler
 from convert.architectures.published import M32, M64, M128, M256, M512, Published
@@ -92,8 +92,10 @@ def _classifiers(network: StateDict) -> list[Naming]:
     return [Naming(cut, _encoder(network, cut) | head, _MEMBERS, pool) for cut in cuts]
 
 
-def _namings(network: StateDict) -> list[Naming]:
-    return [_unet(network)] if "output_blocks" in network.modules else _classifiers(network)
+def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
+    return network, [_unet(network)] if "output_blocks" in network.modules else _classifiers(
+        network
+    )
 
 
 _ALL = (32, 16, 8)
@@ -148,6 +150,10 @@ _PUBLISHED = (
     _h4("ukiyo-e", 256, 128, 2, M256, _ALL),
     # DPS, DiffPIR, ILVR and P2
     _c64(f"ffhq_10m diffusion_ffhq_10m afhq_dog_4m {_P2}", 256, 128, 1, M256, (16,)),
+    # torchcfm
+    _c64("otcfm_cifar10_weights_step_400000 cfm_cifar10_weights_step_400000 "
+         "fm_cifar10_weights_step_400000", 32, 128, 2, M32, (16,), learn_sigma=False,
+         use_scale_shift_norm=False, resblock_updown=False, prediction="flow"),
     # DDPM-IP, whose files all have the same two names
     _new_cosine("ADM-IP ADM-baseline", 32, 128, 3, M32, (16, 8), num_head_channels=32),
     _new_cosine("ADM-IP ADM-baseline", 64, 192, 3, M64, _ALL, num_head_channels=64),
@@ -157,12 +163,12 @@ _PUBLISHED = (
 
 _DIALECT = Dialect(
     conventions=lambda values: Conventions(heads_outermost=not values["use_new_attention_order"]),
-    beta_scale=lambda steps: 1000 / steps,
+    diffusion=partial(with_steps, lambda steps: 1000 / steps),
 )
 FAMILY = Family(
     "guided-diffusion",
     ("input_blocks.0.0.weight", "middle_block.0.in_layers.2.weight"),
-    _namings,
+    _prepare,
     _DIALECT.recognise,
     _PUBLISHED,
 )

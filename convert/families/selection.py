@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping
 
 from convert.architectures.family import Family
+from convert.architectures.flags import Setting
 from convert.architectures.state_dict import StateDict
 from convert.containers.descriptor import TensorDescriptor
-from convert.families import ddpm, diffusers, guided_diffusion
+from convert.families import consistency, ddpm, diffusers, edm, guided_diffusion
 from convert.plumbing.errors import ConvertError, some_of
 
 Tensors = Mapping[str, TensorDescriptor]
 
-_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY)
+_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY)
 _MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
 _OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
+_TORCHCFM = {"net_model", "ema_model"}
 _RAW = "--raw converts any checkpoint's tensors, though the runner cannot use them"
 
 
@@ -95,8 +97,10 @@ def _no_network(tensors: Tensors) -> ConvertError:
             "this is an EMA's list of shadow_params, with no network beside it to name them; call "
             "ema.copy_to(model.parameters()), and save the model's state_dict"
         )
+    if any(name.endswith("emb_fourier.freqs") for name in tensors):
+        return ConvertError(f"this is an EDM2 model, whose network is not supported; {_RAW}")
     return ConvertError(
-        "it holds no guided-diffusion, diffusers or DDPM network; its tensors are "
+        "it holds no guided-diffusion, diffusers, DDPM or EDM network; its tensors are "
         f"{some_of((repr(name) for name in tensors), 3)}; {_RAW}"
     )
 
@@ -115,12 +119,6 @@ def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
         raise ConvertError(
             f"this is a {first.ndim - 2}-D UNet, and only 2-D ones are supported; {_RAW}"
         )
-    if any(name.endswith(".qkv.weight") and t.ndim == 4 for name, t in network.tensors.items()):
-        raise ConvertError(
-            "this is a consistency_models checkpoint (its qkv.weight has rank 4), which "
-            "needs other "
-            f"sampling mathematics and is not supported; {_RAW}"
-        )
 
 
 def select_network(everything: Tensors, key: str | None = None) -> StateDict:
@@ -137,7 +135,7 @@ def select_network(everything: Tensors, key: str | None = None) -> StateDict:
         for name, tensor in everything.items()
         if name.startswith(prefix) and not name.startswith(nested)
     }
-    family = families[prefix]
+    family = consistency.FAMILY if consistency.is_its_network(own) else families[prefix]
     if shadows and not _ema_mentions(prefix):
         chosen, _ = _choose([f"{name}." for name in shadows], key)
         own = _from_shadows(own, everything, chosen[:-1], prefix)
@@ -145,6 +143,9 @@ def select_network(everything: Tensors, key: str | None = None) -> StateDict:
         prefix = chosen
     if outside := len(everything) - len(own):
         notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
-    network = StateDict(family, prefix, own, tuple(notes))
+    implied = {}
+    if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
+        implied["prediction"] = Setting("flow", "torchcfm's wrapper")
+    network = StateDict(family, prefix, own, tuple(notes), implied)
     _refuse_lookalikes(network, everything)
     return network

@@ -36,6 +36,8 @@ class Output:
         if self.tensor.swap_halves:
             half = values.shape[-1] // 2
             values[..., : 2 * half] = np.roll(values[..., : 2 * half], half, axis=-1)
+        if self.tensor.scale != 1:
+            values = values * np.float32(self.tensor.scale)
         encoded = (
             self._exact(values, piece) if self.type in EXACT_TYPES else self._round(values, piece)
         )

@@ -14,7 +14,9 @@ FILE_TYPES = tuple(ENCODERS)  # the most precise first
 _FLOORS = {
     "output.*": "f32",  # no later layer averages out its errors
     "up.0.*.skip.*": "f16",  # the picture itself passes through these
+    "*.blur.*": "f16",  # which holds this filter exactly
     "*.skip.*": "q8_0",
+    "*.pyramid.*": "q8_0",
     "time.*": "q8_0",  # an error in the embedding shifts whole channels
     "label.*": "q8_0",
     "*.time.*": "q8_0",

@@ -87,11 +87,11 @@ typedef struct adm_model_info {
     int32_t channels; /* of an image */
     int32_t height;   /* in training; 0 if a classifier does not know it */
     int32_t width;
-    int32_t size_multiple; /* other heights and widths must be multiples of this */
-    int32_t out_channels;  /* `channels`, twice that with a variance, or a classifier's classes */
-    int32_t class_count;   /* 0: unconditional */
-    int32_t low_res_size;  /* of an upsampler's input, in training */
-    int32_t diffusion_steps;
+    int32_t size_multiple;   /* other heights and widths must be multiples of this */
+    int32_t out_channels;    /* `channels`, twice that with a variance, or a classifier's classes */
+    int32_t class_count;     /* 0: unconditional */
+    int32_t low_res_size;    /* of an upsampler's input, in training */
+    int32_t diffusion_steps; /* 0 for a model that was trained on any noise level */
     int32_t threads;
     const char* device;
     const char* kernels;
@@ -100,7 +100,7 @@ typedef struct adm_model_info {
     /* The diffusion process. Both arrays hold `diffusion_steps` values, from the least noise up. */
     const double* betas;
     const double* sigmas;   /* the noise over the signal */
-    const char* prediction; /* of the network: "epsilon" or "xstart" */
+    const char* prediction; /* of the network, such as "epsilon", "v" or "edm" */
     const char* variance;   /* of a DDPM step, such as "learned_range" */
     float timestep_scale;   /* the network sees a step's index times this */
     bool clip_denoised;

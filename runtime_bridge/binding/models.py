@@ -176,8 +176,9 @@ class Model(LoadedModel):
             raise BridgeError(
                 f"{self.path}: this is a classifier; give it as the classifier of a diffusion model"
             )
+        steps = info.diffusion_steps
         arrays = {
-            n: np.array(getattr(info, n)[: info.diffusion_steps]) for n in ("sigmas", "betas")
+            n: np.array(getattr(info, n)[:steps]) if steps else None for n in ("sigmas", "betas")
         }
         self.schedule = from_struct(Schedule, info, **arrays)
 

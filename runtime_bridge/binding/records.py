@@ -23,7 +23,7 @@ class Info:
     out_channels: int  # a classifier's classes
     class_count: int  # 0: unconditional
     low_res_size: int
-    diffusion_steps: int
+    diffusion_steps: int  # 0: trained on any noise level
     threads: int
     device: str
     kernels: str
@@ -35,11 +35,11 @@ class Info:
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """The diffusion process of training. The arrays have one value for each of its steps."""
+    """The diffusion process of training. The arrays have a value for each step, if it has steps."""
 
-    sigmas: NDArray[np.float64]  # the noise over the signal, ascending
-    betas: NDArray[np.float64]
-    prediction: str  # of the network: "epsilon" or "xstart"
+    sigmas: NDArray[np.float64] | None  # the noise over the signal, ascending
+    betas: NDArray[np.float64] | None
+    prediction: str  # of the network, such as "epsilon", "v" or "edm"
     variance: str  # of a DDPM step
     timestep_scale: float  # the network sees a step's index times this
     clip_denoised: bool

@@ -3,7 +3,7 @@
 A reading that matches the training lets the network remove noise from almost any picture.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from convert import cosine_betas, linear_betas
 from runtime_bridge.binding.models import Model
+from runtime_bridge.files.references import noise_levels
 
 Array = NDArray[Any]
 Settings = Mapping[str, Any]  # the converter's flags
@@ -59,20 +60,23 @@ def _pictures(random: np.random.Generator, count: int, channels: int, side: int)
 
 def _times(betas: Array | list[float], scale: float = 1) -> Array:
     """What the network is told at each of our noise levels."""
-    variances = 1 / np.cumprod(1 - np.asarray(betas)) - 1
-    return np.asarray(scale * np.interp(np.log(_SIGMAS**2), np.log(variances), range(len(betas))))
+    return np.asarray(scale * np.interp(np.log(_SIGMAS), noise_levels(betas), range(len(betas))))
 
 
 def _schedules(model: Model) -> Iterator[tuple[Settings, Array, bool]]:
     """The file's comes first, under the name of the rival that it cannot be told from."""
-    own = _times(model.schedule.betas, model.schedule.timestep_scale)
     rivals = [(settings, _times(betas)) for settings, betas in _SCHEDULES]
-    alike = [settings for settings, times in rivals if np.allclose(times, own, 0.05, 2)]
-    yield (alike[0] if alike else {}), own, True
+    alike = []
+    if model.schedule.betas is not None:
+        own = _times(model.schedule.betas, model.schedule.timestep_scale)
+        alike = [settings for settings, times in rivals if np.allclose(times, own, 0.05, 2)]
+        yield (alike[0] if alike else {}), own, True
     yield from ((settings, times, False) for settings, times in rivals if settings not in alike)
 
 
-def _outputs(model: Model, x: Array, times: Array, pictures: Array) -> Array:
+def _outputs(
+    model: Model, run: Callable[..., Array], x: Array, times: Array, pictures: Array
+) -> Array:
     info, low_res = model.info, None
     if info.kind == "upsampler":
         factor = np.gcd(max(info.height // info.low_res_size, 1), x.shape[-1])
@@ -82,10 +86,32 @@ def _outputs(model: Model, x: Array, times: Array, pictures: Array) -> Array:
     inputs = x, times, labels, low_res
     batch = max(_PIXELS_OF_A_BATCH // x[0, 0].size, 1)
     batches = (
-        model.forward(*(None if part is None else part[first : first + batch] for part in inputs))  # type: ignore[arg-type]
+        run(*(None if part is None else part[first : first + batch] for part in inputs))
         for first in range(0, len(x), batch)
     )
     return np.concatenate(list(batches))[:, : info.channels]
+
+
+def _noises(
+    model: Model, x: Array, sigmas: Array, pictures: Array
+) -> Iterator[tuple[Settings, str, Array, bool]]:
+    """A schedule, a prediction, the noise that they find in x, and if that schedule is its own."""
+    size, count = np.sqrt(1 + sigmas**2), len(x) // len(_SIGMAS)
+    for schedule, times, is_own in _schedules(model):
+        out = _outputs(model, model.forward, x / size, times.repeat(count), pictures)
+        yield schedule, "epsilon", out, is_own
+        yield schedule, "xstart", (x - out) / sigmas, is_own
+        yield schedule, "v", (sigmas * x / size + out) / size, is_own
+    t, own = 1 / (1 + sigmas), model.schedule.prediction
+    out = _outputs(model, model.forward, t * x, t.ravel(), pictures)
+    yield {}, "flow", t * (x - out), own == "flow"
+    if model.schedule.betas is None and own != "flow":
+        yield (
+            {},
+            own,
+            (x - _outputs(model, model.denoise, x, sigmas.ravel(), pictures)) / sigmas,
+            True,
+        )
 
 
 def score_readings(model: Model, side: int, count: int) -> list[Reading]:
@@ -96,13 +122,9 @@ def score_readings(model: Model, side: int, count: int) -> list[Reading]:
     sigmas = _SIGMAS.repeat(count).reshape(-1, 1, 1, 1)
     x = pictures + sigmas * noise
     readings = []
-    for schedule, times, is_own in _schedules(model):
-        out = _outputs(model, x / np.sqrt(1 + sigmas**2), times.repeat(count), pictures)
-        for prediction, estimate in (("epsilon", out), ("xstart", (x - out) / sigmas)):
-            errors = np.square(estimate - noise).reshape(len(_SIGMAS), -1).mean(1)
-            settings = {**schedule, "predict_xstart": prediction == "xstart"}
-            score = float(np.exp(np.log(errors).mean()))
-            readings.append(
-                Reading(settings, score, is_own, is_own and prediction == model.schedule.prediction)
-            )
+    for schedule, prediction, found, is_own in _noises(model, x, sigmas, pictures):
+        errors = np.square(found - noise).reshape(len(_SIGMAS), -1).mean(1)
+        score = float(np.exp(np.log(errors).mean()))
+        in_file = is_own and prediction == model.schedule.prediction
+        readings.append(Reading({**schedule, "prediction": prediction}, score, is_own, in_file))
     return sorted(readings, key=lambda reading: reading.score)

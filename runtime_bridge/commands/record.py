@@ -11,7 +11,7 @@ from convert.cli import add_source_arguments
 from convert.plumbing.guard import Guard, unless_empty
 from convert.plumbing.terminal import say
 from runtime_bridge.commands import options
-from runtime_bridge.commands.torch_networks import BUILDERS, TorchNetwork
+from runtime_bridge.commands.torch_networks import BUILDERS, PACKAGES, TorchNetwork
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.files import references
 from runtime_bridge.files.archives import read_layout
@@ -43,6 +43,8 @@ def _one_pass(network: TorchNetwork, found: Recognised, batch: int) -> dict[str,
     side = max(_ANY_SIZE, model.structure.size_multiple)
     x = torch.randn(batch, model.image_channels, model.height or side, model.width or side)
     t = torch.linspace(700, 20, batch).round()
+    if model.diffusion and not model.diffusion.betas:
+        t = torch.linspace(0.9, 0.1, batch) * model.diffusion.timestep_scale
     if model.kind == "classifier":
         logits = network.call(x.requires_grad_(), t)
         y = torch.randint(logits.shape[1], (batch,))
@@ -85,7 +87,9 @@ def run_command(args: argparse.Namespace) -> int:
     try:
         arrays = _record(BUILDERS[family](found), found, args.batch)
     except ImportError as error:
-        raise BridgeError(f"{error}; run this where PyTorch and {family} are installed") from error
+        raise BridgeError(
+            f"{error}; run this where PyTorch and {PACKAGES.get(family, family)} can be imported"
+        ) from error
     except (RuntimeError, ValueError, TypeError, AssertionError) as error:
         cause = " ".join(str(error).split())[:300]
         raise BridgeError(

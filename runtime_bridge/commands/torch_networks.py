@@ -1,9 +1,10 @@
-"""A checkpoint in guided-diffusion's or diffusers' own code.
+"""A checkpoint in its family's own code.
 
 The converter finds the weights and reads the flags. What the flags mean is left to that code, so a
-record is independent of the conversion. PyTorch and both packages are imported only when used.
+record is independent of the conversion. PyTorch and that code are imported only when used.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,12 +63,28 @@ def _adm_attention(module: Any) -> tuple[int, Any] | None:
     return heads, bias.flatten()
 
 
+def _without_steps(
+    prediction: str, timestep_scale: float, clips: bool, size: Any
+) -> dict[str, Any]:
+    return {
+        "noise_levels": noise_levels(None),
+        "timestep_scale": float(timestep_scale),
+        "prediction": prediction,
+        "clip_denoised": clips,
+        "image_size": np.broadcast_to(size, 2),
+    }
+
+
 def _adm_settings(found: Recognised, flags: Mapping[str, Any]) -> dict[str, Any]:
     from guided_diffusion import script_util
 
     model = found.model
+    if "diffusion_steps" not in flags:
+        is_flow = flags["prediction"] == "flow"
+        clips = flags.get("clip_denoised", not is_flow)
+        return _without_steps(flags["prediction"], 1 if is_flow else 250, clips, model.height)
     learn_sigma = model.structure.out_channels > model.image_channels
-    shared = ("sigma_small", "noise_schedule", "predict_xstart", "rescale_timesteps")
+    shared = ("sigma_small", "noise_schedule", "rescale_timesteps")
     process = script_util.create_gaussian_diffusion(
         steps=flags["diffusion_steps"],
         learn_sigma=learn_sigma,
@@ -80,7 +97,7 @@ def _adm_settings(found: Recognised, flags: Mapping[str, Any]) -> dict[str, Any]
     return {
         "noise_levels": noise_levels(betas),
         "timestep_scale": 1000 / len(betas) if process.rescale_timesteps else 1.0,
-        "prediction": "epsilon" if process.model_mean_type.name == "EPSILON" else "xstart",
+        "prediction": flags["prediction"],
         "variance": flags.get("model_var_type", process.model_var_type.name.lower()),
         "clip_denoised": flags.get("clip_denoised", True),
         "image_size": [model.height, model.width],
@@ -88,13 +105,13 @@ def _adm_settings(found: Recognised, flags: Mapping[str, Any]) -> dict[str, Any]
     }
 
 
-def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
+def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
     import torch
     from guided_diffusion import unet
 
     model, structure = found.model, found.model.structure
     finest = structure.levels[0]
-    flags = {name: setting.value for name, setting in model.settings.items()}
+    flags = {name: setting.value for name, setting in model.settings.items()} | fixed
     shapes = {
         "image_size": model.height,
         "in_channels": model.image_channels,
@@ -127,7 +144,12 @@ def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
     norm = partial(torch.nn.GroupNorm, flags.get("norm_num_groups", 32))
     with mock.patch.object(unet, "normalization", norm):
         module = build(**shapes)
-    module.load_state_dict(_state(found), assign=True)
+    # consistency_models keeps the weights of attention as those of 2-D convolutions.
+    state = {
+        k: v.squeeze(3) if v.ndim == 4 and re.search("qkv|proj_out", k) else v
+        for k, v in _state(found).items()
+    }
+    module.load_state_dict(state, assign=True)
     return TorchNetwork(module.eval(), module, _adm_attention, settings)
 
 
@@ -139,8 +161,30 @@ def _diffusers_attention(module: Any) -> tuple[int, Any] | None:
     return module.heads, torch.cat([module.to_q.bias, module.to_k.bias, module.to_v.bias])
 
 
+def _diffusers_settings(found: Recognised, config: dict[str, Any], size: Any) -> dict[str, Any]:
+    from diffusers import DDPMScheduler
+
+    stated = {name: setting.value for name, setting in found.model.settings.items()}
+    if "sigma_data" in config:
+        clips = stated.get("clip_denoised", bool(config["clip_denoised"]))
+        return _without_steps(stated["prediction"], 250, clips, size)
+    scheduler = DDPMScheduler.from_config(config)
+    options = scheduler.config
+    predictions = {"epsilon": "epsilon", "sample": "xstart", "v_prediction": "v"}
+    return {
+        "noise_levels": noise_levels(scheduler.betas.numpy()),
+        "timestep_scale": 1.0,
+        "prediction": predictions[
+            options.prediction_type if config["predict_epsilon"] else "sample"
+        ],
+        "variance": options.variance_type.removesuffix("_log"),
+        "clip_denoised": stated.get("clip_denoised", bool(options.clip_sample)),
+        "image_size": np.broadcast_to(size, 2),
+    }
+
+
 def _from_diffusers(found: Recognised) -> TorchNetwork:
-    from diffusers import DDPMScheduler, UNet2DModel
+    from diffusers import UNet2DModel
 
     def renamed(name: str) -> str:
         return ".".join(_OLD_ATTENTION_NAMES.get(part, part) for part in name.split("."))
@@ -148,23 +192,59 @@ def _from_diffusers(found: Recognised) -> TorchNetwork:
     config, scheduler_config = map(dict, found.arguments)
     module = UNet2DModel.from_config(config)
     module.load_state_dict({renamed(k): v for k, v in _state(found).items()}, assign=True)
-    scheduler = DDPMScheduler.from_config(scheduler_config)
-    options, clip = scheduler.config, found.model.settings.get("clip_denoised")
-    of_noise = options.prediction_type == "epsilon" and scheduler_config.get(
-        "predict_epsilon", True
-    )
-    settings = {
-        "noise_levels": noise_levels(scheduler.betas.numpy()),
-        "timestep_scale": 1.0,
-        "prediction": "epsilon" if of_noise else "xstart",
-        "variance": options.variance_type.removesuffix("_log"),
-        "clip_denoised": clip.value if clip else bool(options.clip_sample),
-        "image_size": np.broadcast_to(module.config.sample_size, 2),
-    }
+    settings = _diffusers_settings(found, scheduler_config, module.config.sample_size)
     return TorchNetwork(
         module.eval(), lambda x, t, y=None: module(x, t, y).sample, _diffusers_attention, settings
     )
 
 
+def _edm_attention(module: Any) -> tuple[int, Any] | None:
+    if not getattr(module, "num_heads", 0):
+        return None
+    return module.num_heads, module.qkv.bias.reshape(-1, 3).T.flatten()
+
+
+def _from_edm(found: Recognised) -> TorchNetwork:
+    """Built anew by EDM's checkout. The source inside the pickle is never run."""
+    import torch
+    from training import networks
+
+    model, structure, state = found.model, found.model.structure, _state(found)
+    variant, classes = structure.variant, structure.class_count
+    width = variant.first_channels or structure.sinusoid_channels
+    build = partial(
+        networks.SongUNet,
+        embedding_type="fourier" if "map_noise.freqs" in state else "positional",
+        channel_mult_noise=structure.sinusoid_channels // width,
+        encoder_type="residual" if variant.pyramid else "standard",
+        resample_filter=[1, 3, 3, 1] if variant.resampling == "blurred" else [1, 1],
+    )
+    state.pop("map_augment.weight", None)
+    module = (networks.DhariwalUNet if "out_conv.weight" in state else build)(
+        model.height,
+        structure.in_channels,
+        structure.out_channels,
+        label_dim=classes,
+        model_channels=width,
+        channel_mult=[level.channels // width for level in structure.levels],
+        channel_mult_emb=structure.embedding_channels // width,
+        num_blocks=structure.levels[0].blocks,
+        attn_resolutions=[model.height // factor for factor in structure.attention_factors],
+    )
+    module.load_state_dict(state, assign=True)
+
+    def call(x: Any, t: Any, y: Any = None) -> Any:
+        return module(x, t, None if y is None else torch.eye(classes)[y])
+
+    settings = {"prediction": model.settings["prediction"].value, "image_size": [model.height] * 2}
+    return TorchNetwork(module.eval(), call, _edm_attention, settings)
+
+
 # By the name of the family.
-BUILDERS = {"guided-diffusion": _from_guided_diffusion, "diffusers": _from_diffusers}
+BUILDERS: dict[str, Callable[[Recognised], TorchNetwork]] = {
+    "guided-diffusion": _from_guided_diffusion,
+    "consistency_models": partial(_from_guided_diffusion, use_new_attention_order=True),
+    "diffusers": _from_diffusers,
+    "EDM": _from_edm,
+}
+PACKAGES = {"consistency_models": "guided-diffusion", "EDM": "a checkout of NVlabs/edm"}

@@ -15,6 +15,7 @@ from runtime_bridge.binding.models import LoadedModel, Model
 
 Arrays = Mapping[str, NDArray[Any]]
 
+_NO_SIGNAL = 1e-30  # stands for 0, so that its logarithm can be compared
 PASS = ("x", "t", "y", "low_res", "out", "logits", "gradient")
 # Each with the flags that decide it.
 SETTINGS = {
@@ -22,7 +23,7 @@ SETTINGS = {
     "attention_order": "--use_new_attention_order and the heads",
     "noise_levels": "--noise_schedule and --diffusion_steps",
     "timestep_scale": "--rescale_timesteps",
-    "prediction": "--predict_xstart",
+    "prediction": "--prediction, --predict_xstart and --training_mode",
     "variance": "--sigma_small and --model_var_type",
     "clip_denoised": "--clip_denoised",
     "image_size": "--image_size, or --large_size",
@@ -30,9 +31,10 @@ SETTINGS = {
 }
 
 
-def noise_levels(betas: ArrayLike) -> NDArray[np.float64]:
+def noise_levels(betas: ArrayLike | None) -> NDArray[np.float64]:
     """The logarithm of the noise over the signal, at each step of training."""
-    log_signal = np.cumsum(np.log1p(-np.asarray(betas, np.float64)))
+    kept = np.maximum(1 - np.asarray([] if betas is None else betas, np.float64), _NO_SIGNAL)
+    log_signal = np.cumsum(np.log(kept))
     levels: NDArray[np.float64] = (np.log(-np.expm1(log_signal)) - log_signal) / 2
     return levels
 
@@ -52,5 +54,5 @@ def settings_of(model: LoadedModel) -> Arrays:
         "low_res_size": info.low_res_size,
     }
     if isinstance(model, Model):
-        found |= vars(model.schedule) | {"noise_levels": np.log(model.schedule.sigmas)}
+        found |= vars(model.schedule) | {"noise_levels": noise_levels(model.schedule.betas)}
     return {name: np.asarray(found.get(name, "")) for name in SETTINGS}

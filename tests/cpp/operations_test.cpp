@@ -87,6 +87,7 @@ private:
             [=](Operations& ops, Images in) {
                 Conv with_addend = conv;
                 with_addend.addend = in[1];
+                with_addend.addend_scale = in[1].shape == y && y.channels % 2 == 0 ? 0.75F : 1;
                 return ops.conv(in[0], layer(), with_addend);
             });
     }

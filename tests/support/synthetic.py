@@ -121,6 +121,8 @@ def keys(design, version):
     blocks = {f"blocks.{c}": [row[i] for row in Shapes(design).rows] for i, c in enumerate(columns)}
     blocks["blocks.groups"] = [design.groups] * len(blocks["blocks.name"])
     blocks["unet.output_groups"] = design.groups
+    blocks |= {"unet.least_group": 1, "unet.skip_scale": 1.0, "unet.label_first": False}
+    blocks["unet.resampling"] = "plain"
     is_classifier = design.kind == "classifier"
     found = {
         "format_version": version,

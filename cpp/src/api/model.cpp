@@ -35,7 +35,8 @@ ggml_type coarsest_type(const GgufFile& file) {
 
 NetworkTraits traits_of(const GgufFile& file, const UnetConfig& unet) {
     Index width = unet.head ? unet.head->hidden_channels : 0;
-    for (const Block& block : unet.blocks) width = std::gcd(width, block.channels);
+    for (const Block& block : unet.blocks)
+        width = std::gcd(width, block.kind == BlockKind::pyramid ? 1 : block.channels);
     return {coarsest_type(file) == GGML_TYPE_F32, width};
 }
 
@@ -45,7 +46,10 @@ const Parameterisation* parameterisation_of(const GgufFile& file, const ModelCon
         !sampler.empty() && find_sampler(sampler) == nullptr)
         file.refuse("the key adm.diffusion.sampler has the unknown value '", sampler, "'");
     const std::string& name = config.diffusion.prediction;
-    if (const Parameterisation* found = parameterisation_named(name)) return found;
+    if (const Parameterisation* found = parameterisation_named(name)) {
+        if ((found->time != nullptr) == config.diffusion.betas.empty()) return found;
+        file.refuse("the prediction '", name, "' does not fit the schedule");
+    }
     file.refuse("the key adm.diffusion.prediction has the unknown value '", name, "'");
 }
 
@@ -56,7 +60,7 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
     : file(place),
       config(adm::read_config(file)),
       parameterisation(adm::parameterisation_of(file, config)),
-      schedule(config.diffusion),
+      schedule(config.diffusion, parameterisation),
       backend(choice, adm::traits_of(file, config.unet)),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
@@ -113,7 +117,7 @@ adm::Estimate adm_model::denoise(adm::Inputs inputs, const adm::Images& x,
         forward(inputs, out.data(), keep_going);
         return out;
     };
-    return adm::estimate(predict, *parameterisation, x, levels);
+    return adm::estimate(predict, schedule, x, levels);
 }
 
 void adm_model::require_diffusion() const {

@@ -1,6 +1,7 @@
 #include "api/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 
 #include "api/options.h"
@@ -29,6 +30,7 @@ bool is_round_trip(const Options& options) {
 
 std::string usual_sampler(const Options& options, const DiffusionConfig& model) {
     const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
+    if (model.prediction == "consistency") return "consistency";
     if (options.eta > 0) return "ddim";
     if (is_round_trip(options)) return is_literal || options.steps != 0 ? "ddim" : "ipndm";
     if (is_guided(options)) return "ddpm";
@@ -46,6 +48,10 @@ const Sampler& plan_sampler(const Options& options, const Task& task,
     const Sampler& sampler =
         sampler_named(options.sampler != nullptr ? options.sampler : usual_sampler(options, model));
     const std::string_view name = sampler.name;
+    if ((name == "consistency") != (model.prediction == "consistency")) {
+        fail(Fault::argument, "the ", name, " sampler does not suit this model, which is ",
+             name == "consistency" ? "no" : "a", " consistency model; leave the sampler out");
+    }
     if (options.task == ADM_INVERT && ((name != "ddim" && name != "ipndm") || options.eta > 0))
         fail(Fault::argument, "only ipndm, and ddim with no eta, can invert; use one of those");
     return sampler;
@@ -70,23 +76,29 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
         1)
         fail(Fault::argument, "steps, a respacing and sigmas each set the levels; leave one out");
     if (options.sigmas.data != nullptr) return levels_of_sigmas(schedule, options.sigmas);
-    const Index total = schedule.steps();
-    if (options.respacing != nullptr)
-        return at_steps(schedule, respace_timesteps(total, options.respacing));
+    if (options.respacing != nullptr) return respaced_levels(schedule, options.respacing);
     Index usual =
         task_of(options).usual_steps != 0 ? task_of(options).usual_steps : sampler.usual_steps;
-    if (is_round_trip(options)) usual = std::max(usual, round_trip_steps);
-    const Index count = options.steps != 0 ? options.steps : std::min(usual, total);
+    if (is_round_trip(options) && schedule.config().prediction != "consistency")
+        usual = std::max(usual, round_trip_steps);
+    if (!schedule.is_continuous()) usual = std::min(usual, schedule.steps());
+    const Index count = options.steps != 0 ? options.steps : usual;
     // On a cosine schedule the noisiest step has next to no signal, and unclipped guidance blows
     // up.
     if (is_guided(options) && sampler.guidance == Sampler::after_clipping)
-        return at_steps(schedule, strided_timesteps(total, count));
+        return strided_levels(schedule, count);
     return sampler.spacing(schedule, count);
 }
 
 Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sampler) {
-    Walk walk{.levels = plan_levels(model.schedule, options, sampler), .eta = options.eta};
-    if (std::isnan(walk.eta)) walk.eta = &sampler == &null_space_sampler ? null_space_eta : 0;
+    Walk walk{.levels = plan_levels(model.schedule, options, sampler),
+              .eta = options.eta,
+              .least_sigma = model.schedule.least_sigma(),
+              .repeats = sampler.repeats};
+    // A consistency model's estimate is a sample, which leaves no noise to keep.
+    const double usual_eta =
+        model.config.diffusion.prediction == "consistency" ? 1 : null_space_eta;
+    if (std::isnan(walk.eta)) walk.eta = &sampler == &null_space_sampler ? usual_eta : 0;
     if (walk.eta > 0 && !sampler.has_eta)
         fail(Fault::argument, "the ", sampler.name,
              " sampler has no eta; leave it out, or use ddim");
@@ -128,6 +140,10 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
     const Index classes = model.config.unet.class_count;
     if (guide.config.kind != Kind::classifier)
         refuse("this is a diffusion model, not a classifier");
+    if (model.schedule.is_continuous())
+        fail(Fault::argument,
+             "a classifier counts steps of training, and this model has none; guide it by a "
+             "function");
     if (theirs.channels != ours.channels) {
         refuse("the classifier takes ", theirs.channels, " channels, and the model gives ",
                ours.channels);
@@ -161,6 +177,9 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
               .sampler = &plan_sampler(options, task, model.config.diffusion)};
     model.network.check_low_res(plan.low_res);
     plan.walk = plan_walk(model, options, *plan.sampler);
+    // Without steps a model starts from noise of the level's own size, and with them from unit
+    // noise.
+    if (model.schedule.is_continuous()) plan.start.of_noise = plan.walk.levels[0].noise;
     task.prepare(plan, options, model.config);
     plan_canvas(plan, model, options, task);
     // Against the whole limit, since the caller may hold their memory already.

@@ -129,7 +129,7 @@ private:
     Estimate reported(const Denoiser& denoise, const Images& x, const Level& level) {
         Estimate found = denoise(x, level);
         if (options_.callback != nullptr) {
-            const Images unscaled = sum(1 / level.signal * x);
+            const Images unscaled = sum((level.signal > 0 ? 1 / level.signal : 1) * x);
             const adm_step step = step_at(unscaled, level, found.x0.data());
             if (!options_.callback(&step, options_.user)) fail(Fault::cancelled, "cancelled");
         }

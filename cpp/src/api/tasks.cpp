@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace adm {
 namespace {
@@ -47,7 +48,7 @@ void generate(Plan& plan, const Options& options, const ModelConfig& model) {
     Shape& size = plan.images;
     if (plan.image.data != nullptr) {
         require_planes("the noise", plan.image, size.channels, INFINITY, "");
-        plan.start = {.of_input = 1, .of_noise = 0};
+        plan.start = {.of_input = plan.start.of_noise, .of_noise = 0};
         take_size_of_input(plan, options);
     } else if (plan.low_res.data != nullptr) {
         size.height = size.height * plan.low_res.shape.height / model.low_res_size;

@@ -1,6 +1,7 @@
 // A network's body, as the blocks that run one after the other.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -12,7 +13,9 @@ namespace adm {
 constexpr Index max_channels = 65536;
 constexpr Index max_levels = 12;
 
-enum class BlockKind : uint8_t { conv, residual, attention, attention_without_norm };
+// A `pyramid` follows each step down. It adds a strided convolution of the network's input, and
+// from then on of the pyramid before it.
+enum class BlockKind : uint8_t { conv, residual, pyramid, attention, attention_without_norm };
 enum class Resize : uint8_t { none, down, up };
 // `save` puts the block's result on a stack. `join` takes the latest from it, and appends that to
 // the channels of the block's input.
@@ -25,8 +28,10 @@ struct Block {
     Index heads = 0;
     Resize resize = Resize::none;
     Skip skip = Skip::none;
-    Index groups = 32;  // of its norms
+    Index groups = 32;      // of its norms, at most
+    Index least_group = 1;  // in channels
 
+    Index groups_of(Index width) const { return std::clamp<Index>(width / least_group, 1, groups); }
     bool attends() const { return kind >= BlockKind::attention; }
 };
 

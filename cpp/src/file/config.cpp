@@ -57,6 +57,17 @@ UnetConfig read_unet(const GgufFile& file, Index version, bool has_way_up) {
         .downsample_padding = file.integer("adm.unet.downsample_padding", 0, 1),
         .blocks = version == 1 ? blocks_of_format_1(file, has_way_up) : read_blocks(file),
     };
+    if (version > 1) {
+        unet.skip_scale = file.real("adm.unet.skip_scale", 1e-3F, 1);
+        unet.resampling =
+            file.choice<Resampling>("adm.unet.resampling", {"plain", "projected", "blurred"});
+        unet.label_first = file.flag("adm.unet.label_first");
+    }
+    if (file.has("adm.unet.frequencies")) {
+        unet.frequencies = file.reals("adm.unet.frequencies");
+        if (2 * std::ssize(unet.frequencies) != unet.sinusoid_channels)
+            file.refuse("the frequencies do not fit the sinusoid's channels");
+    }
     unet.halvings = check_blocks(file, unet.blocks, has_way_up);
     for (const Block& block : unet.blocks) {
         if (block.attends()) unet.attention_heads.push_back(static_cast<int32_t>(block.heads));
@@ -74,7 +85,6 @@ UnetConfig read_unet(const GgufFile& file, Index version, bool has_way_up) {
 
 DiffusionConfig read_diffusion(const GgufFile& file, Index version) {
     DiffusionConfig diffusion{
-        .betas = file.reals("adm.diffusion.betas"),
         .prediction = file.text("adm.diffusion.prediction"),
         .variance = file.choice<Variance>(
             "adm.diffusion.variance", {"fixed_small", "fixed_large", "learned", "learned_range"}),
@@ -83,11 +93,25 @@ DiffusionConfig read_diffusion(const GgufFile& file, Index version) {
         .clip_denoised = file.flag("adm.diffusion.clip_denoised"),
         .sampler = version == 1 ? "" : file.text("adm.diffusion.sampler"),
     };
-    if (diffusion.betas.size() > max_diffusion_steps) {
+    if (version > 1 && !file.has("adm.diffusion.betas")) {
+        const float least = file.real("adm.diffusion.sigma_min", 1e-6F, 1);
+        const float most = file.real("adm.diffusion.sigma_max", 2 * least, 1e4F);
+        diffusion.sigma_min = least;
+        diffusion.sigma_max = most;
+        diffusion.sigma_data = file.real("adm.diffusion.sigma_data", 1e-3F, 1e3F);
+        diffusion.second_sigma = file.real("adm.diffusion.second_sigma", least, most);
+        return diffusion;
+    }
+    const std::vector<double>& betas = diffusion.betas = file.reals("adm.diffusion.betas");
+    if (betas.size() > max_diffusion_steps) {
         file.refuse("the schedule has over ", max_diffusion_steps, " steps");
     }
+    // A last step may leave no signal, unless the image is to be found by dividing by that.
+    const bool ends_in_noise =
+        betas.size() > 1 && betas.back() == 1 && diffusion.prediction != "epsilon";
     const auto valid = [](double beta) { return beta > 0 && beta < 1; };
-    if (!std::ranges::all_of(diffusion.betas, valid)) file.refuse("a beta is not between 0 and 1");
+    if (!std::all_of(betas.begin(), betas.end() - (ends_in_noise ? 1 : 0), valid))
+        file.refuse("a beta is not between 0 and 1");
     return diffusion;
 }
 

@@ -19,6 +19,10 @@ struct ClassifierHead {
     Index hidden_channels;  // of the spatial pools
 };
 
+// Of a residual block that resizes. Unless plain, its skip always has a convolution. If blurred,
+// both ways also pass through a 3x3 one at the larger size.
+enum class Resampling : uint8_t { plain, projected, blurred };
+
 struct UnetConfig {
     Index in_channels;
     Index out_channels;  // a classifier's classes
@@ -30,6 +34,11 @@ struct UnetConfig {
     Index output_groups;  // of the norm after the blocks
     bool scale_shift;
     Index downsample_padding;  // above and to the left; below and to the right it is always 1
+    float skip_scale = 1;      // of a block's input, where that is added to its result as it is
+    Resampling resampling = Resampling::plain;
+    bool label_first =
+        false;  // the label joins the embedding after its first layer, not its second
+    std::vector<double> frequencies;  // of the sinusoid, where they follow no rule
     std::vector<Block> blocks;
     std::vector<int32_t> attention_heads;  // of the blocks that have them, and of the head
     Index halvings;                        // of the size, on the way down
@@ -41,13 +50,18 @@ struct UnetConfig {
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
 struct DiffusionConfig {
-    std::vector<double> betas;
-    std::string prediction;  // the name of a parameterisation
+    std::vector<double> betas;  // empty for a model that was trained on any noise level
+    std::string prediction;     // the name of a parameterisation
     Variance variance;
     std::string variance_name;
     float timestep_scale;  // the network sees the step's index times this
     bool clip_denoised;
     std::string sampler;  // the default for this model, or empty
+    // These four are for a model without betas.
+    double sigma_min;
+    double sigma_max;
+    double sigma_data;
+    double second_sigma;  // of a consistency model's two passes
 };
 
 enum class Kind : uint8_t { unet, upsampler, classifier };

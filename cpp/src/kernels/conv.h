@@ -21,11 +21,12 @@ struct ConvOperands {
     const float* bias;        // [outputs], or null
     const float* image_bias;  // [batch][outputs], or null
     const float* residual;    // like output, or null
-    float* output;            // [batch][height][width][outputs]
-    float* tile_moments;      // for run_moments_of_tiles, or null
+    float residual_scale;
+    float* output;        // [batch][height][width][outputs]
+    float* tile_moments;  // for run_moments_of_tiles, or null
 
     ConvOperands into(float* out, float* moments = nullptr) const {
-        return {source, weights, bias, image_bias, residual, out, moments};
+        return {source, weights, bias, image_bias, residual, residual_scale, out, moments};
     }
 
     // The sink for some channels, from a pixel of one image on.
@@ -38,7 +39,8 @@ struct ConvOperands {
                 .image_bias = image_bias != nullptr ? image_bias + image_at : nullptr,
                 .channels = channels.count,
                 .pixel_stride = shape.channels,
-                .row_stride = shape.width * shape.channels};
+                .row_stride = shape.width * shape.channels,
+                .residual_scale = residual_scale};
     }
 };
 

@@ -61,7 +61,8 @@ PackedWeights::PackedWeights(Machine machine, WeightType type, Index outputs, In
       run_bytes_(layout_of(type).bytes()),
       points_(points) {
     // With few outputs, narrowing the inputs would cost more than the product saves.
-    if (machine.integers && inputs % block_depth == 0 && outputs >= least_integer_outputs)
+    if (machine.integers && inputs % block_depth == 0 && outputs >= least_integer_outputs &&
+        depth_ <= greatest_integer_depth)
         scales_.resize(panels() * points * 2 * panel_width_);
 }
 

@@ -24,7 +24,8 @@ constexpr Index winograd_points = winograd_patch * winograd_patch;
 //
 // Each row of the left side and each column of the right is scaled to a length of its own. By the
 // Cauchy-Schwarz inequality no sum, nor any part of one, then passes the product of the lengths.
-// Rounding adds at most 384 to each, at the greatest depth of 9 * 65,536.
+// Rounding adds at most 384 to each, at the greatest depth.
+constexpr Index greatest_integer_depth = Index{9} * 65536;
 constexpr float row_length = 32300;  // so no value of a row overflows either
 constexpr float column_length = 65000;
 static_assert((row_length + 400.0) * (column_length + 400.0) < INT32_MAX);
@@ -97,6 +98,7 @@ struct Sink {
     Index channels;
     Index pixel_stride;
     Index row_stride;
+    float residual_scale;
 };
 
 // The running state of a softmax over one row that arrives in pieces.

@@ -14,7 +14,10 @@ std::vector<float> sinusoids(const UnetConfig& config, std::span<const float> ti
         for (Index i = 0; i < half; ++i) {
             // In float32 and in PyTorch's order: at timestep 999 one rounding moves an angle by
             // 6e-5.
-            const float angle = timestep * std::exp(-log_period * static_cast<float>(i) / span);
+            const float angle =
+                timestep * (config.frequencies.empty()
+                                ? std::exp(-log_period * static_cast<float>(i) / span)
+                                : static_cast<float>(config.frequencies[i]));
             row[i] = std::cos(angle);
             row[half + i] = std::sin(angle);
         }
@@ -27,8 +30,10 @@ Image embed(Implementation& ops, const UnetConfig& config, Image sinusoid, ggml_
     const Index channels = config.embedding_channels;
     std::optional<Image> label;
     if (labels != nullptr) label = ops.lookup(labels, {"label"}, config.class_count, channels);
-    const Image hidden = ops.silu(ops.conv(sinusoid, {"time.0"}, {channels}));
-    return ops.silu(ops.conv(hidden, {"time.1"}, {.outputs = channels, .addend = label}));
+    Conv first{channels};
+    Conv second{channels};
+    (config.label_first ? first : second).addend = label;
+    return ops.silu(ops.conv(ops.silu(ops.conv(sinusoid, {"time.0"}, first)), {"time.1"}, second));
 }
 
 }  // namespace adm

@@ -18,19 +18,35 @@ Image conv_block(const Scope& scope, const Block& block, Image x) {
     return scope.ops.conv(resized(scope.ops, x, block.resize), {block.name}, {block.channels, 3});
 }
 
+// A layer that is a 3x3 convolution at the larger size, before or after resizing.
+Image resized_through(Operations& ops, Image x, const Layer& layer, const Block& block) {
+    const Conv conv{block.channels, 3};
+    if (block.resize == Resize::down) return ops.downsample(ops.conv(x, layer, conv));
+    return ops.conv(ops.upsample(x), layer, conv);
+}
+
 Image residual_block(const Scope& scope, const Block& block, Image x, Image time) {
     Operations& ops = scope.ops;
+    const UnetConfig& config = scope.config;
     const Layer layer{block.name};
-    const Norm norm1{scope.config.norm_epsilon, block.groups, /*silu=*/true};
-    Norm norm2 = norm1;
+    const Resampling way = block.resize == Resize::none ? Resampling::plain : config.resampling;
+    const Norm norm1{config.norm_epsilon, block.groups_of(x.shape.channels), /*silu=*/true};
+    Norm norm2{config.norm_epsilon, block.groups_of(block.channels), /*silu=*/true};
     Conv conv{.outputs = block.channels, .size = 3};
-    (scope.config.scale_shift ? norm2.modulation : conv.addend) = time;
+    (config.scale_shift ? norm2.modulation : conv.addend) = time;
 
-    Image h = resized(ops, ops.norm(x, layer / "norm1", norm1), block.resize);
+    Image h = ops.norm(x, layer / "norm1", norm1);
+    h = way == Resampling::blurred ? resized_through(ops, h, layer / "blur", block)
+                                   : resized(ops, h, block.resize);
     h = ops.norm(ops.conv(h, layer / "conv1", conv), layer / "norm2", norm2);
-    x = resized(ops, x, block.resize);
-    conv.addend =
-        x.shape.channels == block.channels ? x : ops.conv(x, layer / "skip", {block.channels});
+    if (way == Resampling::blurred) {
+        conv.addend = resized_through(ops, x, layer / "skip", block);
+    } else if (way == Resampling::projected || x.shape.channels != block.channels) {
+        conv.addend = ops.conv(resized(ops, x, block.resize), layer / "skip", {block.channels});
+    } else {
+        conv.addend = resized(ops, x, block.resize);
+        conv.addend_scale = config.skip_scale;
+    }
     return ops.conv(h, layer / "conv2", conv);
 }
 
@@ -39,9 +55,12 @@ Image attention_block(const Scope& scope, const Block& block, Image x) {
     const Layer layer{block.name};
     Image h = x;
     if (block.kind == BlockKind::attention)
-        h = ops.norm(x, layer / "norm", {scope.config.norm_epsilon, block.groups});
+        h = ops.norm(x, layer / "norm",
+                     {scope.config.norm_epsilon, block.groups_of(block.channels)});
     h = ops.attention(ops.conv(h, layer / "qkv", {3 * block.channels}), block.heads);
-    return ops.conv(h, layer / "out", {.outputs = block.channels, .addend = x});
+    return ops.conv(
+        h, layer / "out",
+        {.outputs = block.channels, .addend = x, .addend_scale = scope.config.skip_scale});
 }
 
 }  // namespace
@@ -59,6 +78,7 @@ Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
         times.push(scope.ops.conv(scope.embedding, Layer{block.name} / "time", {outputs}));
     }
     std::vector<Image> saved;
+    Image pyramid = x;
     for (const Block& block : scope.config.blocks) {
         if (block.skip == Skip::join) {
             x = scope.ops.concat(x, saved.back());
@@ -69,6 +89,9 @@ Image body(const Scope& scope, Image x, const std::function<void(Image)>& tap) {
         } else if (block.kind == BlockKind::residual) {
             x = residual_block(scope, block, x, times.front());
             times.pop();
+        } else if (block.kind == BlockKind::pyramid) {
+            x = pyramid = scope.ops.conv(pyramid, {block.name},
+                                         {block.channels, 6, 2, 2, x, scope.config.skip_scale});
         } else {
             x = attention_block(scope, block, x);
         }

@@ -77,7 +77,8 @@ public:
     Image conv(Image x, const Layer& layer, const Conv& options) override {
         const FilterShape shape{options.outputs, options.size, x.shape.channels};
         return convolve(x, weights().tiled_filter(layer.weight(), shape, Direction::forward),
-                        options, {weights().vector(layer.bias(), options.outputs), options.addend});
+                        options,
+                        {weights().vector(layer.bias(), options.outputs), scaled_addend(options)});
     }
 
     Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {

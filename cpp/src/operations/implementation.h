@@ -66,6 +66,10 @@ protected:
     ggml_context* context() const { return context_; }
     ggml_cgraph* graph() const { return graph_; }
     Weights& weights() const { return *weights_; }
+    Addend scaled_addend(const Conv& options) {
+        if (!options.addend || options.addend_scale == 1) return options.addend;
+        return scale_add(*options.addend, options.addend_scale, options.addend->shape, {});
+    }
     // Nodes run in the order in which they are scheduled.
     ggml_tensor* schedule(ggml_tensor* node) const;
     // spread() for [rows][width][pixel_floats].

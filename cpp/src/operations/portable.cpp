@@ -25,7 +25,7 @@ public:
         ggml_tensor* filter = weights().filter(layer.weight(), shape);
         ggml_tensor* y = convolve(to_planes(x), filter, options);
         y = ggml_add(c, y, per_channel(layer.bias(), options.outputs));
-        return sum(y, options.addend);
+        return sum(y, scaled_addend(options));
     }
 
     Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {

@@ -31,7 +31,11 @@ Image Recording::sum(Image g, Addend so_far) {
 // An addend of one pixel, like a norm's modulation, comes from the timestep and not from the input.
 Image Recording::conv(Image x, const Layer& layer, const Conv& options) {
     const Image y = inner_->conv(x, layer, options);
-    if (options.addend) note(y, *options.addend, std::bind_front(&Recording::sum, this));
+    if (options.addend) {
+        note(y, *options.addend, [this, scale = options.addend_scale](Image g, Addend so_far) {
+            return scale == 1 ? sum(g, so_far) : inner_->scale_add(g, scale, g.shape, so_far);
+        });
+    }
     return note(y, x, [=, this](Image g, Addend so_far) {
         // Each output's gradient goes where the filter's centre lay.
         if (options.stride == 2) g = inner_->spread(g, static_cast<int>(1 - options.padding));

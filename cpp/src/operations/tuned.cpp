@@ -191,7 +191,8 @@ private:
                                 .weights = packed,
                                 .bias = reads.at(bias),
                                 .image_bias = reads.at(per_image ? addend : nullptr),
-                                .residual = reads.at(per_image ? nullptr : addend)};
+                                .residual = reads.at(per_image ? nullptr : addend),
+                                .residual_scale = options.addend_scale};
         };
 
         const char* small_kind = x.shape.pixels() == 1 ? "linear" : "conv 1x1";

@@ -1,45 +1,27 @@
 #include "sampling/denoiser.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace adm {
-namespace {
 
 using Coefficients = Parameterisation::Coefficients;
 
-// Networks that were trained on whole steps see an input of unit variance.
-double to_unit(const Level& l) { return 1 / std::hypot(l.signal, l.noise); }
-
-constexpr std::array<Parameterisation, 2> parameterisations{{
-    {"epsilon",
-     [](const Level& l) { return Coefficients{to_unit(l), 1 / l.signal, -l.sigma(), l.timestep}; }},
-    {"xstart", [](const Level& l) { return Coefficients{to_unit(l), 0, 1, l.timestep}; }},
-}};
-
-}  // namespace
-
-const Parameterisation* parameterisation_named(std::string_view name) {
-    const auto* found = std::ranges::find(parameterisations, name, &Parameterisation::name);
-    return found == parameterisations.end() ? nullptr : found;
-}
-
-Estimate estimate(const Predictor& network, const Parameterisation& parameterisation,
-                  const Images& x, std::span<const Level> levels) {
+Estimate estimate(const Predictor& network, const Schedule& schedule, const Images& x,
+                  std::span<const Level> levels) {
     const size_t size = x.size() / levels.size();
     Estimate found{Images(x.size())};
     std::vector<float> times;
     for (const Level& level : levels) {
-        const Coefficients c = parameterisation.at(level);
+        const Coefficients c = schedule.coefficients(level);
         for (size_t i = times.size() * size; i < (times.size() + 1) * size; ++i)
             found.x0[i] = static_cast<float>(c.input * x[i]);
-        times.push_back(c.time);
+        times.push_back(level.timestep);
     }
     const Images out = network(found.x0, times);
     const size_t stride = out.size() / levels.size();
     for (size_t image = 0; image < levels.size(); ++image) {
-        const Coefficients c = parameterisation.at(levels[image]);
+        const Coefficients c = schedule.coefficients(levels[image]);
         const float* f = &out[image * stride];
         for (size_t i = 0, at = image * size; i < size; ++i, ++at)
             found.x0[at] = static_cast<float>(c.skip * x[at] + c.output * f[i]);

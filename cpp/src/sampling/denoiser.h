@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <span>
-#include <string_view>
 
 #include "sampling/images.h"
 #include "sampling/schedule.h"
@@ -19,28 +18,12 @@ struct Estimate {
 
 using Denoiser = std::function<Estimate(const Images& x, const Level& level)>;
 
-// How a family's network F is trained to answer: x0 = skip * x + output * F(input * x, time).
-struct Parameterisation {
-    struct Coefficients {
-        double input;
-        double skip;
-        double output;
-        float time;
-    };
-
-    std::string_view name;
-    Coefficients (*at)(const Level& level);
-};
-
-// Null if there is none.
-const Parameterisation* parameterisation_named(std::string_view name);
-
 // F, with a time for each image. For each image it gives the prediction, and then any variance.
 using Predictor = std::function<Images(const Images& input, std::span<const float> times)>;
 
 // With a level for each image.
-Estimate estimate(const Predictor& network, const Parameterisation& parameterisation,
-                  const Images& x, std::span<const Level> levels);
+Estimate estimate(const Predictor& network, const Schedule& schedule, const Images& x,
+                  std::span<const Level> levels);
 
 using Gradient = std::function<Images(const Images& x, const Level& level)>;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace adm {
 namespace {
@@ -22,8 +23,14 @@ struct Step {
 
     bool is_last() const { return sigma_s == 0; }
     double ratio() const { return sigma_s / alpha_s * alpha_t / sigma_t; }  // exp(-h)
+    // The change of sigma, in the scale of the level s.
+    double length() const { return sigma_s - alpha_s * sigma_t / alpha_t; }
     double beta() const { return sigma_t * sigma_t * (1 - ratio() * ratio()); }
     double posterior_variance() const { return sigma_s * sigma_s * (1 - ratio() * ratio()); }
+
+    Images noise_in(const Images& x, const Images& x0) const {
+        return sum(1 / sigma_t * x, -alpha_t / sigma_t * x0);
+    }
 
     // alpha_s x0 + kept * eps + fresh * z, where eps = (x - alpha_t x0) / sigma_t.
     Images toward(const Images& x0, const Images& x, double kept, double fresh = 0,
@@ -115,11 +122,39 @@ Images ipndm(const Walk& w, Images x) {
         Images x0 = w.denoise(x, w.levels[i]).x0;
         if (step.is_last()) return x0;
         std::ranges::rotate(eps, eps.end() - 1);
-        eps[0] = sum(1 / step.sigma_t * x, -step.alpha_t / step.sigma_t * x0);
+        eps[0] = step.noise_in(x, x0);
         const auto [b0, b1, b2, b3] = weights.at(std::min(i, order - 1));
-        const double h = step.sigma_s - step.alpha_s * step.sigma_t / step.alpha_t;
-        x = sum(step.alpha_s / step.alpha_t * x, h * b0 * eps[0], h * b1 * eps[1], h * b2 * eps[2],
-                h * b3 * eps[3]);
+        // What it adds to a step of first order. The first may start from no signal at all.
+        const double h = i == 0 ? 0 : step.length();
+        x = sum(1 * step.toward(x0, x, step.sigma_s), h * (b0 - 1) * eps[0], h * b1 * eps[1],
+                h * b2 * eps[2], h * b3 * eps[3]);
+    }
+    return x;
+}
+
+// Karras et al. 2022, algorithm 1.
+Images heun(const Walk& w, Images x) {
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        Images x0 = w.denoise(x, w.levels[i]).x0;
+        if (step.is_last()) return x0;
+        const Images next = step.toward(x0, x, step.sigma_s);
+        const Images eps_next = Step(w, i + 1).noise_in(next, w.denoise(next, w.levels[i + 1]).x0);
+        const double h = step.alpha_t == 0 ? 0 : step.length();
+        x = sum(1 * next, h / 2 * eps_next, -h / 2 * step.noise_in(x, x0));
+    }
+    return x;
+}
+
+// Song et al. 2023, algorithm 1. The estimate still has the model's least noise.
+Images consistency(const Walk& w, Images x) {
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        Images x0 = w.denoise(x, w.levels[i]).x0;
+        if (step.is_last()) return x0;
+        const double left = step.alpha_s * w.least_sigma;
+        const double fresh = std::sqrt(std::max(step.sigma_s * step.sigma_s - left * left, 0.0));
+        x = sum(step.alpha_s * x0, fresh * w.draw());
     }
     return x;
 }
@@ -158,11 +193,14 @@ Images ddnm(const Walk& w, Images x) {
 }
 
 // docs/sampling.md has the measurements behind the steps.
-constexpr std::array<Sampler, 4> samplers{{
+constexpr std::array<Sampler, 7> samplers{{
     {"ddpm", ddpm, even_levels, 50, Sampler::by_itself, false},
     {"ddim", ddim, even_levels, 50, Sampler::after_clipping, true},
     {"dpmpp2m", dpmpp2m, even_levels_ending_early, 30, Sampler::then_clipped, false},
     {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, false},
+    {"euler", ddim, euler_levels, 50, Sampler::then_clipped, false},  // the same step as DDIM's
+    {"heun", heun, karras_levels, 18, Sampler::then_clipped, false, 2},
+    {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, false},
 }};
 
 }  // namespace

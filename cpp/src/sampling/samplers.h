@@ -5,6 +5,7 @@
 
 #include "sampling/degradation.h"
 #include "sampling/denoiser.h"
+#include "sampling/spacing.h"
 
 namespace adm {
 
@@ -14,6 +15,7 @@ struct Walk {
     double eta = 0;             // the share of fresh noise in a step
     Variance variance = Variance::fixed_small;
     double measurement_noise = 0;  // its standard deviation
+    double least_sigma = 0;        // of the model
     Index repeats = 1;             // of each step but the last
 
     Denoiser denoise;
@@ -34,6 +36,7 @@ struct Sampler {
     Index usual_steps;
     Guidance guidance;
     bool has_eta;
+    Index repeats = 1;  // its passes for each step but the last
 };
 
 // Those that users can name, and their names with commas between.

@@ -9,6 +9,29 @@ namespace adm::ADM_ISA {
 
 constexpr Index steps_per_prefetch = panel_width < 32 ? 2 : 4;
 
+// Sums of integers become floats here, unless more are to be added to them.
+template <typename Vector, int Height, int Vectors>
+ADM_INLINE void store_tile(const Product& product, Index row,
+                           const Vector (&sums)[Height][Vectors]) {
+    const Index c_stride = product.c.stride;
+    float* c = product.c.data + row * c_stride;
+    const auto finish = [&](auto value_of) __attribute__((always_inline)) {
+        ADM_UNROLL for (int i = 0; i < Height; ++i) {
+            ADM_UNROLL for (int j = 0; j < Vectors; ++j)
+                store(c + i * c_stride + j * lanes, value_of(i, j));
+        }
+    };
+    if (std::is_same_v<Vector, Floats> || product.steps == nullptr)
+        return finish([&](int i, int j) { return Floats(sums[i][j]); });
+    const float* __restrict row_steps = product.steps + row;
+    Floats column_steps[Vectors];
+    ADM_UNROLL for (int j = 0; j < Vectors; ++j) column_steps[j] =
+        load(product.scales + panel_width + j * lanes);
+    finish([&](int i, int j) {
+        return __builtin_convertvector(sums[i][j], Floats) * column_steps[j] * row_steps[i];
+    });
+}
+
 // One register tile, from `row` on. Each sum runs over the depth in order, so a result does not
 // depend on how the work around it was split. `Vector` is Floats, or Ints for pairs of integers.
 template <typename Vector, int Height, int Vectors>
@@ -17,7 +40,7 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
     const Index c_stride = product.c.stride;
     const float* a = product.a.data + row * a_stride;
     const float* b = product.b;
-    float* c = product.c.data + row * c_stride;
+    const float* c = product.c.data + row * c_stride;
 
     using Word = std::remove_reference_t<decltype(Vector{}[0])>;
     Vector sums[Height][Vectors];
@@ -46,21 +69,7 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
         ADM_UNROLL for (Index k = 0; k < steps_per_prefetch; ++k) step();
     }
     for (; left > 0; --left) step();
-    const auto finish = [&](auto value_of) __attribute__((always_inline)) {
-        ADM_UNROLL for (int i = 0; i < Height; ++i) {
-            ADM_UNROLL for (int j = 0; j < Vectors; ++j)
-                store(c + i * c_stride + j * lanes, value_of(i, j));
-        }
-    };
-    if (std::is_same_v<Word, float> || product.steps == nullptr)
-        return finish([&](int i, int j) { return Floats(sums[i][j]); });
-    const float* __restrict row_steps = product.steps + row;
-    Floats column_steps[Vectors];
-    ADM_UNROLL for (int j = 0; j < Vectors; ++j) column_steps[j] =
-        load(product.scales + panel_width + j * lanes);
-    finish([&](int i, int j) {
-        return __builtin_convertvector(sums[i][j], Floats) * column_steps[j] * row_steps[i];
-    });
+    store_tile(product, row, sums);
 }
 
 // Covers the rows from `row` on with the tallest tiles that fit.

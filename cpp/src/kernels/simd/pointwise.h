@@ -49,6 +49,7 @@ public:
     ADM_INLINE SinkColumn(const Sink& sink, Index channel)
         : data_(sink.data + channel),
           residual_(sink.residual != nullptr ? sink.residual + channel : nullptr),
+          residual_scale_(sink.residual_scale),
           lanes_{0, (sink.channels - channel) * sizeof(float)} {
         if (sink.bias != nullptr) bias_ = lanes_.read(sink.bias + channel);
         if (sink.image_bias != nullptr) bias_ += lanes_.read(sink.image_bias + channel);
@@ -57,7 +58,7 @@ public:
     // Gives what it has written.
     ADM_INLINE Floats put(Index offset, Floats value) const {
         value += bias_;
-        if (residual_ != nullptr) value += lanes_.read(residual_ + offset);
+        if (residual_ != nullptr) value += residual_scale_ * lanes_.read(residual_ + offset);
         lanes_.write(data_ + offset, value);
         return value;
     }
@@ -70,6 +71,7 @@ public:
 private:
     float* data_;
     const float* residual_;
+    float residual_scale_;
     Lanes<Whole> lanes_;
     Floats bias_{};
 };
