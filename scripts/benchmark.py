@@ -14,6 +14,7 @@ from pathlib import Path
 from bench import engines, passes
 from bench.cases import CASES, CPU_CASES
 from bench.commands import compare_commands
+from bench.consistency import compare_consistency
 from bench.conversion import compare_conversion
 from bench.pictures import compare_pictures
 
@@ -50,6 +51,7 @@ def main() -> None:
     add("--convert", action="store_true", help="time the conversion of 256x256_diffusion_uncond")
     add("--pictures", action="store_true", help="time pictures of equal quality beside diffusers")
     add("--commands", action="store_true", help="time each whole command and call")
+    add("--consistency", action="store_true", help="time one picture from consistency models")
     add("--release", metavar="PYTHON", type=Path, help="of an earlier release, as a further peer")
     add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
     args = parser.parse_args()
@@ -67,6 +69,9 @@ def main() -> None:
             return
         if args.commands:
             compare_commands(folder, args.rounds, args.release)
+            return
+        if args.consistency:
+            compare_consistency(folder, args.rounds)
             return
         if args.pictures:
             cifar = CASES["google/ddpm-cifar10-32"]

@@ -10,7 +10,7 @@ from runtime_bridge.commands import options
 from runtime_bridge.commands.readings import Reading, Settings, score_readings
 
 _WIDE_MARGIN = 1.5
-_TRAINED = 0.5  # a score above this shows too little skill to go by; an output of zeros scores 1
+_TRAINED = 0.25  # a higher score shows too little skill to go by; an output of zeros scores 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

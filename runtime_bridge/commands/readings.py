@@ -17,7 +17,8 @@ from runtime_bridge.files.references import noise_levels
 Array = NDArray[Any]
 Settings = Mapping[str, Any]  # the converter's flags
 
-_SIGMAS = np.array([0.05, 0.1, 0.2, 0.4, 0.8])
+# The low ones tell schedules apart, and the high ones noise from velocity.
+_SIGMAS = np.array([0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
 _DISCS = 12
 _PIXELS_OF_A_BATCH = 1 << 16
 _UNSCALED = {"diffusion_steps": 4000, "rescale_timesteps": False}

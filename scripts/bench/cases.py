@@ -29,6 +29,10 @@ class Case:
     def is_classifier(self) -> bool:
         return self.name.endswith("classifier")
 
+    @property
+    def is_edm(self) -> bool:
+        return self.name.startswith("edm-")
+
     def inputs(self) -> list[NDArray[Any]]:
         """x, t and, where the network takes them, labels."""
         x = np.random.default_rng(0).standard_normal(
@@ -37,13 +41,18 @@ class Case:
         labelled = self.is_classifier or self.flags.get("class_cond")
         return [
             x,
-            np.full(self.batch, 500, np.float32),
+            np.full(self.batch, 0.5 if self.is_edm else 500, np.float32),
             *([np.full(self.batch, 207)] if labelled else []),
         ]
 
     def untrained_network(self) -> Any:
         from guided_diffusion import script_util
 
+        if self.is_edm:  # deepinv's port of it
+            from deepinv.models import NCSNpp
+
+            bare = type("Bare", (NCSNpp,), {"forward": NCSNpp.forward_unet})
+            return bare(img_resolution=self.size, pretrained=None, **self.flags)
         if self.is_classifier:
             return script_util.create_classifier(
                 **script_util.classifier_defaults() | {"image_size": self.size}
@@ -69,7 +78,9 @@ class Case:
             )
         with torch.device("meta"):
             network = self.untrained_network()
-        network.load_state_dict(torch.load(self.checkpoint(folder)), assign=True)
+        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        weights = torch.load(self.checkpoint(folder))
+        network.load_state_dict({k: v.view(shapes[k]) for k, v in weights.items()}, assign=True)
         if not self.is_classifier:
             # Attention always recomputes itself for training, which exporters cannot follow.
             for module in network.modules():
@@ -88,9 +99,11 @@ class Case:
 
             torch.manual_seed(0)
             weights = self.untrained_network().state_dict()
-            for tensor in weights.values():  # a fresh network's last convolutions are zero
-                if tensor.ndim > 1:
+            for name, tensor in weights.items():  # a fresh network's last convolutions are zero
+                if tensor.ndim > 1 and not name.endswith("filter"):
                     tensor.normal_(std=tensor[0].numel() ** -0.5)
+                if tensor.ndim == 3 and self.name in CONSISTENCY_CASES:  # as that project has them
+                    tensor.unsqueeze_(3)
             torch.save(weights, path)
         return path
 
@@ -105,6 +118,7 @@ class Case:
                 "--type",
                 weight_type,
                 "--quiet",
+                *["--training_mode=edm"] * self.is_edm,
             ]
             subprocess.run([sys.executable, *map(str, command)], check=True)
         return path
@@ -115,6 +129,7 @@ class Case:
 
 _CLASSES = {"class_cond": True}
 _WIDE = _ADM | {"num_channels": 256}
+_CONSISTENCY = {"learn_sigma": False, "use_new_attention_order": True}
 _FOUR_HEADS = {"num_heads": 4, "num_head_channels": -1}
 
 CASES = {
@@ -131,6 +146,16 @@ CASES = {
         Case("256x256_diffusion_uncond", 256, flags=_WIDE),
         Case(_CIFAR, 32, batch=16),
         Case("256x256_classifier", 256),
+        Case(
+            "cd_imagenet64_l2",
+            64,
+            flags=_ADM | _CLASSES | _CONSISTENCY | {"num_channels": 192, "num_res_blocks": 3},
+        ),
+        Case(
+            "cd_bedroom256_lpips", 256, flags=_WIDE | _CONSISTENCY | {"use_scale_shift_norm": False}
+        ),
+        Case("edm-cifar10-vp", 32, 16, {"model_type": "ddpm", "channel_mult": (2, 2, 2)}),
+        Case("edm-cifar10-ve", 32, 16, {"model_type": "ncsn", "channel_mult": (2, 2, 2)}),
         Case("128x128_diffusion", 128, flags=_WIDE | _CLASSES | _FOUR_HEADS),
         Case("512x512_diffusion", 512, flags=_WIDE | _CLASSES),
         Case(
@@ -142,3 +167,4 @@ CASES = {
     )
 }
 CPU_CASES = list(CASES)[:5]
+CONSISTENCY_CASES = [name for name in CASES if name.startswith("cd_")]

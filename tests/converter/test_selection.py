@@ -114,7 +114,6 @@ def test_any_missing_tensor_is_named(case):
             r"'out.0.weight' has shape \(64,\), where the rest .* needs \(32,\)",
         ),
         ({"time_embed.0.weight": []}, "impossible shape"),
-        ({"middle_block.1.qkv.weight": [192, 64, 1, 1]}, "consistency_models"),
         ({"input_blocks.0.0.weight": [32, 3, 3]}, "1-D UNet"),
         ({"input_blocks.0.0.weight": [32, 3, 3, 3, 3]}, "3-D UNet"),
         ({"middle_block.1.transformer_blocks.0.norm1.weight": [64]}, "latent-diffusion"),

@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-from tests.support import torch_files
+from tests.support import edm_files, torch_files
 from tests.support.cases import DATA
 
 # What an editable install's own loader imports, atheris leaves without coverage.
@@ -35,6 +35,11 @@ def write_seeds(corpus):
                 (corpus / path.stem).write_bytes(BARE_PICKLE + archive.read(name))
     values = np.ones((2, 3), np.float32)
     torch_files.save_safetensors({"a": values}, corpus / "safetensors")
+    network = edm_files.persistent(
+        "Net", _parameters=torch_files.tensors({"a": values, "b": values})
+    )
+    for protocol in (3, 4):
+        torch_files.save_plain({"ema": network}, corpus / f"plain{protocol}", protocol)
     (corpus / "index").write_text(json.dumps({"weight_map": {"a": "shard"}}))
     rebuild = torch_files.Global("torch._utils", "_rebuild_device_tensor_from_numpy")
     embedded = rebuild(values, torch_files.Global("torch", "float16"), "xla", False)

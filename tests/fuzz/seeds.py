@@ -6,6 +6,8 @@ from pathlib import Path
 
 import gguf
 
+import convert
+from tests.support import edm_files
 from tests.support.synthetic import TYPES, Design, Level, write
 
 PLAIN = Design(height=4, width=4)
@@ -34,7 +36,11 @@ def main(folder):
     for part in ("models", "headers"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     for index, (name, design) in enumerate(DESIGNS.items()):
-        model = write(design, folder / "models" / f"{name}.gguf", version=1 + index % 2)
+        write(design, folder / "models" / f"{name}.gguf", version=1 + index % 2)
+    source = edm_files.save(folder / "edm.pkl", edm_files.weights("ncsn++", 8, (1, 2)))
+    convert.to_gguf(source, folder / "models" / "edm.gguf")
+    for model in (folder / "models").iterdir():
+        name = model.stem
         header = model.read_bytes()[: gguf.GGUFReader(model).data_offset]
         (folder / "headers" / name).write_bytes(header)
         (folder / "headers" / f"{name}-portable").write_bytes(header + b"\0")

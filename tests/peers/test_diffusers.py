@@ -179,9 +179,10 @@ def test_the_schedulers_betas(tmp_path, schedule):
         ("config", "a_future_option", 1),
         ("config", "layers_per_block", 2),
         ("scheduler_config", "use_flow_sigmas", True),
-        ("scheduler_config", "prediction_type", "v_prediction"),
+        ("scheduler_config", "prediction_type", "flow_prediction"),
+        ("scheduler_config", "rescale_betas_zero_snr", True),
         ("scheduler_config", "thresholding", True),
-        ("scheduler_config", "_class_name", "CMStochasticIterativeScheduler"),
+        ("scheduler_config", "_class_name", "ScoreSdeVeScheduler"),
     ],
 )
 def test_an_option_that_we_cannot_honour_is_named(tmp_path, file, name, value):

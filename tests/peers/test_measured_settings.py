@@ -60,7 +60,8 @@ def test_the_right_file_is_confirmed(cifar):
     [
         ({"beta_schedule": "squaredcos_cap_v2"}, "--noise_schedule linear"),
         ({"num_train_timesteps": 4000, "beta_end": 0.005}, "--diffusion_steps 1000"),
-        ({"prediction_type": "sample"}, "--predict_xstart False"),
+        ({"prediction_type": "sample"}, "--prediction epsilon"),
+        ({"prediction_type": "v_prediction"}, "--prediction epsilon"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, cifar, wrong, better):

@@ -141,7 +141,7 @@ def test_progress_counts_up_and_an_exception_from_it_cancels(digits):
         ({"num_samples": 2**31 - 1, "height": 8192, "width": 8192}, "memory"),
         ({"num_samples": 2**31 - 1, "labels": 1}, "memory"),
         ({"seed": 2**64}, "whole number"),
-        ({"sampler": "euler"}, "unknown sampler"),
+        ({"sampler": "plms"}, "unknown sampler"),
         ({"steps": 1001}, "use 1 to 1000"),
         ({"steps": 2**32 + 5}, "whole number"),
         ({"steps": 5, "respacing": "5"}, "leave one out"),

@@ -112,14 +112,35 @@ def save(value, path, protocol=2, **options):
     return write_zip(path, {"data.pkl": data, **records, "version": "3\n"}, **options)
 
 
-def save_legacy(value, path, protocol=2):
+def _legacy_bytes(value, protocol):
     data, storages = pickled(value, protocol, legacy=True)
     head = [pickle.dumps(item, protocol) for item in (0x1950A86A20F9469CFC6C, 1001, {})]
     keys = sorted(storages, reverse=True)
     blobs = [
         struct.pack("<q", storages[k].values.size) + storages[k].values.tobytes() for k in keys
     ]
-    path.write_bytes(b"".join([*head, data, pickle.dumps(keys, protocol), *blobs]))
+    return b"".join([*head, data, pickle.dumps(keys, protocol), *blobs])
+
+
+def save_legacy(value, path, protocol=2):
+    path.write_bytes(_legacy_bytes(value, protocol))
+    return path
+
+
+class _PlainPickler(_Pickler):
+    def persistent_id(self, _value):
+        return None
+
+    def reducer_override(self, value):
+        if not isinstance(value, Storage):
+            return NotImplemented
+        return Global("torch.storage", "_load_from_bytes"), (_legacy_bytes(value, 2),)
+
+
+def save_plain(value, path, protocol=4):
+    """As pickle.dump would."""
+    with path.open("wb") as file:
+        _PlainPickler(file, protocol, legacy=False).dump(value)
     return path
 
 

@@ -48,6 +48,8 @@ const Sampler& plan_sampler(const Options& options, const Task& task,
     const Sampler& sampler =
         sampler_named(options.sampler != nullptr ? options.sampler : usual_sampler(options, model));
     const std::string_view name = sampler.name;
+    if (options.task == ADM_INVERT && model.prediction == "consistency")
+        fail(Fault::argument, "a consistency model has no way back to its noise; use its teacher");
     if ((name == "consistency") != (model.prediction == "consistency")) {
         fail(Fault::argument, "the ", name, " sampler does not suit this model, which is ",
              name == "consistency" ? "no" : "a", " consistency model; leave the sampler out");

@@ -1,0 +1,134 @@
+"""How EDM, consistency and flow checkpoints are told apart, and what is refused."""
+
+import numpy as np
+import pytest
+
+import convert
+from convert.architectures.family import Given
+from convert.architectures.flags import parse_flags
+from tests.support import cases, edm_files, networks, torch_files
+from tests.support.networks import metadata
+
+SONG = edm_files.weights("ncsn++")
+BLOCK = "model.enc.4x4_block0"
+
+
+def test_an_edm_pickle_needs_no_flags_and_its_folder_will_do(tmp_path):
+    attributes = {"sigma_data": np.float64(0.25), "sigma_max": 50, f"{BLOCK}.num_heads": 2}
+    edm_files.save(tmp_path / "network-snapshot-000100.pkl", SONG, attributes=attributes)
+    summary = convert.to_gguf(tmp_path, tmp_path / "out.gguf")
+    assert summary.settings["prediction"].value == "edm"
+    keys = metadata(tmp_path / "out.gguf")
+    assert (keys["adm.diffusion.sigma_data"], keys["adm.diffusion.sigma_max"]) == (0.25, 50)
+    assert [heads for heads in keys["adm.blocks.heads"] if heads] == [2, 1, 1]
+    assert not keys["adm.diffusion.clip_denoised"]
+
+
+@pytest.mark.parametrize(
+    ("saving", "cause"),
+    [
+        ({"wrapper": "ECMPrecond"}, "ECT"),
+        ({"loss": "ECMLoss"}, "ECT"),
+        ({"loss": None}, "SiD.*--training_mode edm"),
+        ({"loss": "OtherLoss"}, "trained with OtherLoss"),
+        ({"wrapper": "iDDPMPrecond"}, "iDDPMPrecond"),
+        ({"wrapper": "VPPrecond", "attributes": {"beta_d": 9.9}}, "beta_d"),
+        ({"attributes": {f"{BLOCK}.skip_scale": np.float64(1)}}, "skip_scale is 1"),
+        ({"attributes": {f"{BLOCK}.norm0.num_groups": 1}}, "num_groups is 1"),
+        ({"attributes": {f"{BLOCK}.num_heads": 5}}, "5 heads"),
+        ({"attributes": {"sigma_min": 100}}, "noise levels"),
+        ({"arrays": {"unet.emb_fourier.freqs": np.ones(2)}}, "EDM2"),
+        ({"arrays": SONG | {"enc.4x4_aux_skip.weight": np.ones(2)}}, "image pyramids"),
+        ({"arrays": SONG | {"enc.4x4_down.skip.resample_filter": np.ones((4, 4))}}, "neither"),
+    ],
+)
+def test_what_is_no_ordinary_edm_model_is_refused_by_name(tmp_path, saving, cause):
+    source = edm_files.save(tmp_path / "a.pkl", **{"arrays": SONG} | saving)
+    with pytest.raises(convert.ConvertError, match=cause):
+        convert.to_gguf(source, tmp_path / "out.gguf")
+
+
+def test_a_bare_state_dict_converts_once_its_training_is_stated(tmp_path):
+    convert.to_gguf(edm_files.save(tmp_path / "a.pkl", SONG), tmp_path / "a.gguf")
+    source = torch_files.save(torch_files.tensors(SONG), tmp_path / "b.pt")
+    with pytest.raises(convert.ConvertError, match="--training_mode edm"):
+        convert.to_gguf(source, tmp_path / "b.gguf")
+    convert.to_gguf(source, tmp_path / "b.gguf", flags="--training_mode edm")
+    assert metadata(tmp_path / "a.gguf") == metadata(tmp_path / "b.gguf")
+
+
+@pytest.mark.parametrize("name", sorted(SONG)[::3])
+@pytest.mark.parametrize("shape", [(), (2, 3), (1, 2, 3, 4)])
+def test_a_misshapen_tensor_is_a_clean_error(tmp_path, name, shape):
+    if name.startswith("map_augment"):
+        pytest.skip("sampling has no use for it")
+    arrays = torch_files.tensors(SONG | {name: np.ones(shape, np.float32)})
+    with pytest.raises(convert.ConvertError):
+        convert.recognise_checkpoint(
+            torch_files.save(arrays, tmp_path / "a.pt"), flags="--training_mode edm"
+        )
+
+
+def consistency_model(name, flags=""):
+    shapes = networks.guided_shapes(192, 3, (1, 2, 3, 4), (2, 4, 8), classes=1000)
+    shapes |= {"out.2.weight": (3, 192, 3, 3), "out.2.bias": (3,)}
+    network = networks.network_of({k: (*s, 1) if len(s) == 3 else s for k, s in shapes.items()})
+    found = network.family.recognise(
+        network, Given(parse_flags(flags), checkpoint=cases.ROOT / name)
+    )
+    if found.doubt.question:
+        raise found.doubt.question
+    return found.model.diffusion
+
+
+@pytest.mark.parametrize(
+    ("name", "prediction", "second_sigma"),
+    [
+        (
+            "cd_imagenet64_lpips (1).pt",
+            "consistency",
+            (80 ** (1 / 7) * 17 / 39 + 0.002 ** (1 / 7) * 22 / 39) ** 7,
+        ),
+        ("ct_imagenet64.pt", "consistency", (80 ** (1 / 7) * 0.47 + 0.002 ** (1 / 7) * 0.53) ** 7),
+        ("edm_imagenet64_ema.pt", "edm", None),
+    ],
+)
+def test_a_published_name_settles_the_kind_and_the_second_level(name, prediction, second_sigma):
+    diffusion = consistency_model(name)
+    assert diffusion.prediction == prediction
+    assert second_sigma is None or diffusion.noise.second_sigma == pytest.approx(second_sigma, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "--training_mode"),
+        ("--image_size 64 --num_head_channels 64", "--training_mode"),
+        ("--training_mode edm", "--num_heads"),
+        ("--training_mode edm --noise_schedule cosine", "no --noise_schedule"),
+    ],
+)
+def test_any_other_name_settles_nothing(flags, cause):
+    with pytest.raises(convert.ConvertError, match=cause):
+        consistency_model("model.pt", flags)
+
+
+def test_torchcfms_wrapper_says_flow(tmp_path):
+    state = torch_files.tensors(cases.weights("additive_non_square"))
+    flags = "--image_size 32 --num_heads 1"
+    saved = {"net_model": state, "ema_model": state, "step": 1}
+    summary = networks.convert_object(tmp_path, saved, flags)
+    assert (summary.key, summary.settings["prediction"].value) == ("ema_model", "flow")
+    assert "adm.diffusion.betas" not in metadata(tmp_path / "out.gguf")
+    with pytest.raises(convert.ConvertError, match=r"torchcfm.*--prediction"):
+        networks.convert_object(tmp_path, saved, f"{flags} --noise_schedule cosine")
+    with pytest.raises(convert.ConvertError, match="no --training_mode"):
+        networks.convert_object(tmp_path, saved, f"{flags} --training_mode edm")
+
+
+@pytest.mark.parametrize("line", ["prediction_type: v_prediction", "objective: pred_v"])
+def test_a_configuration_may_say_velocity(tmp_path, line):
+    (config := tmp_path / "c.yaml").write_text(f"diffusion:\n  {line}\n")
+    state = torch_files.tensors(cases.weights(networks.CASE))
+    summary = networks.convert_object(tmp_path, state, config=config)
+    assert summary.settings["prediction"].value == "v"
