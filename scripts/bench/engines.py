@@ -120,5 +120,7 @@ def load(engine: str, setup: Setup) -> Pass:
 def applies(engine: str, case: Case) -> bool:
     if case.is_classifier:
         return engine in ("eager", "channels-last", "eager-fp16", "ours-cuda")
+    if case.is_edm and engine.startswith(("onnxruntime", "openvino")):
+        return False  # its attention cannot be exported
     cpuinfo = Path("/proc/cpuinfo")
     return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())
