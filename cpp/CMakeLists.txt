@@ -51,13 +51,16 @@ add_library(adm_core STATIC
     src/networks/low_res.cpp
     src/networks/network.cpp
     src/networks/unet.cpp
-    src/sampling/degradation.cpp
+    src/sampling/boxes.cpp
+    src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
+    src/sampling/measurement.cpp
     src/sampling/noise.cpp
     src/sampling/parameterisation.cpp
     src/sampling/samplers.cpp
     src/sampling/schedule.cpp
     src/sampling/spacing.cpp
+    src/sampling/windows.cpp
     src/api/model.cpp
     src/api/options.cpp
     src/api/passes.cpp

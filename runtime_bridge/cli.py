@@ -15,6 +15,7 @@ _RESTORATIONS = {
     "inpaint": "fill the masked or transparent parts of an image",
     "upscale": "enlarge an image, and invent the detail",
     "colorize": "give a grey image colours",
+    "deblur": "sharpen an image whose blur is known",
     "edit": "redraw an image, keeping its outlines (SDEdit)",
 }
 Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]

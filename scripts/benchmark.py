@@ -47,6 +47,7 @@ def main() -> None:
     add("--batch", type=int, help="default: the case's own")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=5)
+    add("--pullback", action="store_true", help="follow each pass with its gradient")
     add("--profile", action="store_true", help="split our time by operation and resolution")
     add("--convert", action="store_true", help="time the conversion of 256x256_diffusion_uncond")
     add("--pictures", action="store_true", help="time pictures of equal quality beside diffusers")
@@ -78,7 +79,9 @@ def main() -> None:
             compare_pictures(engines.Setup(cifar, folder, args.threads, args.type), args.rounds)
             return
         for name in args.cases or CPU_CASES:
-            case = replace(CASES[name], batch=args.batch or CASES[name].batch)
+            case = replace(
+                CASES[name], batch=args.batch or CASES[name].batch, pulls_back=args.pullback
+            )
             setup = engines.Setup(case, folder, args.threads, args.type)
             if args.profile:
                 passes.profile(setup, args.rounds)

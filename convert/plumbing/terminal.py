@@ -37,7 +37,10 @@ def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], Non
                     **style,
                 )
                 bars.append(stack.enter_context(bar))
+            is_first_news = bars[0].n == 0 < done
             bars[0].update(done - bars[0].n)
+            if is_first_news:  # with the time left
+                bars[0].refresh()
 
         yield update
 

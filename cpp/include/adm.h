@@ -130,8 +130,8 @@ typedef struct adm_images {
 } adm_images;
 
 /* Called on the calling thread after each step and, on the CPU, about ten times a second within a
- * pass. `done` and `total` count steps times images. Return false to cancel. It must use neither
- * model. */
+ * pass. `done` and `total` count steps times images, or times the windows of large ones. Return
+ * false to cancel. It must use neither model. */
 typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
 
 typedef struct adm_batch {
@@ -156,6 +156,14 @@ ADM_API adm_status adm_gradient(adm_model* classifier, const adm_batch* batch, f
  * for each image, and stands for the batch's timesteps. */
 ADM_API adm_status adm_denoise(adm_model* model, const adm_batch* batch, const double* sigmas,
                                float* out, size_t capacity);
+/* These two write d <cotangent, result> / dx, which is shaped like x, for the result of adm_forward
+ * and of adm_denoise. The cotangent may leave out a variance's channels. From the first such call
+ * on, a pass of that size keeps its activations, and the next call with the same batch uses them.
+ */
+ADM_API adm_status adm_vjp(adm_model* model, const adm_batch* batch, const adm_images* cotangent,
+                           float* out, size_t capacity);
+ADM_API adm_status adm_denoise_vjp(adm_model* model, const adm_batch* batch, const double* sigmas,
+                                   const adm_images* cotangent, float* out, size_t capacity);
 /* The unit noise that this seed starts from, for an image of `count` values. */
 ADM_API adm_status adm_noise(uint64_t seed, float* out, size_t count);
 
@@ -181,7 +189,8 @@ typedef enum adm_task {
     ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
     ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
     ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
-    ADM_INVERT = 5 /* gives the noise from which a run with the same options returns to `image` */
+    ADM_INVERT = 5, /* gives the noise from which a run with the same options returns to `image` */
+    ADM_DEBLUR = 6  /* DiffPIR: undoes a convolution by `kernel`, or by a Gaussian of `blur` */
 } adm_task;
 
 typedef struct adm_reals {
@@ -214,7 +223,7 @@ typedef struct adm_sample_options {
     const char* sampler;   /* such as "ipndm", "ddpm" or "ddim" */
     int32_t steps;         /* or `respacing`, or `sigmas` */
     const char* respacing; /* guided-diffusion's timestep_respacing */
-    double eta;            /* the share of fresh noise in a step of DDIM or DDNM */
+    double eta;            /* the share of fresh noise in a step of DDIM, DDNM or DiffPIR */
     const int32_t* labels; /* [num_samples] */
     int32_t height;
     int32_t width;
@@ -223,17 +232,20 @@ typedef struct adm_sample_options {
     double classifier_scale; /* of the classifier's gradient, and of `guidance` */
     adm_images low_res;      /* for an upsampler: one for each sample, or one for all */
     int32_t task;            /* an adm_task */
-    adm_images image;        /* one for each sample, or one for all; tasks 1 to 4 take any size */
-    adm_images mask;         /* ADM_INPAINT: one channel from 0 to 1, over 0.5 in the hole */
-    int32_t factor;          /* ADM_UPSCALE */
-    int32_t resample;        /* DDNM takes each step this many times */
-    double noise_level; /* DDNM: the deviation of the noise in `image`, as a share of its range */
+    adm_images image; /* one for each sample, or one for all; all tasks but 0 and 5 take any size */
+    adm_images mask;  /* ADM_INPAINT: one channel from 0 to 1, over 0.5 in the hole */
+    int32_t factor;   /* ADM_UPSCALE */
+    int32_t resample; /* DDNM takes each step this many times */
+    double noise_level; /* the deviation of the noise in `image`, as a share of its range */
     double strength;    /* ADM_EDIT: the share of the steps to take */
     adm_progress progress;
     void* user;       /* for all three functions */
     adm_reals sigmas; /* the noise levels, falling; the last step goes on to 0 */
     adm_step_callback callback;
     adm_guidance guidance;
+    adm_images
+        kernel;  /* ADM_DEBLUR: one plane, which is scaled to a sum of 1; edges are mirrored */
+    double blur; /* in its place: a Gaussian's deviation, in pixels */
 } adm_sample_options;
 
 /* A field of adm_sample_options, for bindings and command lines. Lists have commas between. */
@@ -271,6 +283,7 @@ typedef struct adm_sample_plan {
     /* Lines of NAME=VALUE: all that decides an image but its seed, its class, its inputs and your
      * functions. Valid until this thread's next adm_plan. */
     const char* settings;
+    int64_t work; /* the `total` of adm_progress */
 } adm_sample_plan;
 
 /* Sets the defaults. Pass sizeof *options. */

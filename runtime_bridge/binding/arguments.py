@@ -98,14 +98,24 @@ def bright_pixels(levels: NDArray[Any], name: object) -> NDArray[np.bool_]:
 
 def mask(values: ArrayLike) -> Floats:
     """White is 1, 255 or 65,535: the least that fits."""
-    array = np.asarray(values)
-    array = array.astype(np.float32) if array.dtype.kind in "biu" else array
+    given = np.asarray(values)
+    array = given.astype(np.float32) if given.dtype.kind in "biu" else given
     levels = planes("mask", array[None, None] if array.ndim == 2 else array)
+    if given.dtype == bool:
+        return levels
     if not np.isfinite(levels).all():
         raise ArgumentError("the mask holds NaN or infinity; pass finite values")
     peak = levels.max(initial=0)
     white = 1 if peak < 2 else 255 if peak < 510 else 65535  # resizing can overshoot
     return bright_pixels(levels / np.float32(white), "mask").astype(np.float32)
+
+
+def kernel(values: ArrayLike) -> Floats:
+    array = np.asarray(values)
+    array = array.astype(np.float32) if array.dtype.kind in "biu" else array
+    if array.ndim < 2 or math.prod(array.shape[:-2]) != 1:
+        raise ArgumentError(f"the kernel has shape {array.shape}; pass [height, width]")
+    return planes("the kernel", array.reshape(1, 1, *array.shape[-2:]))
 
 
 def images(array: Floats | None) -> Images:

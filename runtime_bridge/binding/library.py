@@ -130,6 +130,7 @@ class SamplePlan(Sized):
         *_of_type(c_double, "eta strength"),
         ("full_batch_size", c_int32),
         ("settings", c_char_p),
+        ("work", c_int64),
     )
 
 
@@ -144,6 +145,8 @@ _CHECKED = {
     "adm_gradient": (c_void_p, POINTER(Batch), *_OUT),
     "adm_profile": (c_void_p, POINTER(Timing), c_size_t, POINTER(c_size_t)),
     "adm_denoise": (c_void_p, POINTER(Batch), c_void_p, *_OUT),
+    "adm_vjp": (c_void_p, POINTER(Batch), POINTER(Images), *_OUT),
+    "adm_denoise_vjp": (c_void_p, POINTER(Batch), c_void_p, POINTER(Images), *_OUT),
     "adm_noise": (c_uint64, *_OUT),
     "adm_list_options": (POINTER(Option), c_size_t, POINTER(c_size_t)),
     "adm_plan": (c_void_p, c_void_p, POINTER(SamplePlan)),

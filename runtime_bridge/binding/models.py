@@ -27,7 +27,7 @@ from runtime_bridge.errors import ArgumentError, BridgeError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a path, or a file's contents
 
-RESTORATIONS = ("inpaint", "upscale", "colorize", "edit")
+RESTORATIONS = ("inpaint", "upscale", "colorize", "deblur", "edit")
 
 # A pass over so few values ends too soon to be worth the thread that lets Ctrl-C in.
 _BRIEF_PASS = 4096
@@ -116,8 +116,9 @@ class LoadedModel:
         t: ArrayLike,
         y: ArrayLike | None,
         low_res: ArrayLike | None = None,
+        cotangent: ArrayLike | None = None,
     ) -> Floats:
-        """Through adm_forward, adm_gradient or adm_denoise, for which `t` holds the sigmas."""
+        """Through the C function of that name. For a denoiser's, `t` holds the sigmas."""
         planes = arguments.planes("x", x)
         count, shape = len(planes), planes.shape
         labels = arguments.labels("y", y, count)
@@ -126,12 +127,15 @@ class LoadedModel:
             x=arguments.images(planes), labels=address(labels), low_res=arguments.images(small)
         )
         call = partial(getattr(library(), f"adm_{name}"), self._handle, batch)
-        if name == "denoise":
+        if name.startswith("denoise"):
             times = arguments.for_each_image("sigma", t, count, np.float64)
             call = partial(call, address(times))
         else:
             times = arguments.for_each_image("t", t, count, np.float32)
             batch.timesteps = address(times)
+        if name.endswith("vjp"):
+            weights = arguments.planes("cotangent", np.asarray(cotangent))
+            call = partial(call, arguments.images(weights))
         if name == "forward":
             shape = (
                 count,
@@ -202,6 +206,28 @@ class Model(LoadedModel):
         """The estimate of the image, unclipped, from x = image + sigma * noise."""
         return self._pass("denoise", x, sigma, y, low_res)
 
+    def vjp(
+        self,
+        x: ArrayLike,
+        t: ArrayLike,
+        cotangent: ArrayLike,
+        y: ArrayLike | None = None,
+        low_res: ArrayLike | None = None,
+    ) -> Floats:
+        """d <cotangent, forward(x, t)> / dx. Right after that forward pass, it is not repeated."""
+        return self._pass("vjp", x, t, y, low_res, cotangent)
+
+    def denoise_vjp(
+        self,
+        x: ArrayLike,
+        sigma: ArrayLike,
+        cotangent: ArrayLike,
+        y: ArrayLike | None = None,
+        low_res: ArrayLike | None = None,
+    ) -> Floats:
+        """d <cotangent, denoise(x, sigma)> / dx"""
+        return self._pass("denoise_vjp", x, sigma, y, low_res, cotangent)
+
     def noise(
         self, seed: int = 0, *, height: int | None = None, width: int | None = None
     ) -> Floats:
@@ -248,9 +274,10 @@ class Model(LoadedModel):
         return self._request(image=options.pop("noise"), **options).run()
 
     def restore(self, task: str, image: ArrayLike, **options: Any) -> Floats:
-        """Inpaint, upscale, colorize or edit images of any size. It takes sample()'s options too.
+        """Inpaint, upscale, colorize, deblur or edit any size. It takes sample()'s options too.
 
         `mask` is [height, width] or [batch, 1, height, width], and true or white in the hole.
+        `kernel` is [height, width], and is convolved with mirrored edges. `blur`,
         `factor`, `noise_level`, `resample` and `strength` are as on the command line.
         """
         if task not in RESTORATIONS:
@@ -263,7 +290,7 @@ class Model(LoadedModel):
 
     def plan(self, **options: Any) -> Plan:
         """Check the options of sample(), or of restore() with `task` and `image`. Nothing runs."""
-        return self._request(**options).plan()
+        return self._request(**options).plan
 
     def _request(self, classifier: Classifier | None = None, **options: Any) -> Request:
         if classifier is not None and not isinstance(classifier, LoadedModel):

@@ -60,6 +60,7 @@ class Plan:
     strength: float  # of an edit
     full_batch_size: int  # what batch_size would be with samples enough
     settings: dict[str, str]  # all that decides an image but its seed, class, inputs and functions
+    work: int  # the total that progress counts up to
 
 
 @dataclass(frozen=True)

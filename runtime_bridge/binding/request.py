@@ -28,7 +28,7 @@ class Step:
     x0: Floats  # the estimate of the image; the sampler goes on with what is left here
 
 
-Progress = Callable[[int, int], object]  # steps times images: done, and in all
+Progress = Callable[[int, int], object]  # steps times images, or windows: done, and in all
 Callback = Callable[[Step], object]
 Guidance = Callable[[Floats, Floats], ArrayLike]  # of x and t, as the network sees them
 
@@ -72,21 +72,23 @@ class Request:
             setattr(self._options, name, self._converted(options.declared()[name], value))
         if "image" in given and "num_samples" not in given:
             self._options.num_samples = self._options.image.count
-        self.plan()  # refuses too many images before each gets a label
+        self.plan = self._plan()  # refuses too many images before each gets a label
         task = given.get("task", "generate")
         for name in (name for name in given if not options.declared()[name].serves(task)):
             raise ArgumentError(f"{name} is not an option of '{task}'; leave it out")
         count = self._options.num_samples
         self._options.labels = address(self._keep(arguments.labels("labels", labels, count)))
+        if labels is not None:
+            self._plan()
 
-    def plan(self) -> Plan:
+    def _plan(self) -> Plan:
         plan = library.SamplePlan()
         library.library().adm_plan(self._model, ctypes.byref(self._options), plan)
         lines = plan.settings.decode().splitlines()
         return from_struct(Plan, plan, settings=dict(line.split("=", 1) for line in lines))
 
     def run(self) -> Floats:
-        plan = self.plan()
+        plan = self.plan
         shape = self._options.num_samples, plan.channels, plan.height, plan.width
         try:
             out = np.empty(shape, np.float32)
@@ -123,7 +125,8 @@ class Request:
                 numbers = self._keep(arguments.reals(name, value))
                 return library.Reals(address(numbers), len(numbers))
             case "images":
-                planes = arguments.mask(value) if name == "mask" else arguments.planes(name, value)
+                special = {"mask": arguments.mask, "kernel": arguments.kernel}
+                planes = special.get(name, partial(arguments.planes, name))(value)
                 return arguments.images(self._keep(planes))
             case "model":
                 return self._keep(value).pointer

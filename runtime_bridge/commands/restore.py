@@ -1,30 +1,36 @@
-"""python -m runtime_bridge inpaint, upscale, colorize and edit"""
+"""python -m runtime_bridge inpaint, upscale, colorize, deblur and edit"""
 
 import argparse
+import functools
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convert.plumbing.atomic import remove_leftovers, writing
-from convert.plumbing.errors import blaming, some_of
+from convert.plumbing.errors import UsageError, blaming, some_of
 from convert.plumbing.guard import Guard
 from convert.plumbing.terminal import progress_bar, say
+from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.binding.models import Model, label_of_seed
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.commands import options
 from runtime_bridge.commands.ranks import refuse_several_ranks
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
+from runtime_bridge.files.kernels import read_kernel
 from runtime_bridge.files.masks import Mask, mask_from_picture, transparent_pixels
-from runtime_bridge.files.outputs import kind_of_output, save_png
+from runtime_bridge.files.outputs import kind_of_output, require_grid_size, save_png
 from runtime_bridge.files.pictures import (
     MAX_PIXELS,
     Picture,
+    Pixels,
+    grid,
     picture_files,
     read_picture,
     read_record,
@@ -32,10 +38,13 @@ from runtime_bridge.files.pictures import (
     to_nearest_pixels,
 )
 
+_MOST_IMAGES = 1_000_000
+_PIXELS_AT_ONCE = 1 << 22  # of the variations of one picture
+
 
 def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
     options.add_model_options(parser)
-    parser.set_defaults(task=task, mask=None)
+    parser.set_defaults(task=task, mask=None, kernel=None)
     add = parser.add_argument
     add("image", metavar="IMAGE", type=Path, help="a PNG, JPEG or WebP image, or a folder of them")
     add("-o", "--output", metavar="OUT", required=True, help="a .png, or a folder")
@@ -49,15 +58,24 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
             ),
         )
         add("--invert-mask", action="store_true", help="black is regenerated, as in RePaint")
-    options.add_run_options(parser, task, "num_samples", "batch_size")
+    if task == "deblur":
+        add(
+            "--kernel",
+            metavar="FILE",
+            type=Path,
+            help="in place of --blur: a picture, white on black, or an .npy file",
+        )
+    options.add_run_options(parser, task)
 
 
 @dataclass(frozen=True)
 class _Job:
-    index: int
+    """One picture, and its variations."""
+
+    images: range  # their numbers in the run
     source: Path
     mask: Path | None
-    target: Path
+    targets: list[Path]  # one for each, or one grid for all
 
 
 def _sources(args: argparse.Namespace) -> list[Path]:
@@ -65,12 +83,18 @@ def _sources(args: argparse.Namespace) -> list[Path]:
     files = picture_files([args.image])
     if Path(args.output).resolve() != args.image.resolve():
         return files
+    stems = {path.stem for path in files}
     originals = {path.stem for path in files if path.suffix != ".png"}
+
+    def is_named_as_result(path: Path) -> bool:
+        variation = re.fullmatch(r"(.*)_seed_\d+", path.stem)
+        return path.stem in originals or bool(variation and variation[1] in stems)
+
     with blaming(args.image):
         return [
             path
             for path in files
-            if not (path.suffix == ".png" and path.stem in originals and read_record(path))
+            if not (path.suffix == ".png" and is_named_as_result(path) and read_record(path))
         ]
 
 
@@ -94,13 +118,18 @@ def _jobs(args: argparse.Namespace) -> list[_Job]:
     kind, sources = kind_of_output(args.output), _sources(args)
     if kind == "npz" or (kind == "grid" and args.image.is_dir()):
         raise BridgeError(f"{args.output}: write a folder, or for one image a .png")
+    count = args.num_samples or 1
+    if count * len(sources) > _MOST_IMAGES:
+        raise BridgeError(f"that is past the limit of {_MOST_IMAGES:,} images; ask for fewer")
     jobs: dict[str, _Job] = {}
     for source, mask in zip(sources, _masks(sources, args.mask), strict=True):
-        target = Path(args.output, f"{source.stem}.png") if kind == "folder" else Path(args.output)
-        job = _Job(len(jobs), source, mask, target)
-        if (first := jobs.setdefault(target.name.casefold(), job)) is not job:
+        images = range(len(jobs) * count, (len(jobs) + 1) * count)
+        endings = [f"_seed_{args.seed + i:06}" for i in images] if count > 1 else [""]
+        targets = [Path(args.output, f"{source.stem}{ending}.png") for ending in endings]
+        job = _Job(images, source, mask, targets if kind == "folder" else [Path(args.output)])
+        if (first := jobs.setdefault(source.stem.casefold(), job)) is not job:
             raise BridgeError(
-                f"{source}: it and {first.source.name} would both become {target}; rename one"
+                f"{source}: it and {first.source.name} would both become {targets[0]}; rename one"
             )
     return list(jobs.values())
 
@@ -115,9 +144,10 @@ def _holes(job: _Job, picture: Picture, inverted: bool) -> Mask:
 
 @dataclass(frozen=True)
 class _Prepared:
+    job: _Job
     picture: Picture
-    options: dict[str, Any]
-    plan: Plan
+    options: dict[str, Any]  # all but the seed and the class
+    plan: Plan  # of one image
     record: dict[str, str]
 
 
@@ -126,15 +156,28 @@ class _Restorer:
         self.args, self.jobs = args, jobs
         self.is_typed = kind_of_output(args.output) == "grid"
         self.model = options.load(Model, args.model, args)
-        self.shared = options.run_options(args) | {"task": args.task}
+        kernel = args.kernel and read_kernel(args.kernel)
+        if kernel is not None:
+            self._check_kernel(kernel)
+        self.shared = options.run_options(args) | {"task": args.task, "kernel": kernel}
         self.factor = getattr(args, "factor", 1)
-        pictures = (path for job in jobs for path in (job.source, job.mask) if path)
+        pictures = (path for job in jobs for path in (job.source, job.mask, args.kernel) if path)
         self.guard = Guard([*options.model_files(args), *pictures], args.overwrite)
-        self.plan = self.prepare(jobs[0]).plan
+        self.prepare = functools.lru_cache(1)(self._prepare)
+        self.plan = self.prepare(0).plan
         require_png_channels(self.plan.channels)
 
-    def prepare(self, job: _Job) -> _Prepared:
-        args, picture = self.args, read_picture(job.source)
+    def _check_kernel(self, kernel: Floats) -> None:
+        try:
+            self.model.plan(
+                task="deblur", image=np.zeros((1, self.model.info.channels, 1, 1)), kernel=kernel
+            )
+        except ArgumentError as error:
+            raise BridgeError(f"{self.args.kernel}: {error}") from error
+
+    def _prepare(self, index: int) -> _Prepared:
+        args, job = self.args, self.jobs[index]
+        picture = read_picture(job.source)
         if picture.colour[0].size * self.factor**2 > MAX_PIXELS:
             raise BridgeError(
                 f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, "
@@ -144,66 +187,102 @@ class _Restorer:
             picture.colour if args.task == "colorize" else picture.planes(self.model.info.channels)
         )
         mask = _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None
-        seed = args.seed + job.index
-        label = args.labels[job.index % len(args.labels)] if args.labels else None
-        chosen = self.shared | {"image": image[None], "mask": mask, "seed": seed, "labels": label}
-        plan = self.model.plan(**chosen)
-        record = provenance.of_run(args, plan)
-        labels = [label_of_seed(seed, plan.class_count) if label is None else label]
-        inputs = [array for array in (image, picture.alpha, mask) if array is not None]
-        record |= provenance.of_images(seed, labels if plan.class_count else None, inputs)
-        return _Prepared(picture, chosen, plan, record)
+        chosen = self.shared | {"image": image[None], "mask": mask}
+        plan = self.model.plan(**chosen, num_samples=len(args.labels or [0]), labels=args.labels)
+        plan = replace(plan, work=plan.work // len(args.labels or [0]))
+        inputs = (image, picture.alpha, mask, chosen["kernel"])
+        record = provenance.of_inputs(array for array in inputs if array is not None)
+        return _Prepared(job, picture, chosen, plan, provenance.of_run(args, plan) | record)
 
-    def unfinished(self) -> list[_Job]:
-        """A bad picture, or a file in the way, is refused before any work is done."""
-        if self.is_typed:
-            self.guard.claim(self.jobs[0].target, provenance.unless_our_png)
-            return self.jobs
-        jobs = [
-            job
-            for job in self.jobs
-            if not provenance.is_finished(self.guard, job.target, self.prepare(job).record)
-        ]
-        with writing(folder := Path(self.args.output)):
-            folder.mkdir(exist_ok=True)
-        remove_leftovers(folder, (job.target.name for job in self.jobs))
-        return jobs
+    def labels(self, images: range) -> list[int] | None:
+        given, classes = self.args.labels, self.plan.class_count
+        if given:
+            return [given[i % len(given)] for i in images]
+        return [label_of_seed(self.args.seed + i, classes) for i in images] if classes else None
 
-    def restore(self, job: _Job, progress: options.Progress) -> None:
-        prepared, factor = self.prepare(job), self.factor
-        picture, mask = prepared.picture, prepared.options["mask"]
-        pixels = to_nearest_pixels(self.model.restore(**prepared.options, progress=progress))[0]
-        if picture.alpha is not None:
-            alpha = picture.alpha.repeat(factor, 0).repeat(factor, 1)
-            if mask is not None:
+    def record(self, prepared: _Prepared, images: range) -> dict[str, str]:
+        own = provenance.of_images(self.args.seed + images.start, self.labels(images), None)
+        return prepared.record | own
+
+    def unfinished(self) -> dict[int, int]:
+        """The work of each job that is left. A bad picture or a file in the way is refused."""
+        left = {}
+        for index, job in enumerate(self.jobs):
+            prepared = self.prepare(index)
+            if self.is_typed:
+                require_grid_size(job.targets[0], len(job.images), prepared.plan)
+                self.guard.claim(job.targets[0], provenance.unless_our_png)
+            finished = [
+                not self.is_typed
+                and provenance.is_finished(self.guard, path, self.record(prepared, range(i, i + 1)))
+                for i, path in zip(job.images, job.targets, strict=False)
+            ]
+            if not all(finished):
+                left[index] = prepared.plan.work * len(job.images)
+        if not self.is_typed:
+            with writing(folder := Path(self.args.output)):
+                folder.mkdir(exist_ok=True)
+            remove_leftovers(folder, (path.name for job in self.jobs for path in job.targets))
+        return left
+
+    def variations(self, prepared: _Prepared, progress: options.Progress) -> Iterator[Pixels]:
+        plan, images, alpha = prepared.plan, prepared.job.images, prepared.picture.alpha
+        if alpha is not None:
+            alpha = alpha.repeat(self.factor, 0).repeat(self.factor, 1)
+            if (mask := prepared.options["mask"]) is not None:
                 alpha[mask] = 255
-            pixels = np.dstack([pixels, alpha]) if alpha.min() < 255 else pixels
-        profile = picture.profile if self.plan.channels == 3 else None
-        save_png(self.guard, job.target, pixels, prepared.record, self.is_typed, profile)
+        count = max(1, min(plan.full_batch_size, _PIXELS_AT_ONCE // (plan.height * plan.width)))
+        for first in range(0, len(images), count):
+            some = images[first : first + count]
+            restored = self.model.restore(
+                **prepared.options,
+                num_samples=len(some),
+                seed=self.args.seed + some.start,
+                labels=self.labels(some),
+                progress=options.part_of(progress, first * plan.work, 0),
+            )
+            for pixels in to_nearest_pixels(restored):
+                yield pixels if alpha is None or alpha.min() == 255 else np.dstack([pixels, alpha])
+
+    def restore(self, index: int, progress: options.Progress) -> None:
+        prepared = self.prepare(index)
+        job, results = prepared.job, self.variations(prepared, progress)
+        profile = prepared.picture.profile if self.plan.channels == 3 else None
+        if self.is_typed:
+            pixels, record = grid(np.stack(list(results))), self.record(prepared, job.images)
+            save_png(self.guard, job.targets[0], pixels, record, True, profile)
+            return
+        for i, target, pixels in zip(job.images, job.targets, results, strict=True):
+            save_png(
+                self.guard, target, pixels, self.record(prepared, range(i, i + 1)), False, profile
+            )
 
     def summary(self, seconds: float) -> Iterator[str]:
-        args, count = self.args, len(self.jobs)
-        seeds = range(args.seed, args.seed + count)
-        if (classes := self.plan.class_count) and not args.labels:
-            chosen = some_of(label_of_seed(seed, classes) for seed in seeds)
-            yield f"class, from the seed: {chosen}; --class names what the image shows"
+        args, count = self.args, self.jobs[-1].images.stop
+        if not args.labels and (labels := self.labels(range(count))):
+            yield f"class, from the seed: {some_of(labels)}; --class names what the image shows"
         images = "1 image" if count == 1 else f"{count} images"
+        seeds = options.describe_seeds(range(args.seed, args.seed + count))
         strength = f", strength {self.plan.strength:.2g}" if args.task == "edit" else ""
         yield (
-            f"wrote {args.output}: {images}, {options.describe_seeds(seeds)}{strength}, "
+            f"wrote {args.output}: {images}, {seeds}{strength}, "
             f"{seconds:.1f} s on {options.hardware(self.model)}"
         )
 
 
 def run_command(args: argparse.Namespace) -> int:
     refuse_several_ranks()
+    if args.task == "deblur" and (args.kernel is None) == (args.blur is None):
+        raise UsageError("give either --blur SIGMA or --kernel FILE")
     restorer = _Restorer(args, _jobs(args))
-    jobs, started, steps = restorer.unfinished(), time.monotonic(), restorer.plan.steps
-    if (done := len(restorer.jobs) - len(jobs)) and not args.quiet:
+    left, started = restorer.unfinished(), time.monotonic()
+    if (done := len(restorer.jobs) - len(left)) and not args.quiet:
         say([f"carrying on after {done} of {len(restorer.jobs)} images"])
+    before, total = 0, sum(left.values())
     with progress_bar(args.quiet, unit="step", desc=args.task) as progress:
-        for index, job in enumerate(jobs):
-            restorer.restore(job, options.part_of(progress, index * steps, len(jobs) * steps))
+        for index, work in left.items():
+            restorer.restore(index, options.part_of(progress, before, total))
+            before += work
     if not args.quiet:
         say(restorer.summary(time.monotonic() - started))
     return 0

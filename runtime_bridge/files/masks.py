@@ -21,9 +21,10 @@ def _opaque(picture: Picture) -> Mask:
 def _is_photograph(drawn: Picture, picture: Picture) -> bool:
     """A mask has few mid-tones, and those are not the picture's."""
     shown = _opaque(drawn)
-    ours, theirs = drawn.colour.mean(axis=0)[shown], picture.colour.mean(axis=0)[shown]
-    if len(np.unique(ours)) <= 2:
+    ours = drawn.colour.mean(axis=0)[shown]
+    if ((ours == ours.min(initial=1)) | (ours == ours.max(initial=-1))).all():
         return False
+    theirs = picture.colour.mean(axis=0)[shown]
     copied = (abs(ours - theirs) < 0.1)[abs(theirs) < 0.8]
     return bool(np.mean(abs(ours) < 0.8) > 0.5 or 2 * copied.sum() > copied.size)
 

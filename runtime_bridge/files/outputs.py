@@ -39,6 +39,13 @@ def kind_of_output(target: str) -> Kind:
     return "grid" if suffix == ".png" else "npz"
 
 
+def require_grid_size(target: str | Path, count: int, plan: Plan) -> None:
+    if count * plan.height * plan.width > MAX_GRID_PIXELS:
+        raise BridgeError(
+            f"{target}: the grid is past the limit of {MAX_GRID_PIXELS:,} pixels; write a folder"
+        )
+
+
 def save_png(
     guard: Guard,
     path: Path,
@@ -100,11 +107,7 @@ class Grid:
 
     def claim(self, plan: Plan) -> None:
         require_png_channels(plan.channels)
-        if self._count * plan.height * plan.width > MAX_GRID_PIXELS:
-            raise BridgeError(
-                f"{self._target}: the grid is past the limit of {MAX_GRID_PIXELS:,} pixels; write "
-                "a folder or an .npz file"
-            )
+        require_grid_size(self._target, self._count, plan)
         self._guard.claim(self._target, unless_our_png)
 
     def write(self, batches: Batches) -> None:

@@ -16,15 +16,17 @@ from runtime_bridge.errors import BridgeError
 
 Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 
-MAX_PIXELS = 1024 * 1024
+MAX_PIXELS = 1 << 26
 SOFTWARE = "adm-gguf"
 _FORMATS = {"PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "WEBP": (".webp",)}
 
 
 def to_pixels(images: Floats) -> Pixels:
     """Truncated as guided-diffusion does, so that FID statistics stay comparable."""
-    levels: Pixels = np.clip((images + 1) * np.float32(127.5), 0, 255).astype(np.uint8)
-    return np.moveaxis(levels, -3, -1)
+    levels = images + 1
+    levels *= np.float32(127.5)
+    pixels: Pixels = np.clip(levels, 0, 255, out=levels).astype(np.uint8)
+    return np.moveaxis(pixels, -3, -1)
 
 
 def to_nearest_pixels(images: Floats) -> Pixels:
@@ -33,7 +35,10 @@ def to_nearest_pixels(images: Floats) -> Pixels:
 
 
 def from_pixels(pixels: NDArray[np.generic], white: float = 255) -> Floats:
-    return np.moveaxis(pixels.astype(np.float32) / np.float32(white / 2) - 1, -1, -3)
+    planes = np.moveaxis(pixels, -1, -3).astype(np.float32, "C")
+    planes /= np.float32(white / 2)
+    planes -= 1
+    return planes
 
 
 def grid(images: Pixels) -> Pixels:

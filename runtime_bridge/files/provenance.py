@@ -33,12 +33,14 @@ def of_images(
     record = {"seed": str(seed)}
     if labels:
         record["class"] = ",".join(map(str, labels))
-    if inputs is not None:
-        crc = 0
-        for array in inputs:
-            crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
-        record["input_checksum"] = f"{crc:08x}"
-    return record
+    return record if inputs is None else record | of_inputs(inputs)
+
+
+def of_inputs(inputs: Iterable[NDArray[Any]]) -> dict[str, str]:
+    crc = 0
+    for array in inputs:
+        crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+    return {"input_checksum": f"{crc:08x}"}
 
 
 def differences(saved: Record, ours: Record) -> str:

@@ -24,6 +24,7 @@ class Case:
     size: int
     batch: int = 1
     flags: dict[str, Any] = field(default_factory=dict)
+    pulls_back: bool = False  # the pass is followed by its gradient
 
     @property
     def is_classifier(self) -> bool:
@@ -82,7 +83,7 @@ class Case:
         weights = torch.load(self.checkpoint(folder))
         network.load_state_dict({k: v.view(shapes[k]) for k, v in weights.items()}, assign=True)
         if not self.is_classifier:
-            # Attention always recomputes itself for training, which exporters cannot follow.
+            # Attention always recomputes itself, which exporters cannot follow.
             for module in network.modules():
                 if hasattr(module, "_forward"):
                     module.forward = module._forward

@@ -33,6 +33,9 @@ def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
         classifier = Classifier(path, setup.device, setup.threads, kernels, setup.precision)
         return classifier, lambda: classifier.gradient(*inputs)
     model = Model(path, setup.device, setup.threads, kernels, setup.precision)
+    if setup.case.pulls_back:
+        x, t, *labels = inputs
+        return model, lambda: model.vjp(x, t, model.forward(x, t, *labels), *labels)
     return model, lambda: model.forward(*inputs)
 
 
@@ -63,6 +66,12 @@ def _pytorch(setup: Setup, engine: str) -> Pass:
         chosen = network(leaf, t).log_softmax(-1)[range(len(x)), labels[0]]
         return torch.autograd.grad(chosen.sum(), leaf)[0].cpu().numpy()
 
+    def pullback() -> Any:
+        out = network(leaf := x.detach().requires_grad_(), t, *labels)
+        return torch.autograd.grad(out, leaf, out.detach())[0].cpu().numpy()
+
+    if setup.case.pulls_back:
+        return pullback
     return gradient if setup.case.is_classifier else forward
 
 
@@ -118,7 +127,7 @@ def load(engine: str, setup: Setup) -> Pass:
 
 
 def applies(engine: str, case: Case) -> bool:
-    if case.is_classifier:
+    if case.is_classifier or case.pulls_back:
         return engine in ("eager", "channels-last", "eager-fp16", "ours-cuda")
     if case.is_edm and engine.startswith(("onnxruntime", "openvino")):
         return False  # its attention cannot be exported

@@ -29,7 +29,7 @@ def _row(*cells: object) -> None:
 
 def _title(setup: Setup) -> None:
     case = setup.case
-    work = "gradient" if case.is_classifier else "pass"
+    work = "gradient" if case.is_classifier else "pass" + " and its pullback" * case.pulls_back
     print(
         f"\n{case.name}: one {work} at batch {case.batch}, {setup.threads} threads, "
         f"ours from {setup.weight_type}"

@@ -49,7 +49,7 @@ public:
         ggml_context* c = context.get();
         ggml_tensor* weight = ggml_new_tensor_1d(c, GGML_TYPE_F32, outputs);
         if (size == 1) weight = ggml_new_tensor_2d(c, test.type, inputs, outputs);
-        if (size == 3) weight = ggml_new_tensor_4d(c, test.type, inputs, size, size, outputs);
+        if (size > 1) weight = ggml_new_tensor_4d(c, test.type, inputs, size, size, outputs);
         const gguf_context_ptr file(gguf_init_empty());
         unsigned seed = 100;
         const auto vector = [&](const char* name, Index length) {

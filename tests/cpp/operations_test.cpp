@@ -98,6 +98,8 @@ private:
         add_convolution(image(pick({1, 3, 6, 33})), {outputs(), 3});
         add_convolution(image(pick({5, 32, 200, 224})), {outputs(), 1});
         add_convolution(even_image(pick({32, 64})), {outputs(), 3, 2, pick({0, 1})});
+        add_convolution(even_image(pick({3, 32})), {outputs(), 6, 2});
+        cases_.back().common_width = 1;
         const Shape x = image(32);
         const Conv conv{outputs(), pick({1, 3})};
         add("conv of an enlarged concatenation", {conv.outputs, conv.size, 96},

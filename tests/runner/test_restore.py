@@ -71,7 +71,14 @@ def test_one_step_cannot_invert(model, digits):
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
     [
-        ("deblur", {}, "unknown"),
+        ("denoise", {}, "unknown"),
+        ("deblur", {}, "either a kernel or"),
+        ("deblur", {"blur": 1, "kernel": np.ones((2, 2))}, "either a kernel or"),
+        ("deblur", {"kernel": [[1, -1]]}, "no positive sum"),
+        ("deblur", {"kernel": [[np.nan]]}, "NaN"),
+        ("deblur", {"kernel": np.ones((3, 3, 3))}, "height, width"),
+        ("deblur", {"kernel": np.ones((1, 300))}, "past the limit"),
+        ("deblur", {"blur": 100}, "0.1 to 32"),
         ("inpaint", {}, "needs the mask"),
         ("inpaint", {"mask": np.ones((4, 6))}, "mask is 6x4, and the image 16x16"),
         ("upscale", {"factor": 33}, "1 to 32"),
@@ -197,13 +204,13 @@ def test_pictures_as_people_have_them(tmp_path):
         ("edit huge.png -o out.png", "past the limit"),
         ("edit . -o out.png", "write a folder"),
         ("edit . -o out", "cut.png"),
-        ("upscale a.png -o out.png --factor 100", "past the limit"),
+        ("upscale a.png -o out.png --factor 1000", "past the limit"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     Image.new("L", (30, 13)).save(tmp_path / "wide.png")
-    Image.new("1", (4000, 3000)).save(tmp_path / "huge.png")
+    Image.new("1", (9000, 8000)).save(tmp_path / "huge.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
     before = contents(tmp_path)
     task, *rest = args.split()

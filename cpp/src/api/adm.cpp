@@ -177,6 +177,22 @@ adm_status adm_denoise(adm_model* model, const adm_batch* batch, const double* s
     });
 }
 
+adm_status adm_vjp(adm_model* model, const adm_batch* batch, const adm_images* cotangent,
+                   float* out, size_t capacity) {
+    return guarded([&] {
+        adm::vjp(required(model, "model"), sized(batch, "batch"), required(cotangent, "cotangent"),
+                 {out, capacity});
+    });
+}
+
+adm_status adm_denoise_vjp(adm_model* model, const adm_batch* batch, const double* sigmas,
+                           const adm_images* cotangent, float* out, size_t capacity) {
+    return guarded([&] {
+        adm::denoise_vjp(required(model, "model"), sized(batch, "batch"), sigmas,
+                         required(cotangent, "cotangent"), {out, capacity});
+    });
+}
+
 adm_status adm_noise(uint64_t seed, float* out, size_t count) {
     return guarded([&] { adm::Noise(seed).fill({&required(out, "out"), count}); });
 }
@@ -225,7 +241,8 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                  .eta = run.walk.eta,
                  .strength = run.strength,
                  .full_batch_size = static_cast<int32_t>(run.full_batch),
-                 .settings = last_settings.c_str()},
+                 .settings = last_settings.c_str(),
+                 .work = run.work()},
                 plan, "plan");
     });
 }

@@ -107,17 +107,10 @@ void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepG
     network.gradient(inputs, out, keep_going);
 }
 
-adm::Estimate adm_model::denoise(adm::Inputs inputs, const adm::Images& x,
-                                 std::span<const adm::Level> levels,
-                                 const adm::KeepGoing& keep_going) {
-    const auto predict = [&](const adm::Images& input, std::span<const float> times) {
-        inputs.x.data = input.data();
-        inputs.timesteps = times;
-        adm::Images out(x.size() / config.image.channels * config.unet.out_channels);
-        forward(inputs, out.data(), keep_going);
-        return out;
-    };
-    return adm::estimate(predict, schedule, x, levels);
+void adm_model::pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
+                          const adm::KeepGoing& keep_going) {
+    const std::scoped_lock lock(running);
+    network.pull_back(inputs, cotangent, out, keep_going);
 }
 
 void adm_model::require_diffusion() const {

@@ -17,9 +17,8 @@ struct adm_model {
     double prepare(const adm::Shape& shape, bool for_gradient);
     void forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
     void gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
-    // `inputs` lacks x's values and the timesteps.
-    adm::Estimate denoise(adm::Inputs inputs, const adm::Images& x,
-                          std::span<const adm::Level> levels, const adm::KeepGoing& keep_going);
+    void pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
+                   const adm::KeepGoing& keep_going);
 
     void require_diffusion() const;
 

@@ -16,7 +16,6 @@ struct Row {
 
 constexpr double any = INFINITY;
 constexpr double most_whole = INT32_MAX;
-constexpr const char* restoring = "inpaint,upscale,colorize";
 
 // clang-format off
 #define ADM_FIELD(name) #name, offsetof(adm_sample_options, name)
@@ -36,7 +35,7 @@ std::vector<Row> make_rows() {
     {{ADM_FIELD(respacing), "text", 0, 0, nullptr,
       "--respacing TEXT", "guided-diffusion's timestep_respacing: 250, 10,20,30 or ddim25"}},
     {{ADM_FIELD(eta), "real", 0, 1, nullptr,
-      "--eta E", "the share of fresh noise in a step (default: 0, or 0.85 when restoring)"}, NAN},
+      "--eta E", "the share of fresh noise in a step (default: 0; 0.85 or 1 when restoring)"}, NAN},
     {{ADM_FIELD(labels), "labels", 0, 0, nullptr,
       "--class K", "a class, or several to take in turn (default: each image's seed chooses)"}},
     {{ADM_FIELD(height), "whole", 1, most_whole, "generate", "--height H", "default: as in training"}},
@@ -52,10 +51,11 @@ std::vector<Row> make_rows() {
     {{ADM_FIELD(image), "images"}},
     {{ADM_FIELD(mask), "images", 0, 0, "inpaint"}},
     {{ADM_FIELD(factor), "whole", 1, 32, "upscale", "--factor N", "of each side (default: 2)"}, 2},
-    {{ADM_FIELD(resample), "whole", 1, 100, restoring,
+    {{ADM_FIELD(resample), "whole", 1, 100, "inpaint,upscale,colorize",
       "--resample N", "take each step N times, so that large holes blend in (default: 1)"}, 1},
-    {{ADM_FIELD(noise_level), "real", 0, 1, restoring,
-      "--noise-level S", "the deviation of the image's noise, as a share of white (default: 0)"}},
+    {{ADM_FIELD(noise_level), "real", 0, 1, "inpaint,upscale,colorize,deblur",
+      "--noise-level S", "the deviation of the image's noise, as a share of white (default: 0; "
+      "deblur measures it)"}},
     {{ADM_FIELD(strength), "real", 0, 1, "edit",
       "--strength S", "from 0, which keeps the image, to 1 (default: enough to change details)"}, NAN},
     {{ADM_FIELD(progress), "pointer"}},
@@ -64,6 +64,9 @@ std::vector<Row> make_rows() {
       "--sigmas A,B,...", "the noise levels themselves, from the highest down"}},
     {{ADM_FIELD(callback), "pointer"}},
     {{ADM_FIELD(guidance), "pointer"}},
+    {{ADM_FIELD(kernel), "images", 0, 0, "deblur"}},
+    {{ADM_FIELD(blur), "real", 0.1, 32, "deblur",
+      "--blur SIGMA", "the deviation of a Gaussian blur, in pixels"}},
     };
 }
 // clang-format on

@@ -22,6 +22,23 @@ Inputs inputs_of(const adm_model& model, const adm_batch& batch, const void* tim
 
 Progress progress_of(const adm_batch& batch) { return {batch.progress, batch.user, batch.x.count}; }
 
+std::vector<Level> levels_of(const adm_model& model, std::span<const double> sigmas) {
+    std::vector<Level> levels;
+    for (const double sigma : sigmas)
+        levels.push_back({1, sigma, model.schedule.at_sigma(sigma).timestep});
+    return levels;
+}
+
+// It is shaped like x, or has `channels`.
+Planes cotangent_of(const adm_images& given, const Shape& x, Index channels) {
+    const Shape shape{given.count, given.height, given.width, given.channels};
+    if (given.data != nullptr &&
+        (shape == x || shape == Shape{x.batch, x.height, x.width, channels}))
+        return {shape, given.data};
+    fail(Fault::argument, "the cotangent does not fit the result; give it the shape [", x.batch,
+         ", ", channels, ", ", x.height, ", ", x.width, "]");
+}
+
 }  // namespace
 
 void forward(adm_model& model, const adm_batch& batch, std::span<float> out) {
@@ -43,11 +60,46 @@ void denoise(adm_model& model, const adm_batch& batch, const double* sigmas, std
     model.require_diffusion();
     const Inputs inputs = inputs_of(model, batch, sigmas);
     require_capacity(out, inputs.x.shape.size());
-    std::vector<Level> levels;
-    for (const double sigma : std::span(sigmas, batch.x.count))
-        levels.push_back({1, sigma, model.schedule.at_sigma(sigma).timestep});
+    const std::vector<Level> levels = levels_of(model, {sigmas, sigmas + batch.x.count});
     const Images x(inputs.x.data, inputs.x.data + inputs.x.shape.size());
-    std::ranges::copy(model.denoise(inputs, x, levels, progress_of(batch).keep_going()).x0,
+    const auto network = [&](const Images& input, std::span<const float> times) {
+        Images found(x.size() / model.config.image.channels * model.config.unet.out_channels);
+        model.forward({{inputs.x.shape, input.data()}, times, inputs.labels, inputs.low_res},
+                      found.data(), progress_of(batch).keep_going());
+        return found;
+    };
+    std::ranges::copy(estimate(network, model.schedule, x, levels).x0, out.begin());
+}
+
+void vjp(adm_model& model, const adm_batch& batch, const adm_images& cotangent,
+         std::span<float> out) {
+    if (model.config.kind == Kind::classifier)
+        fail(Fault::argument, model.file.path(), ": this is a classifier; use adm_gradient");
+    const Inputs inputs = inputs_of(model, batch, batch.timesteps);
+    require_capacity(out, inputs.x.shape.size());
+    model.pull_back(inputs, cotangent_of(cotangent, inputs.x.shape, model.config.unet.out_channels),
+                    out.data(), progress_of(batch).keep_going());
+}
+
+void denoise_vjp(adm_model& model, const adm_batch& batch, const double* sigmas,
+                 const adm_images& cotangent, std::span<float> out) {
+    model.require_diffusion();
+    const Inputs inputs = inputs_of(model, batch, sigmas);
+    const Shape& shape = inputs.x.shape;
+    require_capacity(out, shape.size());
+    const auto values = [&](const Planes& planes) {
+        return Images(planes.data, planes.data + shape.size());
+    };
+    const auto network = [&](const Images& input, std::span<const float> times,
+                             const Images& of_output) {
+        Images found(input.size());
+        model.pull_back({{shape, input.data()}, times, inputs.labels, inputs.low_res},
+                        {shape, of_output.data()}, found.data(), progress_of(batch).keep_going());
+        return found;
+    };
+    std::ranges::copy(pull_back_estimate(network, model.schedule, values(inputs.x),
+                                         levels_of(model, {sigmas, sigmas + shape.batch}),
+                                         values(cotangent_of(cotangent, shape, shape.channels))),
                       out.begin());
 }
 

@@ -9,4 +9,9 @@ void forward(adm_model& model, const adm_batch& batch, std::span<float> out);
 void gradient(adm_model& model, const adm_batch& batch, std::span<float> out);
 void denoise(adm_model& model, const adm_batch& batch, const double* sigmas, std::span<float> out);
 
+void vjp(adm_model& model, const adm_batch& batch, const adm_images& cotangent,
+         std::span<float> out);
+void denoise_vjp(adm_model& model, const adm_batch& batch, const double* sigmas,
+                 const adm_images& cotangent, std::span<float> out);
+
 }  // namespace adm

@@ -16,7 +16,6 @@ using Options = adm_sample_options;
 constexpr Index pixels_per_pass = 16384;
 constexpr Index max_default_batch = 16;
 constexpr Index round_trip_steps = 30;  // a photograph lies off the paths that the model knows
-constexpr double null_space_eta = 0.85;
 
 bool is_guided(const Options& options) {
     return options.classifier != nullptr || options.guidance != nullptr;
@@ -97,10 +96,11 @@ Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sa
               .eta = options.eta,
               .least_sigma = model.schedule.least_sigma(),
               .repeats = sampler.repeats};
+    if (std::isnan(walk.eta)) walk.eta = task_of(options).usual_eta;
     // A consistency model's estimate is a sample, which leaves no noise to keep.
-    const double usual_eta =
-        model.config.diffusion.prediction == "consistency" ? 1 : null_space_eta;
-    if (std::isnan(walk.eta)) walk.eta = &sampler == &null_space_sampler ? usual_eta : 0;
+    if (std::isnan(options.eta) && walk.eta > 0 &&
+        model.config.diffusion.prediction == "consistency")
+        walk.eta = 1;
     if (walk.eta > 0 && !sampler.has_eta)
         fail(Fault::argument, "the ", sampler.name,
              " sampler has no eta; leave it out, or use ddim");
@@ -117,18 +117,36 @@ Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sa
 
 void plan_canvas(Plan& plan, const adm_model& model, const Options& options, const Task& task) {
     Shape& canvas = plan.canvas = plan.images;
+    Shape& window = plan.window = plan.images;
     if (task.takes_any_size) {
-        canvas.height = round_up(canvas.height, model.config.unet.size_multiple());
-        canvas.width = round_up(canvas.width, model.config.unet.size_multiple());
+        const Index multiple = model.config.unet.size_multiple();
+        for (const auto side : {&Shape::height, &Shape::width}) {
+            window.*side = round_up(std::min(canvas.*side, model.config.image.*side), multiple);
+            canvas.*side = std::max(canvas.*side, window.*side);
+        }
     }
-    model.network.check_shape(canvas);
-    plan.full_batch = std::clamp<Index>(pixels_per_pass / canvas.pixels(), 1, max_default_batch);
-    // The caller's functions see all images at once, as they would in PyTorch.
-    if (options.callback != nullptr || options.guidance != nullptr)
-        plan.full_batch = options.num_samples;
+    model.network.check_shape(window);
+    // The caller's functions see all images at once and whole, as they would in PyTorch.
+    const bool is_watched = options.callback != nullptr || options.guidance != nullptr;
+    if (plan.holes.data == nullptr || canvas == window || is_watched) {
+        plan.regions = {{whole_canvas(canvas, window)}};
+    } else {
+        for (Index image = 0; image < plan.holes.shape.batch; ++image)
+            plan.regions.push_back(around_holes(plan.holes.from(image), canvas, window));
+    }
+    const auto fitting = [](Index pixels) {
+        return std::clamp<Index>(pixels_per_pass / pixels, 1, max_default_batch);
+    };
+    Index largest = 1;
+    for (const Region& region : plan.regions[0]) largest = std::max(largest, region.box.pixels());
+    plan.full_batch = is_watched ? options.num_samples : fitting(largest);
     if (options.batch_size != 0) plan.full_batch = options.batch_size;
-    canvas.batch = std::min<Index>(plan.full_batch, options.num_samples);
-    model.network.check_shape(canvas);
+    if (plan.regions.size() > 1) plan.full_batch = 1;
+    const bool is_windowed = canvas != window;
+    window.batch = canvas.batch = std::min<Index>(plan.full_batch, options.num_samples);
+    if (is_windowed)
+        window.batch = options.batch_size != 0 ? options.batch_size : fitting(window.pixels());
+    model.network.check_shape(window);
 }
 
 void check_guide(const adm_model& model, const adm_sample_options& options, const Shape& shape) {
@@ -163,6 +181,14 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
 
 }  // namespace
 
+Index Plan::work() const {
+    Index windows = 0;
+    for (const std::vector<Region>& own : regions) {
+        for (const Region& region : own) windows += std::ssize(region.windows);
+    }
+    return windows * (images.batch / std::ssize(regions)) * walk.passes();
+}
+
 Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     model.require_diffusion();
     check_ranges(options);
@@ -182,14 +208,14 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     // Without steps a model starts from noise of the level's own size, and with them from unit
     // noise.
     if (model.schedule.is_continuous()) plan.start.of_noise = plan.walk.levels[0].noise;
-    task.prepare(plan, options, model.config);
+    task.prepare(plan, options, model);
     plan_canvas(plan, model, options, task);
     // Against the whole limit, since the caller may hold their memory already.
     require_memory(4.0 * static_cast<double>(count) * static_cast<double>(plan.images.size()),
                    memory_limit(), "the images", "ask for fewer at a time");
     plan.images.batch = count;
     if (options.classifier != nullptr) {
-        check_guide(model, options, plan.canvas);
+        check_guide(model, options, plan.window);
         plan.class_count = options.classifier->config.unet.out_channels;
     }
     if (options.labels != nullptr)
@@ -216,12 +242,13 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
             sigmas += join(std::setprecision(15), ",", sigma);
         add("sigmas", sigmas.substr(1));
     }
-    if (plan.walk.eta > 0 || plan.measurement) add("eta", plan.walk.eta);
+    if (plan.walk.eta > 0 || plan.measure) add("eta", plan.walk.eta);
     if (options.task != ADM_GENERATE) add("task", task_of(options).name);
     if (options.task == ADM_UPSCALE) add("factor", options.factor);
     if (options.task == ADM_EDIT) add("strength", plan.strength);
-    if (plan.measurement) add("noise_level", options.noise_level);
-    if (plan.measurement) add("resample", options.resample);
+    if (options.task == ADM_DEBLUR && options.blur != 0) add("blur", options.blur);
+    if (plan.measure) add("noise_level", options.noise_level);
+    if (plan.sampler == &null_space_sampler) add("resample", options.resample);
     if (options.classifier != nullptr) add("classifier_checksum", options.classifier->checksum);
     if (is_guided(options)) add("classifier_scale", options.classifier_scale);
     return lines;

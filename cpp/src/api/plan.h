@@ -1,11 +1,12 @@
 // Checks the options of a run, and fills in their defaults.
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
 
 #include "api/model.h"
 #include "sampling/samplers.h"
+#include "sampling/windows.h"
 
 namespace adm {
 
@@ -16,16 +17,25 @@ struct Plan {
     };
 
     Shape images;      // the result
-    Shape canvas;      // what the network works on: one batch, at a size that its levels divide
+    Shape canvas;      // one batch, padded where the network's levels do not divide a small size
+    Shape window;      // what the network sees of it, and the most of those in one pass
     Index full_batch;  // of a run with images enough
+    std::vector<std::vector<Region>> regions;  // for each image, or for all
+    Planes holes;                              // a mask, if only they need sampling
     Index class_count;
     Planes low_res;
     Planes image;  // the task's input, or any given noise
     Start start;
-    std::optional<Degradation::Kind> measurement;
+    // Of some images, in a box of the canvas. Empty for a task that measures nothing.
+    std::function<Measurement(Range images, const Box& box)> measure;
     const Sampler* sampler;
     Walk walk;        // without what belongs to a batch
     double strength;  // of an edit
+
+    const std::vector<Region>& regions_of(Index index) const {
+        return regions[regions.size() == 1 ? 0 : index];
+    }
+    Index work() const;  // passes over one window, in the whole run
 };
 
 Plan plan_run(const adm_model& model, const adm_sample_options& options);

@@ -1,6 +1,7 @@
 #include "api/run.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/plan.h"
 #include "api/progress.h"
@@ -8,18 +9,6 @@
 
 namespace adm {
 namespace {
-
-// Copies a batch to another size: each image is cropped, or its last row and column are repeated.
-void fit(const Planes& from, const Shape& size, float* to) {
-    const auto [batch, height, width, channels] = from.shape;
-    for (Index plane = 0; plane < size.batch * channels; ++plane) {
-        const float* own = from.from(plane / channels).data + plane % channels * height * width;
-        for (Index y = 0; y < size.height; ++y) {
-            const float* row = own + std::min(y, height - 1) * width;
-            for (Index x = 0; x < size.width; ++x) *to++ = row[std::min(x, width - 1)];
-        }
-    }
-}
 
 void require_finite(const Images& values, const Level& level) {
     if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
@@ -50,32 +39,48 @@ public:
     }
 
     void sample(float* out) {
-        Images x(shape_.size());
-        const auto [of_input, of_noise] = plan_.start;
-        if (of_input != 0) fit(plan_.image.from(first_), shape_, x.data());
-        x = sum(of_input * x, of_noise * (of_noise != 0 ? draw() : Images{}));
-
-        Walk walk = plan_.walk;
-        walk.denoise = denoiser();
-        walk.draw = [this] { return draw(); };
-        std::optional<Degradation> degradation;
-        if (auto kind = plan_.measurement) {
-            kind->mask = kind->mask.from(first_);
-            walk.degradation = &degradation.emplace(shape_, plan_.image.from(first_), *kind);
+        Shape result = plan_.images;
+        result.batch = shape_.batch;
+        if (plan_.holes.data != nullptr)
+            cut_out(plan_.image.from(first_), box_of(result), result.batch, out);
+        for (const Region& region : plan_.regions_of(first_)) {
+            region_ = &region;
+            shape_ = region.box.shape(result.batch, result.channels);
+            const Images x = walk_region();
+            paste({shape_, x.data()}, region.box, result, out);
         }
-        x = plan_.sampler->walk(walk, std::move(x));
-        require_finite(x, walk.levels.back());
-        fit({shape_, x.data()}, {shape_.batch, plan_.images.height, plan_.images.width}, out);
     }
 
 private:
+    Images walk_region() {
+        const auto [of_input, of_noise] = plan_.start;
+        Images x = of_input != 0 ? cut_out(plan_.image.from(first_), region_->box, shape_.batch)
+                                 : Images(shape_.size());
+        x = sum(of_input * x, of_noise * (of_noise != 0 ? draw() : Images{}));
+        Walk walk = plan_.walk;
+        walk.denoise = denoiser();
+        walk.draw = [this] { return draw(); };
+        if (plan_.measure) walk.measurement = plan_.measure({first_, shape_.batch}, region_->box);
+        x = plan_.sampler->walk(walk, std::move(x));
+        require_finite(x, walk.levels.back());
+        return x;
+    }
+
     // Before any of it is touched, so that a batch that is too large is refused at once.
     void reserve_memory() const {
         constexpr double sampler_floats = 16;  // at most, for each value of the batch
-        double bytes = sampler_floats * sizeof(float) * static_cast<double>(shape_.size()) +
-                       static_cast<double>(shape_.batch * sizeof(Noise));
-        bytes += model_.prepare(shape_, false);
-        if (options_.classifier != nullptr) bytes += options_.classifier->prepare(shape_, true);
+        const std::vector<Region>& regions = plan_.regions_of(first_);
+        if (regions.empty()) return;
+        const Region& largest = *std::ranges::max_element(
+            regions, {}, [](const Region& region) { return region.box.pixels(); });
+        double bytes =
+            sampler_floats * sizeof(float) *
+                static_cast<double>(largest.box.shape(shape_.batch, shape_.channels).size()) +
+            static_cast<double>(shape_.batch * sizeof(Noise));
+        Shape pass = plan_.window;
+        pass.batch = windows_in_a_pass(shape_.batch * std::ssize(largest.windows), pass.batch);
+        bytes += model_.prepare(pass, false);
+        if (options_.classifier != nullptr) bytes += options_.classifier->prepare(pass, true);
         require_memory(bytes, memory_left(), "the sampler and the activations",
                        "use a smaller batch or image");
     }
@@ -88,12 +93,36 @@ private:
         return z;
     }
 
+    using Pass = std::function<void(const Inputs& inputs, Index fresh, float* out)>;
+
+    Images in_windows(const Images& x, float timestep, Index channels, const Pass& pass) {
+        return blended(
+            {shape_, x.data()}, region_->windows, plan_.window.batch, channels,
+            [&](const Planes& windows, std::span<const Index> images, Index fresh) {
+                std::vector<int32_t> labels;
+                for (const Index image : images.first(labels_.empty() ? 0 : images.size()))
+                    labels.push_back(labels_[image]);
+                Images out(windows.shape.batch * channels * windows.shape.pixels());
+                pass({windows, std::vector(images.size(), timestep), labels}, fresh, out.data());
+                return out;
+            });
+    }
+
+    Images predict(const Images& input, std::span<const float> times) {
+        return in_windows(input, times[0], model_.config.unet.out_channels,
+                          [&](Inputs inputs, Index fresh, float* out) {
+                              if (model_.config.unet.class_count == 0) inputs.labels = {};
+                              inputs.low_res =
+                                  plan_.low_res.from(first_);  // an upsampler has just one window
+                              model_.forward(inputs, out, progress_.keep_going());
+                              progress_.advance(fresh);
+                          });
+    }
+
     Denoiser denoiser() {
         Denoiser denoise = [this](const Images& x, const Level& level) {
-            Inputs inputs{.x = {shape_}, .low_res = plan_.low_res.from(first_)};
-            if (model_.config.unet.class_count > 0) inputs.labels = labels_;
-            Estimate found =
-                model_.denoise(inputs, x, std::vector(shape_.batch, level), progress_.keep_going());
+            Estimate found = estimate(std::bind_front(&Batch::predict, this), model_.schedule, x,
+                                      std::vector(shape_.batch, level));
             require_finite(found.x0, level);  // before clipping can hide it
             return found;
         };
@@ -109,9 +138,11 @@ private:
     Images gradient(const Images& x, const Level& level) {
         Images of_classifier(x.size());
         if (options_.classifier != nullptr) {
-            const std::vector timesteps(shape_.batch, level.timestep);
-            options_.classifier->gradient({{shape_, x.data()}, timesteps, labels_},
-                                          of_classifier.data(), progress_.keep_going());
+            of_classifier =
+                in_windows(x, level.timestep, shape_.channels,
+                           [&](const Inputs& inputs, Index /*fresh*/, float* out) {
+                               options_.classifier->gradient(inputs, out, progress_.keep_going());
+                           });
         }
         Images of_caller;
         if (options_.guidance != nullptr) {
@@ -134,7 +165,6 @@ private:
             if (!options_.callback(&step, options_.user)) fail(Fault::cancelled, "cancelled");
         }
         ++passes_;
-        progress_.advance(shape_.batch);
         return found;
     }
 
@@ -154,7 +184,8 @@ private:
     const Plan& plan_;
     Progress& progress_;
     Index first_;
-    Shape shape_;
+    Shape shape_;  // of the region that is being sampled
+    const Region* region_ = nullptr;
     std::vector<Noise> noise_;
     std::vector<int32_t> labels_;
     int32_t passes_ = 0;
@@ -166,7 +197,7 @@ void sample_run(adm_model& model, const adm_sample_options& options, std::span<f
     const Plan plan = plan_run(model, options);
     require_capacity(images, plan.images.size());
     const Index count = plan.images.batch;
-    Progress progress(options.progress, options.user, count * plan.walk.passes());
+    Progress progress(options.progress, options.user, plan.work());
     for (Index first = 0; first < count; first += plan.canvas.batch) {
         Batch(model, options, plan, {first, std::min(plan.canvas.batch, count - first)}, progress)
             .sample(&images[first * plan.images.size() / count]);

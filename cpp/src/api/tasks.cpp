@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
+#include <numeric>
+
+#include "sampling/degradations.h"
 
 namespace adm {
 namespace {
@@ -14,22 +18,29 @@ using Options = adm_sample_options;
 constexpr double edit_noise_per_pixel = 0.5 / 32;
 // No value of an image lies further from 0, but for the noise that the caller has declared.
 constexpr double image_bound = 4;
+constexpr Index max_picture_pixels = Index{1} << 26;
+constexpr Index max_kernel_side = 257;
+// Rounding, compression and a kernel that is not quite right all count as noise, and are not white.
+constexpr double least_blur_noise = 0.01;
 
 void require_planes(const char* name, const Planes& image, Index channels, double bound,
                     const char* remedy) {
     const auto [batch, height, width, given] = image.shape;
     if (image.data == nullptr) fail(Fault::argument, "this task needs ", name, "; pass it");
-    if (given != channels || std::min(height, width) < 1 ||
-        std::max(height, width) > max_image_side) {
+    if (given != channels || std::min(height, width) < 1 || height * width > max_picture_pixels) {
         fail(Fault::argument, name, " is ", width, "x", height, " with ", given, " channels; use ",
-             channels, " channels, in the order [batch, channels, height, width], and sides of 1 ",
-             "to ", max_image_side);
+             channels, " channels, in the order [batch, channels, height, width], and 1 to ",
+             max_picture_pixels, " pixels");
     }
-    for (const float value : std::span(image.data, image.shape.size())) {
-        if (!std::isfinite(value))
-            fail(Fault::argument, name, " holds NaN or infinity; pass finite values");
-        if (std::abs(value) > bound) fail(Fault::argument, name, " holds ", value, "; ", remedy);
-    }
+    const std::span values(image.data, image.shape.size());
+    const auto is_bad = [most = static_cast<float>(bound)](float value) {
+        return !(std::abs(value) <= most);
+    };
+    if (std::ranges::count_if(values, is_bad) == 0) return;  // unlike a search, this is vectorised
+    const float bad = *std::ranges::find_if(values, is_bad);
+    if (!std::isfinite(bad))
+        fail(Fault::argument, name, " holds NaN or infinity; pass finite values");
+    fail(Fault::argument, name, " holds ", bad, "; ", remedy);
 }
 
 void require_picture(const char* name, const Planes& image, Index channels, double noise = 0) {
@@ -42,36 +53,66 @@ void take_size_of_input(Plan& plan, const Options& options, Index factor = 1) {
         fail(Fault::argument, "the input decides the size; leave the width and height out");
     plan.images.height = factor * plan.image.shape.height;
     plan.images.width = factor * plan.image.shape.width;
+    if (plan.images.pixels() > max_picture_pixels)
+        fail(Fault::argument, "the result is past the limit of ", max_picture_pixels,
+             " pixels; crop the image, or lower the factor");
 }
 
-void generate(Plan& plan, const Options& options, const ModelConfig& model) {
+void generate(Plan& plan, const Options& options, const adm_model& model) {
     Shape& size = plan.images;
     if (plan.image.data != nullptr) {
-        require_planes("the noise", plan.image, size.channels, INFINITY, "");
+        require_planes("the noise", plan.image, size.channels, FLT_MAX, "");
         plan.start = {.of_input = plan.start.of_noise, .of_noise = 0};
         take_size_of_input(plan, options);
     } else if (plan.low_res.data != nullptr) {
-        size.height = size.height * plan.low_res.shape.height / model.low_res_size;
-        size.width = size.width * plan.low_res.shape.width / model.low_res_size;
+        size.height = size.height * plan.low_res.shape.height / model.config.low_res_size;
+        size.width = size.width * plan.low_res.shape.width / model.config.low_res_size;
     }
     if (plan.low_res.data != nullptr) require_picture("low_res", plan.low_res, size.channels);
     if (options.height != 0) size.height = options.height;
     if (options.width != 0) size.width = options.width;
 }
 
-void measure(Plan& plan, const Options& options, const Degradation::Kind& kind) {
-    plan.measurement = kind;
-    plan.walk.measurement_noise = 2 * options.noise_level;  // a share of the images' span
-    plan.walk.repeats = options.resample;
-    const bool is_grey = kind.greys && plan.image.shape.channels == 1;
-    require_picture("the image", plan.image, is_grey ? 1 : plan.images.channels,
-                    plan.walk.measurement_noise);
-    take_size_of_input(plan, options, kind.factor);
+// The task's input is A x. `make` gives A, for some images and a box of their canvas.
+using MakeOperator = std::function<std::shared_ptr<LinearOperator>(
+    const Shape& canvas, const Shape& measured, Range images, const Box& box)>;
+
+void measure(Plan& plan, const Options& options, Index channels, Index factor,
+             const MakeOperator& make) {
+    const double noise = 2 * options.noise_level;  // a share of the images' span
+    require_picture("the image", plan.image, channels, noise);
+    take_size_of_input(plan, options, factor);
+    plan.measure = [=, input = plan.image, own_channels = plan.images.channels](Range images,
+                                                                                const Box& box) {
+        // Only inpainting has a box that does not start at the corner.
+        const auto within = [&](Range range, Index length) {
+            return Range{range.first, std::min(range.count / factor, length - range.first)};
+        };
+        const Box seen{within(box.rows, input.shape.height),
+                       within(box.columns, input.shape.width)};
+        return Measurement{make(box.shape(images.count, own_channels),
+                                seen.shape(images.count, channels), images, seen),
+                           cut_out(input.from(images.first), seen, images.count),
+                           std::vector(images.count, noise)};
+    };
 }
 
-void inpaint(Plan& plan, const Options& options, const ModelConfig& /*model*/) {
+void measure_means(Plan& plan, const Options& options, Index channels, Index factor,
+                   const Planes& mask = {}) {
+    plan.walk.repeats = options.resample;
+    measure(plan, options, channels, factor,
+            [=](const Shape& canvas, const Shape& measured, Range images, const Box& box) {
+                return std::make_shared<Averaging>(
+                    canvas, measured, factor,
+                    mask.data != nullptr ? cut_out(mask.from(images.first), box, images.count)
+                                         : Images{});
+            });
+}
+
+void inpaint(Plan& plan, const Options& options, const adm_model& /*model*/) {
     const Planes mask = planes_of(options.mask, options.num_samples, "the mask");
-    measure(plan, options, {.mask = mask});
+    measure_means(plan, options, plan.images.channels, 1, mask);
+    if (options.noise_level == 0) plan.holes = mask;
     require_planes("the mask", mask, 1, 2, "pass 1 for the hole, and 0 for the rest");
     if (mask.shape.height != plan.images.height || mask.shape.width != plan.images.width) {
         fail(Fault::argument, "the mask is ", mask.shape.width, "x", mask.shape.height,
@@ -80,24 +121,66 @@ void inpaint(Plan& plan, const Options& options, const ModelConfig& /*model*/) {
     }
 }
 
-void upscale(Plan& plan, const Options& options, const ModelConfig& /*model*/) {
-    measure(plan, options, {.factor = options.factor});
+void upscale(Plan& plan, const Options& options, const adm_model& /*model*/) {
+    measure_means(plan, options, plan.images.channels, options.factor);
 }
 
-void colorize(Plan& plan, const Options& options, const ModelConfig& model) {
-    if (model.image.channels == 1)
+void colorize(Plan& plan, const Options& options, const adm_model& model) {
+    if (model.config.image.channels == 1)
         fail(Fault::argument, "a grey model cannot colorize; use a colour one");
-    measure(plan, options, {.greys = true});
+    const Index channels = plan.image.shape.channels == 1 ? 1 : plan.images.channels;
+    measure_means(plan, options, channels, 1);
+    plan.measure = [in_colour = plan.measure](Range images, const Box& box) {
+        const auto [a, y, noise] = in_colour(images, box);
+        Shape grey = a->measured;
+        grey.channels = 1;
+        return Measurement{std::make_shared<Averaging>(a->canvas, grey, 1),
+                           Averaging(a->measured, grey, 1).apply(y), noise};
+    };
+}
+
+Blur::Kernel kernel_of(const Options& options) {
+    const Planes kernel = planes_of(options.kernel, 1, "the kernel");
+    if ((kernel.data != nullptr) == (options.blur != 0))
+        fail(Fault::argument, "deblurring needs either a kernel or a Gaussian's blur; give one");
+    if (kernel.data == nullptr) return Blur::gaussian(options.blur);
+    if (std::max(kernel.shape.height, kernel.shape.width) > max_kernel_side)
+        fail(Fault::argument, "the kernel is past the limit of ", max_kernel_side,
+             " pixels a side; crop it");
+    require_planes("the kernel", kernel, 1, FLT_MAX, "");
+    const std::span values(kernel.data, kernel.shape.pixels());
+    const auto add_size = [](double total, float value) { return total + std::abs(value); };
+    if (!(std::accumulate(values.begin(), values.end(), 0.0) >
+          std::accumulate(values.begin(), values.end(), 0.0, add_size) / 100))
+        fail(Fault::argument,
+             "the kernel's weights have no positive sum, so it is no blur; pass what the blur "
+             "makes of one bright point");
+    return Blur::kernel_of(kernel);
+}
+
+void deblur(Plan& plan, const Options& options, const adm_model& model) {
+    measure(plan, options, plan.images.channels, 1,
+            [kernel = kernel_of(options), threads = model.backend.threads()](
+                const Shape& canvas, const Shape& measured, Range /*images*/, const Box& /*box*/) {
+                return std::make_shared<Blur>(canvas, measured, kernel, threads);
+            });
+    if (options.noise_level != 0) return;
+    plan.measure = [as_stated = plan.measure, input = plan.image](Range images, const Box& box) {
+        Measurement found = as_stated(images, box);
+        for (Index i = 0; i < images.count; ++i)
+            found.noise[i] = std::max(noise_in(input.from(images.first + i)), least_blur_noise);
+        return found;
+    };
 }
 
 // SDEdit: the last steps, from the noised image.
-void edit(Plan& plan, const Options& options, const ModelConfig& model) {
-    require_picture("the image", plan.image, model.image.channels);
+void edit(Plan& plan, const Options& options, const adm_model& model) {
+    require_picture("the image", plan.image, model.config.image.channels);
     take_size_of_input(plan, options);
     std::vector<Level>& levels = plan.walk.levels;
     const auto clean = levels.end() - 1;
     const auto steps = static_cast<double>(levels.size() - 1);
-    const double wanted = edit_noise_per_pixel * std::sqrt(model.image.pixels());
+    const double wanted = edit_noise_per_pixel * std::sqrt(model.config.image.pixels());
     const auto nearest = std::ranges::min_element(
         levels.begin(), clean, {},
         [&](const Level& level) { return std::abs(std::log(level.sigma() / wanted)); });
@@ -109,8 +192,8 @@ void edit(Plan& plan, const Options& options, const ModelConfig& model) {
 }
 
 // The sampler's way, from the image up to the noisiest level.
-void invert(Plan& plan, const Options& options, const ModelConfig& model) {
-    require_picture("the image", plan.image, model.image.channels);
+void invert(Plan& plan, const Options& options, const adm_model& model) {
+    require_picture("the image", plan.image, model.config.image.channels);
     take_size_of_input(plan, options);
     std::vector<Level>& levels = plan.walk.levels;
     levels.pop_back();
@@ -120,13 +203,14 @@ void invert(Plan& plan, const Options& options, const ModelConfig& model) {
 }
 
 // In the order of adm_task. docs/restoring.md has the measurements behind the steps.
-constexpr std::array<Task, 6> tasks{{
-    {"generate", nullptr, 0, false, generate},
-    {"inpaint", &null_space_sampler, 0, true, inpaint},
-    {"upscale", &null_space_sampler, 25, true, upscale},
-    {"colorize", &null_space_sampler, 0, true, colorize},
-    {"edit", nullptr, 0, true, edit},
-    {"invert", nullptr, 0, false, invert},
+constexpr std::array<Task, 7> tasks{{
+    {"generate", nullptr, 0, 0, false, generate},
+    {"inpaint", &null_space_sampler, 0, 0.85, true, inpaint},
+    {"upscale", &null_space_sampler, 25, 0.85, true, upscale},
+    {"colorize", &null_space_sampler, 0, 0.85, true, colorize},
+    {"edit", nullptr, 0, 0, true, edit},
+    {"invert", nullptr, 0, 0, false, invert},
+    {"deblur", &proximal_sampler, 0, 1, true, deblur},
 }};
 
 }  // namespace

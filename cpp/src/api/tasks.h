@@ -13,10 +13,11 @@ struct Task {
     std::string_view name;
     const Sampler* own_sampler;  // null where the user chooses
     Index usual_steps;           // 0: the sampler's
-    bool takes_any_size;         // on a larger canvas, if need be
+    double usual_eta;
+    bool takes_any_size;  // on a padded canvas, or through windows
     // Checks the task's input, and sets the size of the result, the start and the measurement. The
     // plan comes with the levels of a whole run from noise.
-    void (*prepare)(Plan& plan, const adm_sample_options& options, const ModelConfig& model);
+    void (*prepare)(Plan& plan, const adm_sample_options& options, const adm_model& model);
 };
 
 const Task& task_of(const adm_sample_options& options);

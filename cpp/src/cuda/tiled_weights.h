@@ -20,6 +20,8 @@ constexpr int place(int octet_index, int key) {
 // zeros, and with each row's number as its key.
 std::vector<std::byte> tiled_weights(std::span<const std::byte> rows, int outputs, int taps,
                                      int inputs);
+std::vector<std::byte> untiled_weights(std::span<const std::byte> tiles, int outputs, int taps,
+                                       int inputs);
 Index tiled_halves(int outputs, int taps, int inputs);
 
 }  // namespace adm::cuda

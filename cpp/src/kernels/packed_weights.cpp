@@ -93,6 +93,26 @@ void PackedWeights::pack(Index panel, const std::byte* rows, Index row_bytes) {
     if (has_integers()) measure(panel);
 }
 
+std::vector<std::byte> PackedWeights::turned(Index taps) const {
+    const Index inputs = depth_ / taps;
+    std::vector<std::byte> rows(depth_ * outputs_ * sizeof(float));
+    std::vector<float> floats(block_depth * panel_width_);
+    for (Index index = 0; index < blocks_per_panel(); ++index) {
+        const Index first = index * block_depth;
+        for (Index panel = 0; panel < panels(); ++panel) {
+            simd_->decode(type_, block(panel, index), nullptr, floats.data());
+            const Index column = panel * panel_width_;
+            for (Index k = first; k < std::min(first + block_depth, depth_); ++k) {
+                const Index row = k % inputs * taps + taps - 1 - k / inputs;
+                std::memcpy(&rows[(row * outputs_ + column) * sizeof(float)],
+                            &floats[(k - first) * panel_width_],
+                            std::min(panel_width_, outputs_ - column) * sizeof(float));
+            }
+        }
+    }
+    return rows;
+}
+
 void PackedWeights::measure(Index panel) {
     const Index stride = spread_stride(block_depth * panel_width_);
     std::vector<float> room(points_ * stride + cache_line);

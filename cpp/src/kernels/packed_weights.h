@@ -40,6 +40,9 @@ public:
     void place(std::byte* memory) { data_ = memory; }
     // Packs the file's rows for one panel. Different panels can be packed at once.
     void pack(Index panel, const std::byte* rows, Index row_bytes);
+    // The weights again, as floats [inputs][taps, last first][outputs]: the rows of the filter that
+    // carries a gradient back.
+    std::vector<std::byte> turned(Index taps) const;
 
 private:
     Index blocks_per_panel() const { return taps_ * input_blocks_; }

@@ -1,5 +1,7 @@
 #include "networks/network.h"
 
+#include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "networks/classifier.h"
@@ -7,6 +9,23 @@
 #include "operations/recording.h"
 
 namespace adm {
+namespace {
+
+// The power of two that brings these values to about 1 on average, and none past 256. Then their
+// gradient neither underflows nor overflows, even in f16.
+double size_of(std::span<const float> values) {
+    double squares = 0;
+    double peak = 0;
+    for (const double value : values) {
+        squares += value * value;
+        peak = std::max(peak, std::abs(value));
+    }
+    const double size =
+        std::max(std::sqrt(squares / static_cast<double>(values.size())), peak / 256);
+    return std::isnormal(size) ? std::exp2(std::ceil(std::log2(size))) : 1;
+}
+
+}  // namespace
 
 void check_labels(std::span<const int32_t> labels, Index classes) {
     if (classes == 0 && !labels.empty()) {
@@ -27,7 +46,7 @@ Network::Network(const GgufFile& file, const ModelConfig& config, const Backend&
     : config_(&config), backend_(&backend), weights_(file, backend) {
     const Index side = config.unet.size_multiple();
     const Shape smallest{1, side, side, config.image.channels};
-    build(config.has_fixed_size() ? config.image : smallest, config.kind == Kind::classifier);
+    build(config.has_fixed_size() ? config.image : smallest, false);
     weights_.load();
 }
 
@@ -75,35 +94,38 @@ void Network::check_low_res(const Planes& low_res) const {
 
 std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradient) {
     const UnetConfig& config = config_->unet;
-    auto pass = std::make_unique<Pass>(Pass{shape, for_gradient, Graph(*backend_, weights_)});
+    auto pass = std::make_unique<Pass>(Pass{shape, Graph(*backend_, weights_)});
     Graph& graph = pass->graph;
     Implementation& ops = graph.operations();
     pass->x = graph.planes_input({shape.batch, shape.height, shape.width, config.in_channels});
     pass->sinusoid = graph.planes_input({shape.batch, 1, 1, config.sinusoid_channels});
     if (config.class_count > 0) pass->labels = graph.labels_input(shape.batch);
-    const Scope scope{ops, config,
-                      embed(ops, config, ops.from_planes(pass->sinusoid), pass->labels)};
+    const Image embedding = embed(ops, config, ops.from_planes(pass->sinusoid), pass->labels);
     const Image x = ops.from_planes(pass->x);
-    if (!config.head) {
-        pass->out = graph.output(unet(scope, x));
-    } else if (for_gradient) {
-        pass->labels = graph.planes_input({shape.batch, 1, 1, config.out_channels});
-        Recording recording(ops, x);
-        const Image logits =
-            classifier_logits({recording, config, scope.embedding}, *config.head, x);
-        const auto [direction, magnitude] =
-            ops.log_softmax_backward(logits, ops.from_planes(pass->labels));
-        pass->out = graph.output(ops.rescaled(recording.gradient(logits, direction), magnitude));
+    Recording recording(ops, x);
+    const Scope scope{recording, config, embedding};
+    const Image out = config.head ? classifier_logits(scope, *config.head, x) : unet(scope, x);
+    pass->out = graph.output(out);
+    if (!for_gradient) return pass;
+    graph.cut();
+    pass->cotangent = graph.planes_input(out.shape);
+    const Image cotangent = ops.from_planes(pass->cotangent);
+    if (config.head) {
+        const auto [direction, magnitude] = ops.log_softmax_backward(out, cotangent);
+        pass->gradient = graph.output(ops.rescaled(recording.gradient(out, direction), magnitude));
     } else {
-        pass->out = graph.output(classifier_logits(scope, *config.head, x));
+        pass->gradient = graph.output(recording.gradient(out, cotangent));
     }
     return pass;
 }
 
 void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
-    check_labels(inputs.labels, config_->unet.class_count);
     prepare(inputs.x.shape, false);
-    run(inputs, inputs.labels.data(), out, keep_going);
+    Fed given = fed(inputs);
+    write(given);
+    pass_->graph.run(keep_going, Graph::Part::before_cut);
+    Graph::read(pass_->out, out);
+    if (pass_->gradient != nullptr) pass_->kept = std::move(given);
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
@@ -112,32 +134,71 @@ void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_g
     prepare(inputs.x.shape, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
     for (size_t i = 0; i < inputs.labels.size(); ++i) one_hot[i * classes + inputs.labels[i]] = 1;
-    run(inputs, one_hot.data(), out, keep_going);
+    run_back(fed({inputs.x, inputs.timesteps, {}, inputs.low_res}), one_hot.data(), out,
+             keep_going);
+}
+
+void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* out,
+                        const KeepGoing& keep_going) {
+    const Shape& shape = inputs.x.shape;
+    const Fed given = fed(inputs);
+    prepare(shape, true);
+    const Index count = shape.pixels() * cotangent.shape.channels;
+    const Index out_count = shape.pixels() * config_->unet.out_channels;
+    std::vector<double> sizes;
+    std::vector<float> unit(shape.batch * out_count);
+    for (Index image = 0; image < shape.batch; ++image) {
+        const float* own = cotangent.from(image).data;
+        sizes.push_back(size_of({own, own + count}));
+        for (Index i = 0; i < count; ++i)
+            unit[image * out_count + i] = static_cast<float>(own[i] / sizes.back());
+    }
+    std::vector<float> found(given.x.size());  // an upsampler's has that of its second image too
+    run_back(given, unit.data(), found.data(), keep_going);
+    for (Index image = 0; image < shape.batch; ++image) {
+        const float* own = &found[image * shape.pixels() * config_->unet.in_channels];
+        for (Index i = 0; i < shape.pixels() * shape.channels; ++i)
+            *out++ = static_cast<float>(own[i] * sizes[image]);
+    }
 }
 
 double Network::prepare(const Shape& shape, bool for_gradient) {
     check_shape(shape);
-    if (!pass_ || pass_->shape != shape || pass_->for_gradient != for_gradient) {
+    if (!pass_ || pass_->shape != shape || (for_gradient && pass_->gradient == nullptr)) {
         pass_.reset();
         auto pass = build(shape, for_gradient);
+        weights_.load();
         pass->graph.allocate();
         pass_ = std::move(pass);
     }
     return pass_->graph.untouched_bytes();
 }
 
-void Network::run(const Inputs& inputs, const void* labels, float* out,
-                  const KeepGoing& keep_going) {
+Network::Fed Network::fed(const Inputs& inputs) const {
+    check_labels(inputs.labels, config_->unet.class_count);
     check_low_res(inputs.low_res);
-    if (inputs.low_res.data != nullptr) {
-        Graph::write(pass_->x, beside_enlarged(inputs.x, inputs.low_res).data());
-    } else {
-        Graph::write(pass_->x, inputs.x.data);
-    }
+    const Planes& x = inputs.x;
+    return {inputs.low_res.data != nullptr ? beside_enlarged(x, inputs.low_res)
+                                           : std::vector(x.data, x.data + x.shape.size()),
+            {inputs.timesteps.begin(), inputs.timesteps.end()},
+            {inputs.labels.begin(), inputs.labels.end()}};
+}
+
+void Network::write(const Fed& inputs) {
+    pass_->kept = {};
+    Graph::write(pass_->x, inputs.x.data());
     Graph::write(pass_->sinusoid, sinusoids(config_->unet, inputs.timesteps).data());
-    if (pass_->labels != nullptr) Graph::write(pass_->labels, labels);
-    pass_->graph.run(keep_going);
-    Graph::read(pass_->out, out);
+    if (pass_->labels != nullptr) Graph::write(pass_->labels, inputs.labels.data());
+}
+
+// The way back reuses the activations' memory, so they serve only once.
+void Network::run_back(const Fed& inputs, const float* cotangent, float* out,
+                       const KeepGoing& keep_going) {
+    const bool is_kept = std::exchange(pass_->kept, {}) == inputs;
+    if (!is_kept) write(inputs);
+    Graph::write(pass_->cotangent, cotangent);
+    pass_->graph.run(keep_going, is_kept ? Graph::Part::after_cut : Graph::Part::whole);
+    Graph::read(pass_->gradient, out);
 }
 
 }  // namespace adm

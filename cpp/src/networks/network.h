@@ -36,23 +36,41 @@ public:
     // Gives a classifier's d log p(label | x) / dx.
     void gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going);
 
+    // Gives a UNet's d <cotangent, forward(x)> / dx.
+    void pull_back(const Inputs& inputs, const Planes& cotangent, float* out,
+                   const KeepGoing& keep_going);
+
     std::vector<Timing> timings() const {
         return pass_ ? pass_->graph.operations().timings() : std::vector<Timing>{};
     }
 
 private:
+    struct Fed {
+        std::vector<float> x;
+        std::vector<float> timesteps;
+        std::vector<int32_t> labels;
+
+        bool operator==(const Fed&) const = default;
+    };
+
+    // One with a way back also serves forward(), and then keeps the activations for that way.
     struct Pass {
         Shape shape;
-        bool for_gradient;
         Graph graph;
         ggml_tensor* x = nullptr;
         ggml_tensor* sinusoid = nullptr;
-        ggml_tensor* labels = nullptr;  // for a gradient, one-hot floats
+        ggml_tensor* labels = nullptr;
         ggml_tensor* out = nullptr;
+        ggml_tensor* cotangent = nullptr;  // for a classifier, the class as one-hot floats
+        ggml_tensor* gradient = nullptr;
+        Fed kept;  // whose activations it holds, if any
     };
 
     std::unique_ptr<Pass> build(const Shape& shape, bool for_gradient);
-    void run(const Inputs& inputs, const void* labels, float* out, const KeepGoing& keep_going);
+    Fed fed(const Inputs& inputs) const;
+    void write(const Fed& inputs);
+    void run_back(const Fed& inputs, const float* cotangent, float* out,
+                  const KeepGoing& keep_going);
 
     const ModelConfig* config_;
     const Backend* backend_;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 namespace adm {
 
@@ -24,6 +25,22 @@ public:
 private:
     std::unique_ptr<std::byte[]> memory_;
     ggml_context_ptr context_;
+};
+
+// Some successive nodes of a graph, to be run on their own.
+class Subgraph {
+public:
+    explicit Subgraph(std::span<ggml_tensor* const> nodes)
+        : context_(nodes.size(), true),
+          graph_(ggml_new_graph_custom(context_.get(), nodes.size(), false)) {
+        for (ggml_tensor* node : nodes) ggml_graph_add_node(graph_, node);
+    }
+
+    ggml_cgraph* get() const { return graph_; }
+
+private:
+    Context context_;
+    ggml_cgraph* graph_;
 };
 
 }  // namespace adm

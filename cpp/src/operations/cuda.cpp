@@ -50,8 +50,8 @@ public:
           multiprocessors_(gpu.multiprocessors()),
           nodes_(context, gpu) {}
 
-    void run(const Backend& backend, const KeepGoing& /*keep_going*/) override {
-        nodes_.run(graph(), backend);
+    void run(ggml_cgraph* nodes, const Backend& backend, const KeepGoing& /*keep_going*/) override {
+        nodes_.run(nodes, backend);
     }
 
     // Unscheduled, so that it runs only if a kernel reads it. What stays among the stock operations

@@ -12,8 +12,32 @@ struct Axes {
     Index input;
 };
 
-std::vector<std::byte> converted(std::vector<std::byte> data, ggml_type from, ggml_type to,
-                                 Index count) {
+Axes strides(Axes size, TapOrder order) {
+    const Index row = size.input * size.tap;
+    return order == TapOrder::innermost ? Axes{row, 1, size.tap} : Axes{row, size.input, 1};
+}
+
+template <Index Width>
+void scatter(Axes size, const std::byte* from, Axes from_stride, std::byte* to, Axes to_stride) {
+    constexpr Index run = 32;  // outputs at a time, so that both sides stay in the cache
+    for (Index first = 0; first < size.output; first += run) {
+        for (Index input = 0; input < size.input; ++input) {
+            for (Index tap = 0; tap < size.tap; ++tap) {
+                for (Index output = first; output < std::min(first + run, size.output); ++output) {
+                    const auto at = [&](Axes stride) {
+                        return (output * stride.output + tap * stride.tap + input * stride.input) *
+                               Width;
+                    };
+                    std::memcpy(to + at(to_stride), from + at(from_stride), Width);
+                }
+            }
+        }
+    }
+}
+
+}  // namespace
+
+Bytes converted(Bytes data, ggml_type from, ggml_type to, Index count) {
     if (from == to) return data;
     std::vector<float> values(count);
     if (from == GGML_TYPE_F32) {
@@ -26,48 +50,21 @@ std::vector<std::byte> converted(std::vector<std::byte> data, ggml_type from, gg
     return data;
 }
 
-template <Index Bytes>
-void scatter(const std::byte* from, Axes size, std::byte* to, Axes stride) {
-    constexpr Index run = 32;  // outputs at a time, so that both sides stay in the cache
-    for (Index first = 0; first < size.output; first += run) {
-        for (Index input = 0; input < size.input; ++input) {
-            for (Index tap = 0; tap < size.tap; ++tap) {
-                for (Index output = first; output < std::min(first + run, size.output); ++output) {
-                    std::memcpy(
-                        to + (output * stride.output + tap * stride.tap + input * stride.input) *
-                                 Bytes,
-                        from + ((output * size.tap + tap) * size.input + input) * Bytes, Bytes);
-                }
-            }
-        }
+Bytes rearranged(Bytes filter, FilterShape shape, TapOrder from, TapOrder to, Direction direction) {
+    const Axes size{shape.outputs, shape.size * shape.size, shape.inputs};
+    if (direction == Direction::forward && (size.tap == 1 || from == to)) return filter;
+    const Index width = std::ssize(filter) / shape.values();
+    Bytes result(filter.size());
+    std::byte* first_tap = result.data();
+    Axes stride = strides(size, to);
+    if (direction == Direction::backward) {
+        const Axes turned = strides({size.input, size.tap, size.output}, to);
+        first_tap += (size.tap - 1) * turned.tap * width;
+        stride = {turned.input, -turned.tap, turned.output};
     }
-}
-
-}  // namespace
-
-std::vector<std::byte> read_filter(const GgufFile& file, const StoredTensor& stored, ggml_type type,
-                                   Direction direction, TapOrder order) {
-    const auto [inputs, second, third, fourth] = stored.extent;
-    const Index taps = third * third;  // a linear layer is [outputs][inputs]
-    const Axes size{taps == 1 ? second : fourth, taps, inputs};
-    const Index count = size.output * taps * inputs;
-    const ggml_type kept = directed_type(stored.type, direction);
-    std::vector<std::byte> from =
-        converted(converted(file.read(stored), stored.type, kept, count), kept, type, count);
-
-    const bool backward = direction == Direction::backward;
-    if (!backward && (taps == 1 || order == TapOrder::as_in_file)) return from;
-    const Index depth = backward ? size.output : size.input;
-    Axes stride =
-        order == TapOrder::innermost ? Axes{depth * taps, 1, taps} : Axes{depth * taps, depth, 1};
-    std::vector<std::byte> to(from.size());
-    std::byte* first_tap = to.data();
-    if (backward) {
-        first_tap += (taps - 1) * stride.tap * static_cast<Index>(ggml_type_size(type));
-        stride = {stride.input, -stride.tap, stride.output};
-    }
-    (type == GGML_TYPE_F32 ? scatter<4> : scatter<2>)(from.data(), size, first_tap, stride);
-    return to;
+    (width == 4 ? scatter<4> : scatter<2>)(size, filter.data(), strides(size, from), first_tap,
+                                           stride);
+    return result;
 }
 
 }  // namespace adm

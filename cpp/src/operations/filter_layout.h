@@ -1,12 +1,23 @@
-// The forms in which operations want a filter, made once at loading.
+// The forms in which operations want a filter.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "file/gguf_file.h"
+#include <ggml.h>
+
+#include "base/shape.h"
 
 namespace adm {
+
+// A linear layer is a filter of size 1.
+struct FilterShape {
+    Index outputs;
+    Index size;
+    Index inputs;
+
+    Index values() const { return outputs * size * size * inputs; }
+};
 
 // A filter as the file has it, or the one that carries a gradient back through that layer: inputs
 // and outputs swapped, and the taps turned by 180 degrees.
@@ -21,8 +32,10 @@ inline ggml_type directed_type(ggml_type stored, Direction direction) {
     return direction == Direction::backward && ggml_is_quantized(stored) ? GGML_TYPE_F16 : stored;
 }
 
-// `type` is f32, f16 or bf16.
-std::vector<std::byte> read_filter(const GgufFile& file, const StoredTensor& stored, ggml_type type,
-                                   Direction direction, TapOrder order);
+using Bytes = std::vector<std::byte>;
+
+Bytes converted(Bytes data, ggml_type from, ggml_type to, Index count);
+// `shape` is the file's. A value takes 2 or 4 bytes.
+Bytes rearranged(Bytes filter, FilterShape shape, TapOrder from, TapOrder to, Direction direction);
 
 }  // namespace adm

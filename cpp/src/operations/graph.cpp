@@ -49,7 +49,14 @@ ggml_tensor* Graph::output(Image x) {
     return planes;
 }
 
+void Graph::cut() { cut_ = ggml_graph_n_nodes(graph_); }
+
 void Graph::allocate() {
+    if (cut_ > 0) {
+        const std::span nodes(ggml_graph_nodes(graph_), ggml_graph_n_nodes(graph_));
+        parts_.emplace_back(nodes.first(cut_));
+        parts_.emplace_back(nodes.subspan(cut_));
+    }
     const QuietGgml quiet;
     size_t largest = 0;  // of the stock nodes
     // The graph runs on one back end, with no scheduler that could move a node to the CPU.
@@ -96,8 +103,10 @@ void Graph::write(ggml_tensor* input, const void* data) {
     ggml_backend_tensor_set(input, data, 0, ggml_nbytes(input));
 }
 
-void Graph::run(const KeepGoing& keep_going) {
-    operations_->run(*backend_, keep_going);
+void Graph::run(const KeepGoing& keep_going, Part part) {
+    const bool is_whole = part == Part::whole || parts_.empty();
+    operations_->run(is_whole ? graph_ : parts_[part == Part::after_cut ? 1 : 0].get(), *backend_,
+                     keep_going);
     untouched_bytes_ = 0;
 }
 

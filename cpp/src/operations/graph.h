@@ -18,11 +18,15 @@ public:
     ggml_tensor* labels_input(Index batch);
     ggml_tensor* output(Image x);
 
+    // The nodes so far can then run on their own, and later the rest, once.
+    void cut();
+    enum class Part : uint8_t { whole, before_cut, after_cut };
+
     void allocate();
     // Host memory that is allocated, but that the system will not count until the first run.
     double untouched_bytes() const { return untouched_bytes_; }
     static void write(ggml_tensor* input, const void* data);
-    void run(const KeepGoing& keep_going);
+    void run(const KeepGoing& keep_going, Part part = Part::whole);
     static void read(const ggml_tensor* output, float* data);
 
 private:
@@ -32,6 +36,8 @@ private:
     ggml_backend_buffer_ptr input_buffer_;
     Context context_;
     ggml_cgraph* graph_;
+    int cut_ = 0;
+    std::vector<Subgraph> parts_;
     ggml_gallocr_ptr allocator_;
     double untouched_bytes_ = 0;
     std::unique_ptr<Implementation> operations_;

@@ -20,8 +20,9 @@ public:
     virtual Image from_planes(ggml_tensor* planes) = 0;
     virtual ggml_tensor* to_planes(Image x) = 0;
 
-    virtual void run(const Backend& backend, const KeepGoing& keep_going) {
-        backend.compute(graph_, keep_going);
+    // `nodes` is the graph, or a stretch of it.
+    virtual void run(ggml_cgraph* nodes, const Backend& backend, const KeepGoing& keep_going) {
+        backend.compute(nodes, keep_going);
     }
     // Where the latest run's time went. Only the tuned operations keep count.
     virtual std::vector<Timing> timings() const { return {}; }
@@ -29,7 +30,7 @@ public:
     // Each *_backward takes `g`, the gradient of its forward twin's result, and that twin's
     // arguments. It gives the gradient of the twin's input, plus `addend` if there is one.
     using Addend = std::optional<Image>;
-    // Of a stride of 1 and a padding of size / 2.
+    // Of a stride of 1 and the usual padding.
     virtual Image conv_backward(Image g, const Layer& layer, FilterShape filter, Addend addend) = 0;
     virtual Image norm_backward(Image g, Image x, const Layer& layer, const Norm& options,
                                 Addend addend) = 0;
@@ -64,7 +65,6 @@ public:
 
 protected:
     ggml_context* context() const { return context_; }
-    ggml_cgraph* graph() const { return graph_; }
     Weights& weights() const { return *weights_; }
     Addend scaled_addend(const Conv& options) {
         if (!options.addend || options.addend_scale == 1) return options.addend;

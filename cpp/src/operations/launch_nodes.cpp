@@ -32,18 +32,15 @@ std::vector<LaunchNodes::Stretch> LaunchNodes::cut(ggml_cgraph* graph) {
             for (ggml_tensor* node : nodes) launches.push_back(nodes_.at(node)(reads, node->data));
             stretches.push_back({.ours = gpu_->record(launches)});
         } else {
-            const Context& context = stock_contexts_.emplace_back(nodes.size(), true);
-            ggml_cgraph* stock = ggml_new_graph_custom(context.get(), nodes.size(), false);
-            for (ggml_tensor* node : nodes) ggml_graph_add_node(stock, node);
-            stretches.push_back({.stock = stock});
+            stretches.push_back({.stock = stock_graphs_.emplace_back(nodes).get()});
         }
     }
     return stretches;
 }
 
 void LaunchNodes::run(ggml_cgraph* graph, const Backend& backend) {
-    if (stretches_.empty()) stretches_ = cut(graph);
-    for (const Stretch& stretch : stretches_)
+    if (!stretches_.contains(graph)) stretches_.emplace(graph, cut(graph));
+    for (const Stretch& stretch : stretches_.at(graph))
         stretch.ours ? stretch.ours() : backend.compute(stretch.stock, {});
 }
 

@@ -34,8 +34,8 @@ private:
     ggml_context* context_;
     const cuda::Gpu* gpu_;
     std::map<const ggml_tensor*, Describe> nodes_;
-    std::vector<Context> stock_contexts_;
-    std::vector<Stretch> stretches_;
+    std::vector<Subgraph> stock_graphs_;
+    std::map<ggml_cgraph*, std::vector<Stretch>> stretches_;
 };
 
 }  // namespace adm

@@ -30,11 +30,11 @@ struct Layer {
 
 struct Conv {
     Index outputs;
-    Index size = 1;  // or 3; or 6, with a stride of 2 and no gradient
+    Index size = 1;  // or 3; or 6, with a stride of 2
     Index stride = 1;
-    Index padding = size / 2;     // above and to the left; the far sides always get size / 2
-    std::optional<Image> addend;  // shaped like the result, or one pixel for each image
-    float addend_scale = 1;       // of one that is shaped like the result
+    Index padding = (size - 1) / 2;  // above and to the left; the far sides always get size / 2
+    std::optional<Image> addend;     // shaped like the result, or one pixel for each image
+    float addend_scale = 1;          // of one that is shaped like the result
 
     Shape result(const Shape& input) const {
         const auto side = [&](Index length) {

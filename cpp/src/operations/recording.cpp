@@ -38,7 +38,8 @@ Image Recording::conv(Image x, const Layer& layer, const Conv& options) {
     }
     return note(y, x, [=, this](Image g, Addend so_far) {
         // Each output's gradient goes where the filter's centre lay.
-        if (options.stride == 2) g = inner_->spread(g, static_cast<int>(1 - options.padding));
+        const auto parity = static_cast<int>(options.size / 2 - options.padding);
+        if (options.stride == 2) g = inner_->spread(g, parity);
         return inner_->conv_backward(g, layer, {options.outputs, options.size, x.shape.channels},
                                      so_far);
     });

@@ -42,8 +42,8 @@ public:
     Tuned(ggml_context* context, ggml_cgraph* graph, Weights& weights, Machine machine)
         : Deferring(context, graph, weights), machine_(machine), nodes_(context, machine.threads) {}
 
-    void run(const Backend& backend, const KeepGoing& keep_going) override {
-        nodes_.with_threads([&] { backend.compute(graph(), keep_going); }, keep_going);
+    void run(ggml_cgraph* nodes, const Backend& backend, const KeepGoing& keep_going) override {
+        nodes_.with_threads([&] { backend.compute(nodes, keep_going); }, keep_going);
     }
     std::vector<Timing> timings() const override { return nodes_.timings(); }
 

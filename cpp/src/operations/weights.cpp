@@ -45,7 +45,8 @@ std::string describe(const std::array<Index, 4>& extent) {
 Weights::Weights(const GgufFile& file, const Backend& backend)
     : file_(&file), backend_(&backend), context_(2 * count() + 1) {}
 
-const StoredTensor& Weights::find(const std::string& name, const Extent& extent) {
+const StoredTensor& Weights::find(const std::string& name, FilterShape shape) {
+    const Extent extent = extent_of(shape);
     const auto found = file_->tensors().find(name);
     if (found == file_->tensors().end()) file_->refuse("the tensor ", name, " is missing");
     const StoredTensor& stored = found->second;
@@ -57,7 +58,7 @@ const StoredTensor& Weights::find(const std::string& name, const Extent& extent)
         file_->refuse("the tensor ", name, " has the unsupported type ",
                       ggml_type_name(stored.type));
     }
-    used_.insert(name);
+    used_[name] = shape;
     return stored;
 }
 
@@ -71,13 +72,13 @@ ggml_tensor* Weights::tensor(const Key& key, ggml_type type, const Extent& exten
 }
 
 ggml_tensor* Weights::vector(const std::string& name, Index length) {
-    const StoredTensor& stored = find(name, {length, 1, 1, 1});
+    const StoredTensor& stored = find(name, {1, 1, length});
     if (stored.type != GGML_TYPE_F32) file_->refuse("the tensor ", name, " is not of type f32");
     return tensor({name, Direction::forward}, stored.type, stored.extent);
 }
 
 ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Direction direction) {
-    const ggml_type stored = find(name, extent_of(shape)).type;
+    const ggml_type stored = find(name, shape).type;
     const bool needs_f32 = stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;
     // CUDA's convolution would round them to f16 on every pass.
     const bool wide = backend_->is_cpu() || (needs_f32 && !backend_->is_cuda());
@@ -88,15 +89,16 @@ ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Directi
 
 ggml_tensor* Weights::tiled_filter(const std::string& name, FilterShape shape,
                                    Direction direction) {
-    find(name, extent_of(shape));
-    const auto [outputs, size, inputs] = tiled_[{name, direction}] = directed(shape, direction);
+    find(name, shape);
+    tiled_.insert({name, direction});
+    const auto [outputs, size, inputs] = directed(shape, direction);
     return tensor({name, direction}, GGML_TYPE_F16,
                   {cuda::tiled_halves(outputs, size * size, inputs), 1, 1, 1});
 }
 
 const PackedWeights& Weights::packed_filter(const std::string& name, FilterShape shape,
                                             Direction direction, Index points) {
-    const ggml_type type = directed_type(find(name, extent_of(shape)).type, direction);
+    const ggml_type type = directed_type(find(name, shape).type, direction);
     const auto [outputs, size, inputs] = directed(shape, direction);
     return packed_
         .try_emplace({name, direction}, backend_->machine(),
@@ -112,74 +114,114 @@ void Weights::load() {
             file_->refuse("the network has no use for the tensor ", name);
         }
     }
-    for (const auto& [key, packed] : packed_) bytes += static_cast<double>(packed.bytes());
-    for (const auto& [key, tensor] : tensors_) bytes += static_cast<double>(ggml_nbytes(tensor));
+    for (const auto& [key, packed] : packed_)
+        bytes += loaded_.contains(key) ? 0 : static_cast<double>(packed.bytes());
+    for (const auto& [key, tensor] : tensors_)
+        bytes += loaded_.contains(key) ? 0 : static_cast<double>(ggml_nbytes(tensor));
+    if (bytes == 0) return;
     if (backend_->is_cpu()) {
         require_memory(bytes, memory_left(), file_->path() + ": the weights",
                        backend_->is_tuned()
                            ? "convert with --type q8_0, or q4_0"
                            : "use the default kernels, which keep the file's type");
     }
-    upload();
-    pack();
+    allocate();
+    for (const Direction direction : {Direction::forward, Direction::backward}) {
+        upload(direction);
+        pack(direction);
+    }
 }
 
-void Weights::upload() {
-    {
-        const QuietGgml quiet;
-        buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
-    }
-    if (!buffer_) {
+void Weights::allocate() {
+    if (std::ranges::all_of(tensors_,
+                            [](const auto& item) { return item.second->buffer != nullptr; }))
+        return;
+    const QuietGgml quiet;
+    ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(context_.get(), backend_->get()));
+    if (!buffer) {
         if (backend_->is_cpu()) throw std::bad_alloc();
         fail(Fault::memory, file_->path(), ": the weights do not fit in the ",
              backend_->device().name, " device's memory; use an f16 file, or the CPU");
     }
-    ggml_backend_buffer_set_usage(buffer_.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    const std::vector<std::pair<Key, ggml_tensor*>> jobs(tensors_.begin(), tensors_.end());
-    std::mutex uploading;
-    Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
-        const auto& [key, tensor] = jobs[job];
-        const std::vector<std::byte> data = contents(key, tensor->type);
-        const std::scoped_lock lock(uploading);
-        ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
-    });
+    ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    buffers_.push_back(std::move(buffer));
 }
 
-std::vector<std::byte> Weights::contents(const Key& key, ggml_type type) const {
-    const auto read = [&](TapOrder order) {
-        return read_filter(*file_, file_->tensors().at(key.first), type, key.second, order);
-    };
-    const auto tiled = tiled_.find(key);
-    if (tiled == tiled_.end()) return read(TapOrder::innermost);
-    const auto [outputs, size, inputs] = tiled->second;
-    return cuda::tiled_weights(read(TapOrder::as_in_file), outputs, size * size, inputs);
-}
-
-void Weights::pack() {
-    constexpr Index alignment = 64;
-    Index bytes = 0;
-    for (const auto& [key, packed] : packed_) bytes += round_up(packed.bytes(), alignment);
-    packed_memory_ = Pages(bytes);
-
-    std::vector<decltype(packed_)::value_type*> jobs;
-    std::byte* next = packed_memory_.data();
-    for (auto& job : packed_) {
-        job.second.place(next);
-        next += round_up(job.second.bytes(), alignment);
-        jobs.push_back(&job);
+void Weights::upload(Direction direction) {
+    std::vector<Key> jobs;
+    for (const auto& [key, tensor] : tensors_) {
+        if (key.second == direction && !loaded_.contains(key)) jobs.push_back(key);
     }
     Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
-        fill(jobs[job]->first, jobs[job]->second);
+        ggml_tensor* tensor = tensors_.at(jobs[job]);
+        const Bytes data = contents(jobs[job], tensor->type);
+        const std::scoped_lock lock(transferring_);
+        ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
     });
+    loaded_.insert(jobs.begin(), jobs.end());
+}
+
+Bytes Weights::contents(const Key& key, ggml_type type) {
+    const auto& [name, direction] = key;
+    const FilterShape shape = used_.at(name);
+    const Index taps = shape.size * shape.size;
+    const bool is_tiled = tiled_.contains(key);
+    const TapOrder order = is_tiled ? TapOrder::as_in_file : TapOrder::innermost;
+    Bytes data;
+    if (direction == Direction::forward) {
+        const StoredTensor& stored = file_->tensors().at(name);
+        data = converted(file_->read(stored), stored.type, type, shape.values());
+        data = rearranged(std::move(data), shape, TapOrder::as_in_file, order, direction);
+    } else {
+        const ggml_tensor* forward = tensors_.at({name, Direction::forward});
+        data.resize(ggml_nbytes(forward));
+        {
+            const std::scoped_lock lock(transferring_);
+            ggml_backend_tensor_get(forward, data.data(), 0, data.size());
+        }
+        if (is_tiled) data = cuda::untiled_weights(data, shape.outputs, taps, shape.inputs);
+        data = rearranged(std::move(data), shape, order, order, direction);
+        if (const ggml_type stored = file_->tensors().at(name).type; ggml_is_quantized(stored)) {
+            const ggml_type kept =
+                directed_type(stored, direction);  // as the tuned kernels have it
+            data = converted(converted(std::move(data), type, kept, shape.values()), kept, type,
+                             shape.values());
+        }
+    }
+    if (!is_tiled) return data;
+    const FilterShape own = directed(shape, direction);
+    return cuda::tiled_weights(data, own.outputs, taps, own.inputs);
+}
+
+void Weights::pack(Direction direction) {
+    constexpr Index alignment = 64;
+    std::vector<Key> jobs;
+    Index bytes = 0;
+    for (const auto& [key, packed] : packed_) {
+        if (key.second != direction || loaded_.contains(key)) continue;
+        jobs.push_back(key);
+        bytes += round_up(packed.bytes(), alignment);
+    }
+    if (jobs.empty()) return;
+    std::byte* next = packed_memory_.emplace_back(bytes).data();
+    for (const Key& key : jobs) {
+        packed_.at(key).place(next);
+        next += round_up(packed_.at(key).bytes(), alignment);
+    }
+    Workers(backend_->threads()).run(std::ssize(jobs), [&](Index job, int /*thread*/) {
+        fill(jobs[job], packed_.at(jobs[job]));
+    });
+    loaded_.insert(jobs.begin(), jobs.end());
 }
 
 void Weights::fill(const Key& key, PackedWeights& packed) const {
     const StoredTensor& stored = file_->tensors().at(key.first);
     const Index width = backend_->machine().simd->panel_width;
     if (key.second == Direction::backward) {
-        const std::vector<std::byte> rows =
-            read_filter(*file_, stored, directed_type(stored.type, key.second), key.second,
-                        TapOrder::as_in_file);
+        const FilterShape shape = used_.at(key.first);
+        const Bytes rows =
+            converted(packed_.at({key.first, Direction::forward}).turned(shape.size * shape.size),
+                      GGML_TYPE_F32, directed_type(stored.type, key.second), shape.values());
         const Index row_bytes = std::ssize(rows) / packed.outputs();
         for (Index panel = 0; panel < packed.panels(); ++panel) {
             packed.pack(panel, rows.data() + panel * width * row_bytes, row_bytes);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <mutex>
 #include <set>
 #include <string>
 #include <utility>
@@ -15,13 +16,6 @@
 
 namespace adm {
 
-// A linear layer is a filter of size 1.
-struct FilterShape {
-    Index outputs;
-    Index size;
-    Index inputs;
-};
-
 inline FilterShape directed(FilterShape shape, Direction direction) {
     if (direction == Direction::backward) std::swap(shape.inputs, shape.outputs);
     return shape;
@@ -29,7 +23,8 @@ inline FilterShape directed(FilterShape shape, Direction direction) {
 
 // A file's tensors, handed out by name where a network uses them. Each request states the shape
 // that it expects, so building a network once is what validates the file. load() then fills all
-// that was handed out, and later requests get the same objects.
+// that is new, and later requests get the same objects. A backward filter is made from the forward
+// one, so the file is read only once, and may be gone by then.
 class Weights {
 public:
     Weights(const GgufFile& file, const Backend& backend);
@@ -54,22 +49,25 @@ private:
     using Extent = std::array<Index, 4>;
     using Key = std::pair<std::string, Direction>;
 
-    const StoredTensor& find(const std::string& name, const Extent& extent);
+    const StoredTensor& find(const std::string& name, FilterShape shape);
     ggml_tensor* tensor(const Key& key, ggml_type type, const Extent& extent);
-    std::vector<std::byte> contents(const Key& key, ggml_type type) const;
+    Bytes contents(const Key& key, ggml_type type);
     void fill(const Key& key, PackedWeights& packed) const;
-    void upload();
-    void pack();
+    void allocate();
+    void upload(Direction direction);
+    void pack(Direction direction);
 
     const GgufFile* file_;
     const Backend* backend_;
     Context context_;
-    ggml_backend_buffer_ptr buffer_;
-    std::set<std::string> used_;
+    std::vector<ggml_backend_buffer_ptr> buffers_;
+    std::mutex transferring_;
+    std::map<std::string, FilterShape> used_;
+    std::set<Key> loaded_;
     std::map<Key, ggml_tensor*> tensors_;
-    std::map<Key, FilterShape> tiled_;  // those of `tensors_` that are
+    std::set<Key> tiled_;  // those of `tensors_` that are
     std::map<Key, PackedWeights> packed_;
-    Pages packed_memory_;
+    std::vector<Pages> packed_memory_;
 };
 
 }  // namespace adm

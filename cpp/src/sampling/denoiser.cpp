@@ -5,20 +5,35 @@
 
 namespace adm {
 
+namespace {
+
 using Coefficients = Parameterisation::Coefficients;
+
+// Each image, times this coefficient of its own level.
+Images scaled(Images x, const Schedule& schedule, std::span<const Level> levels,
+              double Coefficients::* which) {
+    const size_t size = x.size() / levels.size();
+    for (size_t image = 0; image < levels.size(); ++image) {
+        const double factor = schedule.coefficients(levels[image]).*which;
+        for (float& value : std::span(&x[image * size], size))
+            value = static_cast<float>(factor * value);
+    }
+    return x;
+}
+
+std::vector<float> times_of(std::span<const Level> levels) {
+    std::vector<float> times;
+    for (const Level& level : levels) times.push_back(level.timestep);
+    return times;
+}
+
+}  // namespace
 
 Estimate estimate(const Predictor& network, const Schedule& schedule, const Images& x,
                   std::span<const Level> levels) {
     const size_t size = x.size() / levels.size();
-    Estimate found{Images(x.size())};
-    std::vector<float> times;
-    for (const Level& level : levels) {
-        const Coefficients c = schedule.coefficients(level);
-        for (size_t i = times.size() * size; i < (times.size() + 1) * size; ++i)
-            found.x0[i] = static_cast<float>(c.input * x[i]);
-        times.push_back(level.timestep);
-    }
-    const Images out = network(found.x0, times);
+    Estimate found{scaled(x, schedule, levels, &Coefficients::input)};
+    const Images out = network(found.x0, times_of(levels));
     const size_t stride = out.size() / levels.size();
     for (size_t image = 0; image < levels.size(); ++image) {
         const Coefficients c = schedule.coefficients(levels[image]);
@@ -28,6 +43,16 @@ Estimate estimate(const Predictor& network, const Schedule& schedule, const Imag
         found.variance.insert(found.variance.end(), f + size, f + stride);
     }
     return found;
+}
+
+Images pull_back_estimate(const Pullback& network, const Schedule& schedule, const Images& x,
+                          std::span<const Level> levels, const Images& cotangent) {
+    const auto by = [&](auto which, const Images& values) {
+        return scaled(values, schedule, levels, which);
+    };
+    const Images through = network(by(&Coefficients::input, x), times_of(levels),
+                                   by(&Coefficients::output, cotangent));
+    return sum(1 * by(&Coefficients::skip, cotangent), 1 * by(&Coefficients::input, through));
 }
 
 Denoiser with_gradient(Denoiser inner, Gradient gradient) {

@@ -25,6 +25,14 @@ using Predictor = std::function<Images(const Images& input, std::span<const floa
 Estimate estimate(const Predictor& network, const Schedule& schedule, const Images& x,
                   std::span<const Level> levels);
 
+// From F's input, its times and a cotangent of its prediction, to that of its input.
+using Pullback = std::function<Images(const Images& input, std::span<const float> times,
+                                      const Images& cotangent)>;
+
+// d <cotangent, estimate(...).x0> / dx
+Images pull_back_estimate(const Pullback& network, const Schedule& schedule, const Images& x,
+                          std::span<const Level> levels, const Images& cotangent);
+
 using Gradient = std::function<Images(const Images& x, const Level& level)>;
 
 Denoiser with_gradient(Denoiser inner, Gradient gradient);

@@ -162,7 +162,7 @@ Images consistency(const Walk& w, Images x) {
 // Wang, Yu and Zhang 2023, equations 13 and 17, in their DDIM form: DDNM, and with noise in the
 // measurement DDNM+.
 Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0) {
-    const Degradation& a = *w.degradation;
+    const Measurement& m = w.measurement;
     const double sigma = step.sigma_s;
     const double kept = sigma * std::sqrt(1 - w.eta * w.eta);
     const Images z = w.eta > 0 && !step.is_last() ? w.draw() : Images{};
@@ -171,12 +171,13 @@ Images null_space_step(const Walk& w, const Step& step, const Images& x, const I
 
     // The measurement brings noise of its own into the range space, where it counts toward the
     // step's. Once it would be more than that, the measurement is trusted only in part.
-    const double brought = step.alpha_s * w.measurement_noise * std::sqrt(a.group_size());
+    const double brought = step.alpha_s * m.noise[0] * std::sqrt(m.a->redundancy());
     const double lambda = brought <= sigma ? 1 : kept / brought;
     const double gamma =
         brought <= sigma ? std::sqrt(sigma * sigma - brought * brought) : sigma * w.eta;
-    if (w.measurement_noise > 0) noise = sum(1 * noise, 1 * a.project(sum(-1 * noise, gamma * z)));
-    return sum(step.alpha_s * sum(1 * x0, -lambda * a.project(x0), lambda * a.lifted()), 1 * noise);
+    if (brought > 0) noise = sum(1 * noise, 1 * m.projected(sum(-1 * noise, gamma * z)));
+    return sum(step.alpha_s * sum(1 * x0, -lambda * m.projected(x0), lambda * m.lifted()),
+               1 * noise);
 }
 
 // Its repeats are their time travel, one step back.
@@ -188,6 +189,20 @@ Images ddnm(const Walk& w, Images x) {
                 x = sum(step.alpha_t / step.alpha_s * x, std::sqrt(step.beta()) * w.draw());
             x = null_space_step(w, step, x, w.denoise(x, w.levels[i]).x0);
         }
+    }
+    return x;
+}
+
+// Zhu et al. 2023, algorithm 1, where eta^2 is their zeta.
+Images diffpir(const Walk& w, Images x) {
+    constexpr double lambda = 2;
+    for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
+        const Step step(w, i);
+        const double weight = lambda * std::pow(step.alpha_t / step.sigma_t, 2);
+        const Images x0 = w.measurement.reconciled(w.denoise(x, w.levels[i]).x0, weight);
+        const double fresh = w.eta * step.sigma_s;
+        x = step.toward(x0, x, std::sqrt(1 - w.eta * w.eta) * step.sigma_s, fresh,
+                        fresh > 0 ? w.draw() : Images{});
     }
     return x;
 }
@@ -206,6 +221,8 @@ constexpr std::array<Sampler, 7> samplers{{
 }  // namespace
 
 constexpr Sampler null_space_sampler{"ddnm", ddnm, even_levels, 50, Sampler::then_clipped, true};
+constexpr Sampler proximal_sampler{"diffpir", diffpir, fitted_levels, 25, Sampler::then_clipped,
+                                   true};
 
 std::string sampler_names() {
     std::string names;

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "sampling/degradation.h"
 #include "sampling/denoiser.h"
+#include "sampling/measurement.h"
 #include "sampling/spacing.h"
 
 namespace adm {
@@ -14,13 +14,12 @@ struct Walk {
     std::vector<Level> levels;  // with the one that it ends at
     double eta = 0;             // the share of fresh noise in a step
     Variance variance = Variance::fixed_small;
-    double measurement_noise = 0;  // its standard deviation
-    double least_sigma = 0;        // of the model
-    Index repeats = 1;             // of each step but the last
+    double least_sigma = 0;  // of the model
+    Index repeats = 1;       // of each step but the last
 
     Denoiser denoise;
     std::function<Images()> draw;  // fresh unit noise
-    const Degradation* degradation = nullptr;
+    Measurement measurement;
 
     Index passes() const { return levels.size() < 2 ? 0 : (std::ssize(levels) - 2) * repeats + 1; }
 };
@@ -46,5 +45,6 @@ std::string sampler_names();
 
 // Those that a task brings with it.
 extern const Sampler null_space_sampler;
+extern const Sampler proximal_sampler;
 
 }  // namespace adm

@@ -1,0 +1,151 @@
+#include "sampling/degradations.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "base/workers.h"
+#include "sampling/boxes.h"
+
+namespace adm {
+namespace {
+
+Index mirrored(Index place, Index length) {
+    if (length == 1) return 0;
+    place = std::abs(place) % (2 * length - 2);
+    return std::min(place, 2 * length - 2 - place);
+}
+
+// One tap's share of a row: of `to` from `from`, or for the adjoint with the same pairs of pixels
+// the other way round.
+void add_row(float* __restrict to, const float* __restrict from, Index width, Blur::Tap tap,
+             bool is_adjoint) {
+    const Index first = std::clamp<Index>(-tap.right, 0, width);
+    const Index end = std::clamp<Index>(width - tap.right, first, width);
+    const Index shift_to = is_adjoint ? tap.right : 0;
+    for (Index x = first; x < end; ++x)
+        to[x + shift_to] += tap.weight * from[x + tap.right - shift_to];
+    for (const Range edge : {Range{0, first}, Range{end, width - end}}) {
+        for (Index x = edge.first; x < edge.end(); ++x) {
+            const Index other = mirrored(x + tap.right, width);
+            to[is_adjoint ? other : x] += tap.weight * from[is_adjoint ? x : other];
+        }
+    }
+}
+
+}  // namespace
+
+// Calls visit(a measured value's index, that of a value of its group).
+template <typename Visit>
+void Averaging::for_each_pair(Visit visit) const {
+    for (Index plane = 0; plane < canvas.batch * canvas.channels; ++plane) {
+        const Index image = plane / canvas.channels;
+        const Index own = measured.channels == 1 ? image : plane;
+        for (Index y = 0; y < measured.height * factor_; ++y) {
+            const Index row = y / factor_ * measured.width;
+            Index member = (plane * canvas.height + y) * canvas.width;
+            for (Index pixel = row; pixel < row + measured.width; ++pixel, member += factor_) {
+                if (!holes_.empty() && holes_[image * measured.pixels() + pixel] > 0.5F) continue;
+                for (Index i = 0; i < factor_; ++i)
+                    visit(own * measured.pixels() + pixel, member + i);
+            }
+        }
+    }
+}
+
+double Averaging::redundancy() const {
+    return static_cast<double>(factor_ * factor_ * canvas.channels) /
+           static_cast<double>(measured.channels);
+}
+
+Images Averaging::apply(const Images& x) const {
+    std::vector<double> means(measured.size());
+    const double share = 1 / redundancy();
+    for_each_pair([&](Index group, Index member) { means[group] += share * x[member]; });
+    return {means.begin(), means.end()};
+}
+
+Images Averaging::adjoint(const Images& y) const {
+    Images x(canvas.size());
+    const double share = 1 / redundancy();
+    for_each_pair(
+        [&](Index group, Index member) { x[member] = static_cast<float>(share * y[group]); });
+    return x;
+}
+
+Blur::Kernel Blur::kernel_of(const Planes& weights) {
+    const Index height = weights.shape.height;
+    const Index width = weights.shape.width;
+    const std::span values(weights.data, height * width);
+    const double total = std::accumulate(values.begin(), values.end(), 0.0);
+    std::vector<double> rows(height);
+    std::vector<double> columns(width);
+    std::vector<Tap> taps;
+    for (Index i = 0; i < height * width; ++i) {
+        rows[i / width] += values[i] / total;
+        columns[i % width] += values[i] / total;
+        if (values[i] != 0)
+            taps.push_back({height / 2 - i / width, width / 2 - i % width,
+                            static_cast<float>(values[i] / total)});
+    }
+    // Many are a column times a row, which take far fewer taps.
+    double difference = 0;
+    for (Index i = 0; i < height * width; ++i)
+        difference += std::abs(values[i] / total - rows[i / width] * columns[i % width]);
+    if (difference > 1e-5 || std::ssize(taps) <= height + width) return {taps};
+    Kernel both(2);
+    for (Index y = 0; y < height; ++y)
+        both[0].push_back({height / 2 - y, 0, static_cast<float>(rows[y])});
+    for (Index x = 0; x < width; ++x)
+        both[1].push_back({0, width / 2 - x, static_cast<float>(columns[x])});
+    return both;
+}
+
+Blur::Kernel Blur::gaussian(double deviation) {
+    const Index radius = std::llround(4 * deviation);
+    const Index side = 2 * radius + 1;
+    Images values;
+    for (Index i = 0; i < side * side; ++i) {
+        const Index row = i / side;
+        const double distance = std::hypot(row - radius, i % side - radius) / deviation;
+        values.push_back(static_cast<float>(std::exp(-distance * distance / 2)));
+    }
+    return kernel_of({{1, side, side}, values.data()});
+}
+
+Images Blur::filtered(const Images& in, const std::vector<Tap>& taps, bool is_adjoint) const {
+    const Index height = measured.height;
+    const Index width = measured.width;
+    Images out(in.size());
+    const bool is_brief = measured.size() * std::ssize(taps) < Index{1} << 20;
+    Workers(is_brief ? 1 : threads_)
+        .run(measured.batch * measured.channels, [&](Index plane, int /*thread*/) {
+            for (Index y = 0; y < height; ++y) {
+                for (const Tap& tap : taps) {
+                    const Index own = (plane * height + y) * width;
+                    const Index other = (plane * height + mirrored(y + tap.down, height)) * width;
+                    add_row(&out[is_adjoint ? other : own], &in[is_adjoint ? own : other], width,
+                            tap, is_adjoint);
+                }
+            }
+        });
+    return out;
+}
+
+Images Blur::apply(const Images& x) const {
+    Images y = cut_out({canvas, x.data()}, box_of(measured), canvas.batch);
+    for (const std::vector<Tap>& taps : kernel_) y = filtered(y, taps, false);
+    return y;
+}
+
+// A column's filter and a row's commute.
+Images Blur::adjoint(const Images& y) const {
+    Images back = y;
+    for (const std::vector<Tap>& taps : kernel_) back = filtered(back, taps, true);
+    Images x(canvas.size());
+    paste({measured, back.data()}, box_of(measured), canvas, x.data());
+    return x;
+}
+
+}  // namespace adm

@@ -1,0 +1,42 @@
+// What a restored image must agree with: y = A x + noise, for a linear operator A.
+#pragma once
+
+#include <memory>
+
+#include "base/shape.h"
+#include "sampling/images.h"
+
+namespace adm {
+
+// From a batch on the canvas to what is measured of it. The canvas may reach past the picture, to
+// the right and below; what lies there is not measured.
+class LinearOperator {
+public:
+    LinearOperator(const Shape& from, const Shape& to) : canvas(from), measured(to) {}
+    virtual ~LinearOperator() = default;
+
+    virtual Images apply(const Images& x) const = 0;
+    virtual Images adjoint(const Images& y) const = 0;
+    // The n for which n A A^T is the identity, or 0 if there is none.
+    virtual double redundancy() const { return 0; }
+
+    const Shape canvas;
+    const Shape measured;
+};
+
+struct Measurement {
+    std::shared_ptr<const LinearOperator> a;
+    Images y;
+    std::vector<double> noise;  // its deviation, for each image
+
+    // These two need a redundancy.
+    Images lifted() const;                    // A+ y
+    Images projected(const Images& x) const;  // A+ A x
+    // Toward the x that minimises |y - A x|^2 + rho |x - x0|^2, with rho = weight * noise^2.
+    Images reconciled(const Images& x0, double weight) const;
+};
+
+// The deviation of the white noise in one smooth image.
+double noise_in(const Planes& image);
+
+}  // namespace adm
