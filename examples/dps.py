@@ -28,7 +28,7 @@ for sigma, following in pairwise(sigmas):
     (gradient,) = torch.autograd.grad(distance, x)
     kept = (following / sigma) ** 2  # a DDPM step, and then one toward the measurement
     x = torch.lerp(image, x, kept) + following * (1 - kept) ** 0.5 * torch.randn_like(x)
-    x = (x - 0.6 * np.hypot(0.5, sigma) * np.hypot(0.5, following) * gradient).detach()
+    x = (x - 600 / steps * np.hypot(0.5, sigma) * np.hypot(0.5, following) * gradient).detach()
 
 pixels = (255 * x[0].clamp(0, 1)).round().byte().permute(1, 2, 0)
 Image.fromarray(pixels.numpy()).save(sys.argv[3])

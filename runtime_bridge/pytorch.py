@@ -1,5 +1,6 @@
 """Our models as PyTorch modules, with gradients to their input. The weights are not trainable."""
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,8 @@ from runtime_bridge.errors import BridgeError
 
 Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y and low_res
 
+_OPENMP_PAUSE = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", lambda _: 0)
+
 
 def _run(call: Pass, x: Any, *more: Any) -> Any:
     def plain(value: Any) -> Any:
@@ -20,7 +23,9 @@ def _run(call: Pass, x: Any, *more: Any) -> Any:
         is_narrow = value.is_floating_point() and value.itemsize < 4
         return (value.float() if is_narrow else value).numpy(force=True)
 
-    result = torch.from_numpy(call(*map(plain, (x, *more))))
+    arrays = [plain(value) for value in (x, *more)]
+    _OPENMP_PAUSE(1)  # or PyTorch's idle threads would go on spinning, on the cores that we need
+    result = torch.from_numpy(call(*arrays))
     return result.to(x.device, x.dtype if x.is_floating_point() else None)
 
 

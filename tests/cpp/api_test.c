@@ -112,6 +112,24 @@ static void test_a_pass_can_be_cancelled(adm_model* model, const float* image) {
     EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_CANCELLED && left == 1);
 }
 
+/* The slope along one value, by central differences. */
+static void test_a_gradient(adm_model* model, const float* image) {
+    const double sigma = 0.5;
+    const float step = 0.01F;
+    float x[image_floats], cotangent[image_floats] = {1}, gradient[image_floats];
+    float above[image_floats], below[image_floats];
+    memcpy(x, image, sizeof x);
+    const adm_batch batch = {.size = sizeof batch, .x = {x, 1, 3, side, side}};
+    const adm_images weights = {cotangent, 1, 3, side, side};
+    EXPECT(adm_denoise_vjp(model, &batch, &sigma, &weights, gradient, image_floats) == ADM_OK);
+    x[0] += step;
+    EXPECT(adm_denoise(model, &batch, &sigma, above, image_floats) == ADM_OK);
+    x[0] -= 2 * step;
+    EXPECT(adm_denoise(model, &batch, &sigma, below, image_floats) == ADM_OK);
+    EXPECT(fabsf((above[0] - below[0]) / (2 * step) - gradient[0]) < 0.05F * fabsf(gradient[0]));
+    EXPECT(adm_vjp(model, &batch, NULL, gradient, image_floats) == ADM_ERROR_ARGUMENT);
+}
+
 /* Denoises the state again, with the model that is sampling, and then greys the estimate. */
 static bool check_and_grey(const adm_step* step, void* model) {
     float again[image_floats];
@@ -228,6 +246,7 @@ int main(int argc, char** argv) {
     test_sampling(model, image);
     test_restoring_defaults(model, image);
     test_a_pass_can_be_cancelled(model, image);
+    test_a_gradient(model, image);
     test_step_by_step(argv[1]);
     test_threads(argv[1], model, image);
     adm_model_free(model);

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import convert
 from runtime_bridge import BridgeError, Classifier, Model, list_devices
 from tests.runner.test_references import DEVICE, KERNELS
-from tests.support import cases
+from tests.support import cases, edm_files
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
 
@@ -76,3 +77,22 @@ def test_a_batch_too_large_for_the_device_suggests_a_smaller_one(converted):
         Model(converted("digits16_diffusion"), DEVICE, kernels="portable").sample(
             4, height=2048, width=2048, batch_size=4
         )
+
+
+@pytest.mark.parametrize("kind", ["adm", "ncsn++"])
+def test_a_denoiser_and_its_gradient_are_the_cpus(tmp_path, kind):
+    convert.to_gguf(
+        edm_files.save(tmp_path / "a.pkl", edm_files.weights(kind, 32)), path := tmp_path / "a.gguf"
+    )
+    x, cotangent = np.random.default_rng(0).standard_normal((2, 2, 3, 8, 8))
+
+    def results(model):
+        model.denoise_vjp(-x, 1, cotangent, 0)  # so that the next two run as halves of one graph
+        return model.denoise(x, 2, 3), model.denoise_vjp(x, 2, 1e-20 * cotangent, 3) * 1e20
+
+    for ours, expected in zip(
+        results(Model(path, DEVICE, precision=PRECISION)),
+        results(Model(path, "cpu", 1, "portable")),
+        strict=True,
+    ):
+        assert relative_error(ours, expected) < max(TOLERANCE, 3e-4)
