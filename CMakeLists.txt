@@ -22,6 +22,15 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # A parent project with no build type would otherwise get kernels that are many times slower.
 add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 
+if(MSVC)
+    message(FATAL_ERROR "The kernels need GCC's vector types. On Windows, build with MinGW-w64; a "
+                        "program from MSVC can then link libadm.dll.")
+elseif(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # GCC cannot align AVX values on Windows's stack, yet moves them as if it had.
+    add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-muse-unaligned-vector-move>")
+    add_link_options(-static)  # so that no compiler's DLLs are needed
+endif()
+
 include(GNUInstallDirs)
 include(cmake/ggml.cmake)
 if(GGML_CUDA)

@@ -54,6 +54,7 @@ function(adm_build_ggml tree)
     option(GGML_CCACHE "Let ggml set ccache as the launcher of the whole build" OFF)
     option(GGML_BLAS "Build ggml's BLAS back end, which libadm never uses" OFF)
     option(GGML_METAL "Run on Apple GPUs" OFF)
+    set(GGML_METAL_EMBED_LIBRARY ${GGML_METAL})  # else it keeps the value of the first configuration
     option(GGML_CUDA_GRAPHS "Launch each pass as one CUDA graph" ON)
     option(GGML_CUDA_NCCL "Link NCCL, which libadm never uses" OFF)
     set(GGML_CUDA_FA_QUANTS "f16-f16" CACHE STRING "Flash attention's key and value types")
@@ -75,6 +76,9 @@ function(adm_build_ggml tree)
     endif()
     # In a debug build it would assert that values are finite, which is for a file to decide.
     target_compile_definitions(ggml-cpu PRIVATE NDEBUG)
+    if(MINGW)  # before version 12, its headers lack what ggml would use of later Windows
+        target_compile_definitions(ggml-cpu PRIVATE _WIN32_WINNT=0x0601)
+    endif()
     # Our warnings are not for ggml's headers.
     foreach(target ggml ggml-base)
         get_target_property(folders ${target} INTERFACE_INCLUDE_DIRECTORIES)

@@ -8,7 +8,8 @@ if(NOT ggml_type STREQUAL STATIC_LIBRARY)  # it is installed beside libadm, or s
 endif()
 
 if(SKBUILD)
-    install(TARGETS adm LIBRARY DESTINATION runtime_bridge)
+    install(TARGETS adm LIBRARY DESTINATION runtime_bridge RUNTIME DESTINATION runtime_bridge
+            ARCHIVE EXCLUDE_FROM_ALL)
     return()
 endif()
 

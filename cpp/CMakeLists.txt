@@ -13,6 +13,7 @@ endfunction()
 add_library(adm_core STATIC
     src/base/control_groups.cpp
     src/base/crc32.cpp
+    src/base/platform.cpp
     src/base/system.cpp
     src/base/workers.cpp
     src/file/blocks.cpp
@@ -108,21 +109,20 @@ target_include_directories(adm PUBLIC
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(adm PRIVATE adm_core adm_gpu)
-if(APPLE)
-    target_link_options(adm PRIVATE "LINKER:-exported_symbol,_adm_*")
-else()  # hidden visibility alone would still export the standard library's templates
+if(NOT APPLE AND NOT WIN32)  # hidden visibility alone would still export the standard library's templates
     target_link_options(adm PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
     # A ggml that the host shares keeps our logger, so our code must outlast dlclose.
     target_link_options(adm PRIVATE "LINKER:-z,nodelete")
 endif()
 
-if(ADM_BUILD_RUNNER AND NOT SKBUILD)
+if(ADM_BUILD_RUNNER)
     find_package(PNG)
     if(PNG_FOUND)
         add_executable(adm-run
             run/arguments.cpp run/guard.cpp run/job.cpp run/main.cpp run/orientation.cpp
-            run/output.cpp run/picture.cpp run/terminal.cpp)
-        target_link_libraries(adm-run PRIVATE adm PNG::PNG)
+            run/output.cpp run/picture.cpp run/terminal.cpp src/base/platform.cpp)
+        target_include_directories(adm-run PRIVATE src)
+        target_link_libraries(adm-run PRIVATE adm PNG::PNG Threads::Threads)
     else()
         message(WARNING "adm-run is left out, because libpng was not found. Install it (Debian: "
                         "libpng-dev) and configure again. libadm and Python do not need it.")

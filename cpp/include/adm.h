@@ -15,6 +15,7 @@
  *     adm_model_free(model);
  *
  * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
+ * Paths and other texts are UTF-8.
  * Any thread may make any call. Passes through one model take turns; different models run at once.
  * A forked process can use a model that was idle and on the CPU; any other gives it an error.
  * A struct that starts with `size` can gain fields; set it to its sizeof. A program that was
@@ -27,7 +28,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if !defined(_WIN32)
 #define ADM_API __attribute__((visibility("default")))
+#elif defined(adm_EXPORTS) /* the library itself is being built */
+#define ADM_API __declspec(dllexport)
+#else
+#define ADM_API
+#endif
 
 #ifdef __cplusplus
 extern "C" {

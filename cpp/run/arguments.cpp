@@ -128,7 +128,7 @@ void check(adm_status status) {
     if (status != ADM_OK) throw std::runtime_error(adm_last_error());
 }
 
-Arguments::Arguments(std::span<char*> words) {
+Arguments::Arguments(std::span<const std::string> words) {
     adm_sample_options_init(&sampling, sizeof sampling);
     const std::vector<Option> options = options_of(*this);
     std::map<std::string, const Option*> named{{"-o", &options.front()}, {"-h", &options.back()}};
@@ -149,7 +149,7 @@ Arguments::Arguments(std::span<char*> words) {
         if (!option.set) continue;
         if (!has_value && next == words.end()) throw UsageError(name + " needs a value");
         try {
-            option.set(has_value ? &word[name.size()] + 1 : *next++);
+            option.set(has_value ? &word[name.size()] + 1 : (next++)->c_str());
         } catch (const UsageError& error) {
             throw UsageError(name + ": " + error.what());
         }

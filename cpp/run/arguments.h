@@ -19,7 +19,7 @@ void check(adm_status status);
 
 // The options point into `words` and into this object.
 struct Arguments {
-    explicit Arguments(std::span<char*> words);
+    explicit Arguments(std::span<const std::string> words);
     Arguments(const Arguments&) = delete;
     Arguments& operator=(const Arguments&) = delete;
 

@@ -1,9 +1,5 @@
 #include "guard.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <iomanip>
@@ -13,14 +9,17 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "base/platform.h"
+
 namespace adm_run {
 namespace {
 
 namespace fs = std::filesystem;
+namespace platform = adm::platform;
 
 [[noreturn]] void cannot_write(const fs::path& target, const std::error_code& cause) {
     throw std::runtime_error(
-        target.string() + ": cannot be written (" + cause.message() +
+        platform::text_of(target) + ": cannot be written (" + cause.message() +
         "); check that its folder exists, is writable and has enough free space");
 }
 
@@ -40,13 +39,15 @@ std::string shortened(std::string name) {
 
 fs::path partial_beside(const fs::path& final) {
     std::ostringstream name;
-    name << '.' << shortened(final.filename()) << '.' << std::hex << std::setfill('0')
-         << std::setw(hex_digits) << std::random_device()() << partial_suffix;
+    name << '.' << shortened(platform::text_of(final.filename())) << '.' << std::hex
+         << std::setfill('0') << std::setw(hex_digits) << std::random_device()() << partial_suffix;
     return final.parent_path() / name.str();
 }
 
-// A lock ends with its process.
-bool lock(int descriptor) { return flock(descriptor, LOCK_EX | LOCK_NB) == 0; }
+void discard(const fs::path& partial) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+}
 
 std::string differences(Record saved, Record ours) {
     std::set<std::string> names;
@@ -65,11 +66,11 @@ std::string differences(Record saved, Record ours) {
 }  // namespace
 
 std::vector<std::string> names_in(const fs::path& folder) {
-    if (access((folder / "").c_str(), W_OK) != 0) cannot_write(folder, last_error());
+    if (!platform::is_writable(folder)) cannot_write(folder, last_error());
     std::vector<std::string> names;
     std::error_code unlisted;  // saving checks each name again
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, unlisted))
-        names.push_back(entry.path().filename());
+        names.push_back(platform::text_of(entry.path().filename()));
     return names;
 }
 
@@ -83,27 +84,28 @@ void remove_leftovers(const fs::path& folder,
             !is_ours(name.substr(1, name.size() - tail - 1))) {
             continue;
         }
-        const int descriptor = open((folder / name).c_str(), O_RDWR | O_CLOEXEC);
-        if (descriptor < 0) continue;
-        if (lock(descriptor)) std::remove((folder / name).c_str());
-        close(descriptor);
+        platform::File file =
+            platform::open(folder / platform::path_of(name), platform::Access::update);
+        if (!file || !platform::lock(file.get())) continue;
+        file.reset();
+        discard(folder / platform::path_of(name));
     }
 }
 
 void Guard::check(const fs::path& target, const Record& record) const {
     if (!fs::exists(target)) return;
     const auto refuse = [&](const std::string& cause) {
-        throw std::runtime_error(target.string() + ": " + cause);
+        throw std::runtime_error(platform::text_of(target) + ": " + cause);
     };
     if (!fs::is_regular_file(target))
         refuse("the output is not a regular file; name a file to write");
     for (const std::string& input : inputs) {
-        if (!input.empty() && fs::equivalent(input, target))
+        if (!input.empty() && fs::equivalent(platform::path_of(input), target))
             refuse("the output is the input; name another file to write");
     }
     if (overwrite || (!in_folder && fs::is_empty(target))) return;
     const std::string remedy = "; name another output, or give --overwrite";
-    const Record saved = read_record(target);
+    const Record saved = read_record(platform::text_of(target));
     if (saved.empty()) refuse("it exists, and is not a whole PNG of ours" + remedy);
     const std::string changed = in_folder ? differences(saved, record) : "";
     if (!changed.empty()) refuse("it is from a run with another " + changed + remedy);
@@ -111,31 +113,33 @@ void Guard::check(const fs::path& target, const Record& record) const {
 
 void Guard::claim(const fs::path& target) const {
     const fs::path final = resolved(target);
-    if (access(final.parent_path().c_str(), W_OK) != 0) cannot_write(target, last_error());
+    if (!platform::is_writable(final.parent_path())) cannot_write(target, last_error());
     check(target, {});
-    remove_leftovers(final.parent_path(),
-                     [&](const std::string& name) { return name == shortened(final.filename()); });
+    remove_leftovers(final.parent_path(), [&](const std::string& name) {
+        return name == shortened(platform::text_of(final.filename()));
+    });
 }
 
 void Guard::save(const fs::path& target, const Picture& picture, const Record& record) const {
     const fs::path final = resolved(target);  // a link stays a link
     const fs::path partial = partial_beside(final);
-    const File file(std::fopen(partial.c_str(), "wbx"));
-    if (!file) cannot_write(target, last_error());
-    lock(fileno(file.get()));  // without locks, nobody can take it for a leftover either
     try {
-        write_png(file.get(), picture, record);
-        // Durable, since a later run takes it as finished.
-        if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0)
-            throw std::system_error(last_error());
+        {
+            const platform::File file = platform::open(partial, platform::Access::create);
+            if (!file) throw std::system_error(last_error());
+            platform::lock(file.get());  // without locks, nobody can take it for a leftover either
+            write_png(file.get(), picture, record);
+            // Durable, since a later run takes it as finished.
+            if (!platform::flush_to_disk(file.get())) throw std::system_error(last_error());
+        }
         check(target, record);  // a file may have appeared meanwhile
         if (fs::exists(final)) fs::permissions(partial, fs::status(final).permissions());
         fs::rename(partial, final);
     } catch (const std::system_error& error) {
-        std::remove(partial.c_str());
+        discard(partial);
         cannot_write(target, error.code() ? error.code() : make_error_code(std::errc::io_error));
     } catch (...) {
-        std::remove(partial.c_str());
+        discard(partial);
         throw;
     }
 }

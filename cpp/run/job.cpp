@@ -5,6 +5,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "base/platform.h"
 #include "terminal.h"
 
 namespace adm_run {
@@ -72,8 +73,10 @@ void Job::make_plan() {
     std::istringstream lines(plan_.settings);
     for (std::string name; std::getline(lines, name, '=');) std::getline(lines, settings_[name]);
     // Without their folders, which may be private.
-    settings_["model"] = std::filesystem::path(a_.model).filename();
-    if (classifier_) settings_["classifier"] = std::filesystem::path(a_.classifier).filename();
+    settings_["model"] = adm::platform::text_of(adm::platform::path_of(a_.model).filename());
+    if (classifier_)
+        settings_["classifier"] =
+            adm::platform::text_of(adm::platform::path_of(a_.classifier).filename());
 }
 
 std::vector<int32_t> Job::labels(int32_t first, int32_t count) const {

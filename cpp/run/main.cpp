@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "base/platform.h"
 #include "output.h"
 #include "terminal.h"
 
@@ -48,7 +49,8 @@ int main(int argc, char** argv) {
     using adm_run::say;
     adm_run::catch_signals();
     try {
-        adm_run::run(adm_run::Arguments({argv + 1, argv + argc}));
+        const std::vector<std::string> words = adm::platform::start_command(argc, argv);
+        adm_run::run(adm_run::Arguments(words));
         return 0;
     } catch (const adm_run::UsageError& error) {
         say(std::string("error: ") + error.what() + "; --help lists the options");

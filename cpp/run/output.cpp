@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "base/platform.h"
 #include "guard.h"
 #include "terminal.h"
 
@@ -12,6 +13,7 @@ namespace adm_run {
 namespace {
 
 namespace fs = std::filesystem;
+using adm::platform::path_of;
 
 constexpr int64_t max_grid_pixels = 1 << 28;
 
@@ -31,10 +33,10 @@ std::string name_of(uint64_t seed) {
 }  // namespace
 
 bool names_folder(const std::string& output) {
-    std::string suffix = fs::path(output).extension().string();
+    std::string suffix = adm::platform::text_of(path_of(output).extension());
     std::ranges::transform(suffix, suffix.begin(), [](unsigned char c) { return std::tolower(c); });
     if (suffix == ".png") return false;
-    if (suffix.empty() || fs::is_directory(output)) return true;
+    if (suffix.empty() || fs::is_directory(path_of(output))) return true;
     throw std::runtime_error(output +
                              ": the output's kind is unknown; end it in .png or a slash (`python "
                              "-m runtime_bridge sample` also writes .npz)");
@@ -47,7 +49,7 @@ void sample_grid(const Job& job, const Arguments& arguments) {
         throw std::runtime_error(text_of(arguments.output, ": the grid is past the limit of ",
                                          max_grid_pixels, " pixels; write a folder"));
     }
-    guard.claim(arguments.output);
+    guard.claim(path_of(arguments.output));
     const auto columns = static_cast<size_t>(std::ceil(std::sqrt(job.count())));
     const size_t rows = (job.count() + columns - 1) / columns;
     std::optional<Picture> grid;  // made late, so that a refusal comes at once
@@ -55,12 +57,12 @@ void sample_grid(const Job& job, const Arguments& arguments) {
         if (!grid) grid.emplace(rows * plan.height, columns * plan.width, plan.channels);
         grid->draw(planes, plan.width, index % columns * plan.width, index / columns * plan.height);
     });
-    if (grid) guard.save(arguments.output, *grid, job.record(0, job.count()));
+    if (grid) guard.save(path_of(arguments.output), *grid, job.record(0, job.count()));
 }
 
 void sample_folder(const Job& job, const Arguments& arguments) {
     const Guard guard = guard_of(job, arguments, true);
-    const fs::path folder = arguments.output;
+    const fs::path folder = path_of(arguments.output);
     const uint64_t first_seed = arguments.sampling.seed;
     const auto index_of = [&](const std::string& name) {  // the count, for any other name
         uint64_t seed = 0;

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "base/platform.h"
 #include "orientation.h"
 
 namespace adm_run {
@@ -27,12 +28,23 @@ bool attempt(png_structp png, Steps steps) {
 void stop(png_structp png, png_const_charp /*message*/) { png_longjmp(png, 1); }
 void ignore(png_structp /*png*/, png_const_charp /*message*/) {}
 
+// On Windows libpng may have another C library than we have, and could not use our FILE.
+void read_bytes(png_structp png, png_bytep into, size_t count) {
+    if (std::fread(into, 1, count, static_cast<FILE*>(png_get_io_ptr(png))) != count) stop(png, "");
+}
+
+void write_bytes(png_structp png, png_bytep bytes, size_t count) {
+    if (std::fwrite(bytes, 1, count, static_cast<FILE*>(png_get_io_ptr(png))) != count)
+        stop(png, "");
+}
+
 struct Reader {
-    File file;
+    adm::platform::File file;
     png_structp png = nullptr;
     png_infop info = nullptr;
 
-    explicit Reader(const std::string& path) : file(std::fopen(path.c_str(), "rb")) {
+    explicit Reader(const std::string& path)
+        : file(adm::platform::open(adm::platform::path_of(path), adm::platform::Access::read)) {
         if (!file) {
             throw std::runtime_error(path + ": cannot be read (" +
                                      std::generic_category().message(errno) + "); check the path");
@@ -46,7 +58,7 @@ struct Reader {
 
     bool read_header() const {
         return info != nullptr && attempt(png, [&] {
-                   png_init_io(png, file.get());
+                   png_set_read_fn(png, file.get(), read_bytes);
                    // As it is, since libpng drops one that starts as a JPEG's does.
                    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS,
                                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
@@ -130,7 +142,7 @@ void write_png(FILE* file, const Picture& picture, const Record& record) {
     png_infop info = png_create_info_struct(png);
     const bool written =
         info != nullptr && attempt(png, [&] {
-            png_init_io(png, file);
+            png_set_write_fn(png, file, write_bytes, [](png_structp /*png*/) {});
             png_set_IHDR(png, info, picture.width, picture.height, 8, colour, PNG_INTERLACE_NONE,
                          PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
             png_set_text(png, info, texts.data(), static_cast<int>(texts.size()));

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <map>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,11 +11,6 @@
 namespace adm_run {
 
 using Record = std::map<std::string, std::string>;
-
-struct FileCloser {
-    void operator()(FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<FILE, FileCloser>;
 
 struct Picture {
     size_t height;

@@ -1,14 +1,14 @@
 #include "terminal.h"
 
-#include <unistd.h>
-
-#include <csignal>
+#include <atomic>
 #include <iostream>
+
+#include "base/platform.h"
 
 namespace adm_run {
 namespace {
 
-volatile std::sig_atomic_t signal_number = 0;
+std::atomic<int> signal_number = 0;
 
 void remember(int number) { signal_number = number; }
 
@@ -26,21 +26,15 @@ void say(const std::string& line) {
     std::cerr << text.str() << '\n';
 }
 
-void catch_signals() {
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-        if (std::signal(number, remember) == SIG_IGN)
-            std::signal(number, SIG_IGN);  // as under nohup
-    }
-    std::signal(SIGXFSZ, SIG_IGN);  // a file size limit then fails the write, as a full disk does
-}
+void catch_signals() { adm::platform::on_interruption(remember); }
 
 int caught_signal() { return signal_number; }
 
 ProgressLine::ProgressLine(int64_t total, bool quiet)
-    : total_(total), visible_(!quiet && isatty(STDERR_FILENO) != 0) {}
+    : total_(total), visible_(!quiet && adm::platform::shows_errors_on_terminal()) {}
 
 ProgressLine::~ProgressLine() {
-    if (visible_) std::cerr << "\r\033[K";
+    if (visible_) std::cerr << "\r" + std::string(70, ' ') + "\r";
 }
 
 bool ProgressLine::report(int64_t done, int64_t batch_total, void* line) {

@@ -25,7 +25,7 @@ from runtime_bridge.errors import ArgumentError, BridgeError
 
 KINDS = ("unet", "upsampler", "classifier")
 _ERROR_ARGUMENT = 1
-_FILE_NAME = "libadm.dylib" if sys.platform == "darwin" else "libadm.so"
+_FILE_NAME = {"darwin": "libadm.dylib", "win32": "libadm.dll"}.get(sys.platform, "libadm.so")
 
 
 def _of_type(kind: Any, names: str) -> list[tuple[str, Any]]:

@@ -1,8 +1,6 @@
 // Runs one small computation on a back end, with seeded weights and inputs.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -41,7 +39,9 @@ inline std::vector<float> random_values(Index count, unsigned seed, float offset
 class WeightsFile {
 public:
     explicit WeightsFile(const Case& test)
-        : path_(std::filesystem::temp_directory_path() / join("adm-test-", getpid(), ".gguf")) {
+        : path_((std::filesystem::temp_directory_path() /
+                 join("adm-test-", platform::process_id(), ".gguf"))
+                    .string()) {
         const auto [outputs, size, inputs] = test.layer;
         const ggml_context_ptr context(
             ggml_init({.mem_size = static_cast<size_t>(4 * outputs * (2 + size * size * inputs) +

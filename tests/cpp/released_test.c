@@ -2,17 +2,25 @@
  * Each struct ends at a page that cannot be touched, so any access past its old size is a crash. */
 #include <math.h>
 #include <stdio.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
-#include <unistd.h>
+#endif
 
 #include "../data/format_1/adm.h"
 
 enum { side = 8, floats = 3 * side * side };
 
 static void* before_a_wall(size_t size) {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t page = 1 << 16; /* a multiple of any system's */
+#ifdef _WIN32
+    char* pages = VirtualAlloc(VirtualAlloc(NULL, 2 * page, MEM_RESERVE, PAGE_NOACCESS), page,
+                               MEM_COMMIT, PAGE_READWRITE);
+#else
     char* pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(pages + page, page, PROT_NONE);
+#endif
     *(size_t*)(pages + page - size) = size;
     return pages + page - size;
 }

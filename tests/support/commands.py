@@ -20,13 +20,15 @@ BRIDGE = [sys.executable, "-m", "runtime_bridge"]
 
 
 def program(name):
+    name += ".exe" * (sys.platform == "win32")
     if not (BIN / name).exists() and not os.environ.get("CI"):
         pytest.skip(f"{name} is not built")
     return [BIN / name]
 
 
 def run(command, *args, **options):
-    options = {"env": ENVIRONMENT, "capture_output": True, "text": True, "timeout": 300} | options
+    options = {"env": ENVIRONMENT, "capture_output": True, "timeout": 300} | options
+    options.setdefault("errors", "replace" if options.get("text", True) else None)
     return subprocess.run([*map(str, command), *map(str, args)], check=False, **options)
 
 

@@ -16,8 +16,8 @@ namespace {
 using adm::fail;
 using adm::Fault;
 
-thread_local std::string last_error;
-thread_local std::string last_settings;
+std::string& last_error() { return adm::platform::text_of_thread(0); }
+std::string& last_settings() { return adm::platform::text_of_thread(1); }
 
 template <typename Action>
 adm_status guarded(Action action) noexcept {
@@ -26,13 +26,13 @@ adm_status guarded(Action action) noexcept {
         return ADM_OK;
     } catch (const adm::Error& error) {
         static_assert(static_cast<int>(Fault::cancelled) + 1 == ADM_CANCELLED);
-        last_error = error.what();
+        last_error() = error.what();
         return static_cast<adm_status>(static_cast<int>(error.fault) + 1);
     } catch (const std::bad_alloc&) {
-        last_error = "out of memory; use a smaller batch, image or weight type";
+        last_error() = "out of memory; use a smaller batch, image or weight type";
         return ADM_ERROR_MEMORY;
     } catch (const std::exception& error) {
-        last_error = error.what();
+        last_error() = error.what();
         return ADM_ERROR_COMPUTE;
     }
 }
@@ -114,7 +114,7 @@ void load(const adm::GgufFile::Place& place, const adm_load_options* options, ad
 
 const char* adm_version(void) { return ADM_VERSION; }
 
-const char* adm_last_error(void) { return last_error.c_str(); }
+const char* adm_last_error(void) { return last_error().c_str(); }
 
 adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* count) {
     return guarded([&] {
@@ -229,7 +229,7 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
     return guarded([&] {
         const adm_sample_options whole = sized(options, "options");
         const adm::Plan run = adm::plan_run(required(model, "model"), whole);
-        last_settings = adm::settings_of(*model, whole, run);
+        last_settings() = adm::settings_of(*model, whole, run);
         deliver({.float_count = static_cast<size_t>(run.images.size()),
                  .channels = static_cast<int32_t>(run.images.channels),
                  .height = static_cast<int32_t>(run.images.height),
@@ -241,7 +241,7 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                  .eta = run.walk.eta,
                  .strength = run.strength,
                  .full_batch_size = static_cast<int32_t>(run.full_batch),
-                 .settings = last_settings.c_str(),
+                 .settings = last_settings().c_str(),
                  .work = run.work()},
                 plan, "plan");
     });

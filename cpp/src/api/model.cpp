@@ -64,7 +64,9 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
       backend(choice, adm::traits_of(file, config.unet)),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
-      running(!backend.is_cpu()) {}
+      running(!backend.is_cpu()) {
+    file.close();
+}
 
 adm_model_info adm_model::describe() const {
     return {.kind = static_cast<int32_t>(config.kind),

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "sampling/degradations.h"
@@ -18,6 +18,7 @@ using Options = adm_sample_options;
 constexpr double edit_noise_per_pixel = 0.5 / 32;
 // No value of an image lies further from 0, but for the noise that the caller has declared.
 constexpr double image_bound = 4;
+constexpr double any_finite = std::numeric_limits<float>::max();
 constexpr Index max_picture_pixels = Index{1} << 26;
 constexpr Index max_kernel_side = 257;
 // Rounding, compression and a kernel that is not quite right all count as noise, and are not white.
@@ -61,7 +62,7 @@ void take_size_of_input(Plan& plan, const Options& options, Index factor = 1) {
 void generate(Plan& plan, const Options& options, const adm_model& model) {
     Shape& size = plan.images;
     if (plan.image.data != nullptr) {
-        require_planes("the noise", plan.image, size.channels, FLT_MAX, "");
+        require_planes("the noise", plan.image, size.channels, any_finite, "");
         plan.start = {.of_input = plan.start.of_noise, .of_noise = 0};
         take_size_of_input(plan, options);
     } else if (plan.low_res.data != nullptr) {
@@ -147,7 +148,7 @@ Blur::Kernel kernel_of(const Options& options) {
     if (std::max(kernel.shape.height, kernel.shape.width) > max_kernel_side)
         fail(Fault::argument, "the kernel is past the limit of ", max_kernel_side,
              " pixels a side; crop it");
-    require_planes("the kernel", kernel, 1, FLT_MAX, "");
+    require_planes("the kernel", kernel, 1, any_finite, "");
     const std::span values(kernel.data, kernel.shape.pixels());
     const auto add_size = [](double total, float value) { return total + std::abs(value); };
     if (!(std::accumulate(values.begin(), values.end(), 0.0) >

@@ -1,49 +1,27 @@
 #include "base/system.h"
 
-#include <sched.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <iomanip>
-#include <memory>
 #include <new>
-#include <thread>
 #include <utility>
 
 #include "base/control_groups.h"
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace adm {
-namespace {
-
-double page_bytes() { return static_cast<double>(sysconf(_SC_PAGESIZE)); }
-
-}  // namespace
 
 int usable_cores() {
-    double cores = std::thread::hardware_concurrency();
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
+    const double cores = platform::allowed_cores();
     return static_cast<int>(std::max(1.0, std::min(cores, std::ceil(ControlGroups().cores()))));
 }
 
 double memory_limit() {
-    const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
-    return std::min(installed, ControlGroups().memory_bytes());
+    return std::min(platform::installed_bytes(), ControlGroups().memory_bytes());
 }
 
-double memory_left() {
-    double mapped = 0;
-    double resident = 0;
-    double of_files = 0;  // which the kernel can drop
-    std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
-    return std::max(0.0, memory_limit() - (resident - of_files) * page_bytes());
-}
+double memory_left() { return std::max(0.0, memory_limit() - platform::held_bytes()); }
 
 void require_memory(double bytes, double room, std::string_view purpose, std::string_view remedy) {
     if (bytes <= room) return;
@@ -51,21 +29,11 @@ void require_memory(double bytes, double room, std::string_view purpose, std::st
          " GB of memory, and there is room for ", room / 1e9, " GB; ", remedy);
 }
 
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    constexpr size_t huge_page = size_t{2} << 20;
-    if (std::align(huge_page, huge_page, memory, bytes) != nullptr) {
-        madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-    }
-#endif
-}
-
 Pages::Pages(size_t bytes) : size_(bytes) {
     if (bytes == 0) return;
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    prefer_huge_pages(memory, bytes);
-    data_ = static_cast<std::byte*>(memory);
+    data_ = static_cast<std::byte*>(platform::allocate_pages(bytes));
+    if (data_ == nullptr) throw std::bad_alloc();
+    platform::prefer_huge_pages(data_, bytes);
 }
 
 Pages::Pages(Pages&& other) noexcept { *this = std::move(other); }
@@ -77,7 +45,7 @@ Pages& Pages::operator=(Pages&& other) noexcept {
 }
 
 Pages::~Pages() {
-    if (data_ != nullptr) munmap(data_, size_);
+    if (data_ != nullptr) platform::free_pages(data_, size_);
 }
 
 }  // namespace adm

@@ -1,4 +1,4 @@
-// What the library needs from the operating system: cores and memory.
+// The cores and the memory that the library may use.
 #pragma once
 
 #include <cstddef>
@@ -18,9 +18,6 @@ double memory_left();
 
 // Refuses an allocation that the kernel would grant and then kill the process for touching.
 void require_memory(double bytes, double room, std::string_view purpose, std::string_view remedy);
-
-// Asks for huge pages, where there are any. They spare page faults and TLB misses.
-void prefer_huge_pages(void* memory, size_t bytes);
 
 // Zeroed, page-aligned memory.
 class Pages {

@@ -25,6 +25,13 @@ bool can_stand(const Block& block, const Place& place, bool has_way_up) {
     return block.resize != Resize::up || (has_way_up && place.depth > 0);
 }
 
+void check_widths(const GgufFile& file, const Block& block, Index inputs) {
+    if (block.attends()) check_heads(file, block.channels, block.heads);
+    if (block.kind != BlockKind::residual && !block.attends()) return;
+    for (const Index width : {inputs, block.channels})
+        check_groups(file, width, block.groups_of(width));
+}
+
 }  // namespace
 
 void check_heads(const GgufFile& file, Index channels, Index heads) {
@@ -66,24 +73,21 @@ Index check_blocks(const GgufFile& file, const std::vector<Block>& blocks, bool 
     Index deepest = 0;
     Index pyramids = 0;
     const Block* before = nullptr;
+    Index width = 0;
     for (const Block& block : blocks) {
-        if (block.attends()) check_heads(file, block.channels, block.heads);
         const bool joins = block.skip == Skip::join;
         if (!names.insert(block.name).second || !can_follow(block, before) ||
             !can_stand(block, {depth, pyramids, saved.empty() ? -1 : saved.back().first},
                        has_way_up))
             file.refuse("the block ", block.name, " is misplaced");
         pyramids += static_cast<Index>(block.kind == BlockKind::pyramid);
-        if (block.kind == BlockKind::residual || block.attends()) {
-            for (const Index width :
-                 {before->channels + (joins ? saved.back().second : 0), block.channels})
-                check_groups(file, width, block.groups_of(width));
-        }
+        check_widths(file, block, width + (joins ? saved.back().second : 0));
         if (joins) saved.pop_back();
         if (block.resize != Resize::none) depth += block.resize == Resize::down ? 1 : -1;
         if (block.skip == Skip::save) saved.emplace_back(depth, block.channels);
         deepest = std::max(deepest, depth);
         before = &block;
+        width = block.channels;
     }
     if (deepest >= max_levels) file.refuse("the network has over ", max_levels, " levels");
     if (has_way_up && (depth != 0 || !saved.empty())) file.refuse("the way up is incomplete");

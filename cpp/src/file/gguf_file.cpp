@@ -1,8 +1,5 @@
 #include "file/gguf_file.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -22,13 +19,6 @@ namespace {
 constexpr size_t max_header_bytes = size_t{32} << 20;
 constexpr int64_t max_tensors = 20'000;
 constexpr size_t max_text_bytes = 80;
-
-size_t read_at(void* file, void* into, uint64_t offset, size_t bytes) {
-    auto* stream = static_cast<FILE*>(file);
-    const auto position = static_cast<off_t>(offset);
-    if (ftello(stream) != position && fseeko(stream, position, SEEK_SET) != 0) return 0;
-    return std::fread(into, 1, bytes, stream);
-}
 
 // A text is a short name. The rest of a long one would only flood a message.
 std::string clipped(std::string_view text) { return std::string(text.substr(0, max_text_bytes)); }
@@ -51,39 +41,59 @@ Value within(const GgufFile& file, const char* key, Value value, Value least, Va
 
 GgufFile::GgufFile(Place place) : path_(std::move(place.path)), memory_(place.memory) {
     const size_t file_size = open();
-    std::string magic(4, '\0');
-    if (read_at(file_.get(), magic.data(), 0, magic.size()) == 0 || magic != GGUF_MAGIC) {
-        fail(Fault::file, path_, ": not a GGUF file; if it is a checkpoint, convert it first with ",
-             "`python -m convert CHECKPOINT model.gguf`");
-    }
-    const QuietGgml quiet;
-    header_.reset(gguf_init_from_callback(read_at, file_.get(), 0,
-                                          std::min(file_size, max_header_bytes),
-                                          {.no_alloc = true, .ctx = nullptr}));
-    if (!header_) {
-        fail(Fault::file, path_, ": the GGUF header is truncated, damaged or past the limit of ",
-             max_header_bytes >> 20, " MiB; copy the file again, or convert the checkpoint again");
-    }
+    read_header(file_size);
     index_tensors(file_size);
 }
 
 size_t GgufFile::open() {
-    if (!memory_.empty()) {  // as a stream, for the header
-        file_.reset(fmemopen(const_cast<std::byte*>(memory_.data()), memory_.size(), "rb"));
-        if (!file_) throw std::bad_alloc();
-        return memory_.size();
-    }
-    struct stat status{};
+    if (!memory_.empty()) return memory_.size();
+    std::error_code reported_below;
+    const std::filesystem::path path = platform::path_of(path_);
+    const auto status = std::filesystem::status(path, reported_below);
     // Before opening, which would wait for ever on a pipe.
-    if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-        fail(Fault::file, path_, ": not a regular file; name the .gguf file that `python -m ",
-             "convert` wrote");
+    if (exists(status) && !is_regular_file(status)) {
+        fail(Fault::file, path_,
+             ": not a regular file; name the .gguf file that `adm convert` wrote");
     }
-    file_.reset(std::fopen(path_.c_str(), "rbe"));
+    file_ = platform::open(path, platform::Access::read);
     if (!file_) {
         fail(Fault::file, path_, ": cannot be opened (", last_system_error(), "); check the path");
     }
-    return status.st_size;
+    return std::filesystem::file_size(path);
+}
+
+void GgufFile::read_at(size_t offset, std::span<std::byte> into, std::string_view what) const {
+    if (!memory_.empty()) std::ranges::copy(memory_.subspan(offset, into.size()), into.begin());
+    while (memory_.empty() && !into.empty()) {
+        const int64_t count = platform::read_at(file_.get(), offset, into);
+        if (count <= 0)
+            refuse("reading ", what, " failed (",
+                   count == 0 ? "the file has shrunk" : last_system_error(), ")");
+        into = into.subspan(count);
+        offset += count;
+    }
+}
+
+// Its length is not stated anywhere, so more and more of the file is tried.
+void GgufFile::read_header(size_t file_size) {
+    const QuietGgml quiet;
+    const size_t most = std::min(file_size, max_header_bytes);
+    std::vector<std::byte> start;
+    do {
+        start.resize(std::min(std::max(8 * start.size(), size_t{1} << 18), most));
+        read_at(0, start, "the header");
+        if (start.size() < 4 || std::memcmp(start.data(), GGUF_MAGIC, 4) != 0) {
+            fail(Fault::file, path_,
+                 ": not a GGUF file; if it is a checkpoint, convert it first with ",
+                 "`python -m convert CHECKPOINT model.gguf`");
+        }
+        header_.reset(
+            gguf_init_from_buffer(start.data(), start.size(), {.no_alloc = true, .ctx = nullptr}));
+    } while (!header_ && start.size() < most);
+    if (!header_) {
+        fail(Fault::file, path_, ": the GGUF header is truncated, damaged or past the limit of ",
+             max_header_bytes >> 20, " MiB; copy the file again, or convert the checkpoint again");
+    }
 }
 
 void GgufFile::index_tensors(size_t file_size) {
@@ -114,18 +124,7 @@ void GgufFile::index_tensors(size_t file_size) {
 
 uint32_t GgufFile::read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
                               uint32_t crc) const {
-    auto position = static_cast<off_t>(tensor.offset + start);
-    if (!memory_.empty()) std::ranges::copy(memory_.subspan(position, piece.size()), piece.begin());
-    for (std::span into = piece; memory_.empty() && !into.empty();) {
-        const ssize_t count = pread(fileno(file_.get()), into.data(), into.size(), position);
-        if (count < 0 && errno == EINTR) continue;
-        if (count <= 0) {
-            refuse("reading ", tensor.name, " failed (",
-                   count == 0 ? "the file has shrunk" : last_system_error(), ")");
-        }
-        into = into.subspan(count);
-        position += count;
-    }
+    read_at(tensor.offset + start, piece, tensor.name);
     crc = crc32(piece, crc);
     const std::scoped_lock lock(noting_);
     if (start + piece.size() == tensor.bytes) crcs_[tensor.name] = crc;

@@ -3,7 +3,6 @@
 #include <ggml-cpp.h>
 
 #include <array>
-#include <cstdio>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/shape.h"
 
 namespace adm {
@@ -68,6 +68,9 @@ public:
     void read(const StoredTensor& tensor, size_t piece_bytes,
               const std::function<void(std::span<const std::byte>)>& take) const;
 
+    // Once the tensors are read. Windows lets nobody replace a file that is open.
+    void close() { file_.reset(); }
+
     uint32_t crc_as_read(const StoredTensor& tensor) const { return crcs_.at(tensor.name); }
     // Of the names and values of the keys with this prefix, as docs/gguf-format.md lays them out.
     uint32_t crc_of_keys(std::string_view prefix, std::string_view except) const;
@@ -80,6 +83,8 @@ public:
 
 private:
     size_t open();
+    void read_header(size_t file_size);
+    void read_at(size_t offset, std::span<std::byte> into, std::string_view what) const;
     size_t position(const char* key, const std::string& value, Names names) const;
     uint32_t read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
                         uint32_t crc) const;
@@ -87,12 +92,9 @@ private:
     int64_t find(const char* key, gguf_type type) const;
     int64_t find_array(const char* key, gguf_type element) const;
 
-    struct Closer {
-        void operator()(FILE* file) const { std::fclose(file); }
-    };
     std::string path_;
     std::span<const std::byte> memory_;
-    std::unique_ptr<FILE, Closer> file_;
+    platform::File file_;
     gguf_context_ptr header_;
     std::map<std::string, StoredTensor> tensors_;
     mutable std::mutex noting_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/platform.h"
 #include "base/quiet_ggml.h"
 
 namespace adm {
@@ -53,15 +54,13 @@ void Graph::cut() { cut_ = ggml_graph_n_nodes(graph_); }
 
 void Graph::allocate() {
     if (cut_ > 0) {
-        const std::span nodes(ggml_graph_nodes(graph_), ggml_graph_n_nodes(graph_));
-        parts_.emplace_back(nodes.first(cut_));
-        parts_.emplace_back(nodes.subspan(cut_));
+        parts_.emplace_back(nodes().first(cut_));
+        parts_.emplace_back(nodes().subspan(cut_));
     }
     const QuietGgml quiet;
     size_t largest = 0;  // of the stock nodes
     // The graph runs on one back end, with no scheduler that could move a node to the CPU.
-    for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
-        const ggml_tensor* node = ggml_graph_node(graph_, i);
+    for (const ggml_tensor* node : nodes()) {
         if (node->op == GGML_OP_CUSTOM) continue;
         largest = std::max(largest, ggml_nbytes(node));
         if (backend_->supports(node)) continue;
@@ -94,8 +93,8 @@ void Graph::allocate() {
     }
     if (backend_->is_cpu()) {
         ggml_backend_buffer_t buffer = ggml_graph_node(graph_, -1)->buffer;
-        prefer_huge_pages(ggml_backend_buffer_get_base(buffer),
-                          ggml_backend_buffer_get_size(buffer));
+        platform::prefer_huge_pages(ggml_backend_buffer_get_base(buffer),
+                                    ggml_backend_buffer_get_size(buffer));
     }
 }
 

@@ -22,6 +22,9 @@ public:
     void cut();
     enum class Part : uint8_t { whole, before_cut, after_cut };
 
+    std::span<ggml_tensor*> nodes() const {
+        return {ggml_graph_nodes(graph_), static_cast<size_t>(ggml_graph_n_nodes(graph_))};
+    }
     void allocate();
     // Host memory that is allocated, but that the system will not count until the first run.
     double untouched_bytes() const { return untouched_bytes_; }

@@ -159,19 +159,18 @@ std::vector<Level> karras_levels(const Schedule& schedule, Index count) {
                           schedule.is_continuous() ? INFINITY : sigma_of_linear_time(latest_time)),
                  1.0 / 7);
     const double last = std::pow(schedule.least_sigma(), 1.0 / 7);
-    std::vector<Level> levels;
+    std::vector<Level> levels(count);
     for (Index i = 0; i < count; ++i)
-        levels.push_back(
-            schedule.at_sigma(std::pow(std::lerp(first, last, share_of(i, count)), 7)));
+        levels[i] = schedule.at_sigma(std::pow(std::lerp(first, last, share_of(i, count)), 7));
     return levels;
 }
 
 std::vector<Level> euler_levels(const Schedule& schedule, Index count) {
     if (schedule.config().prediction != "flow") return karras_levels(schedule, count);
     check_count(count, schedule);
-    std::vector<Level> levels;
+    std::vector<Level> levels(count);
     for (Index i = 0; i < count; ++i)
-        levels.push_back(schedule.at(static_cast<double>(i), static_cast<double>(count - i)));
+        levels[i] = schedule.at(static_cast<double>(i), static_cast<double>(count - i));
     return levels;
 }
 

@@ -1,0 +1,50 @@
+// traffic MODEL.gguf: the nodes of one pass on a GPU, and the bytes that they read and write, in
+// each implementation. It needs no GPU, and knows nothing of what a back end fuses.
+#include <iostream>
+#include <map>
+
+#include "networks/embedding.h"
+#include "networks/unet.h"
+#include "operations/graph.h"
+
+using namespace adm;
+
+int main(int argc, char** argv) try {
+    const GgufFile file({argc == 2 ? argv[1] : "MODEL.gguf"});
+    const ModelConfig config = read_config(file);
+    for (const char* kernels : {"portable", "cuda"}) {
+        const Backend backend({.device = "cpu", .kernels = kernels});
+        Weights weights(file, backend);
+        Graph graph(backend, weights);
+        Implementation& ops = graph.operations();
+        const auto input = [&](Index height, Index width, Index channels) {
+            return ops.from_planes(graph.planes_input({1, height, width, channels}));
+        };
+        const UnetConfig& network = config.unet;
+        const Image embedding =
+            embed(ops, network, input(1, 1, network.sinusoid_channels), nullptr);
+        graph.output(unet({ops, network, embedding},
+                          input(config.image.height, config.image.width, network.in_channels)));
+        std::map<std::string, std::pair<int, double>> totals;
+        for (const ggml_tensor* node : graph.nodes()) {
+            if (node->view_src != nullptr) continue;
+            size_t bytes = ggml_nbytes(node);
+            for (const ggml_tensor* source : node->src) {
+                const bool is_weight = source != nullptr && source->op == GGML_OP_NONE;
+                if (source != nullptr && !is_weight) bytes += ggml_nbytes(source);
+            }
+            for (const char* name : {"all", ggml_op_desc(node)}) {
+                ++totals[name].first;
+                totals[name].second += static_cast<double>(bytes) / 1e9;
+            }
+        }
+        std::cout << kernels << ", without the weights:\n";
+        for (const auto& [name, total] : totals)
+            std::cout << "  " << name << ": " << total.first << " nodes, " << total.second
+                      << " GB\n";
+    }
+    return 0;
+} catch (const std::exception& error) {
+    std::cout << error.what() << "\n";
+    return 1;
+}
