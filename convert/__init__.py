@@ -2,20 +2,25 @@
 
 from convert.architectures.diffusion import cosine_betas, linear_betas
 from convert.architectures.family import Recognised
+from convert.cache import cached_gguf
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
 from convert.containers.torch_pickle import parse_tensor_descriptors
 from convert.conversion import Summary, recognise_checkpoint, to_gguf
 from convert.plumbing.errors import ConvertError
+from convert.reports import describe_gguf
+from convert.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "ConvertError",
     "Recognised",
     "Summary",
     "TensorDescriptor",
+    "__version__",
+    "cached_gguf",
     "cosine_betas",
+    "describe_gguf",
     "find_model_candidates",
     "linear_betas",
     "parse_tensor_descriptors",

@@ -1,6 +1,7 @@
 """python -m convert"""
 
 import argparse
+import difflib
 import json
 import os
 import shlex
@@ -9,18 +10,21 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from convert import __version__
 from convert.architectures import flags
 from convert.conversion import to_gguf
 from convert.output.recipes import FILE_TYPES
 from convert.plumbing.errors import ConvertError, MissingFlagsError, UsageError
 from convert.plumbing.terminal import progress_bar, run_command, say
 from convert.reports import list_checkpoint, listing_lines, summary_lines
+from convert.version import __version__
 
 
 def _flag_help() -> str:
+    hidden = (
+        name + ("" if usual is None else f"={usual}") for name, (_, usual) in flags.HIDDEN.items()
+    )
     groups: dict[str, Iterable[str]] = {
-        "guided-diffusion's flags for what shapes hide (a published file needs none)": flags.HIDDEN,
+        "what shapes hide, with guided-diffusion's defaults (a published file needs none)": hidden,
         "checked against the shapes": flags.VISIBLE,
         "for a classifier": flags.CLASSIFIER,
         "kept in the file for sampling": flags.SAMPLING,
@@ -52,9 +56,13 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         metavar="SOURCE",
-        help="a checkpoint, an index of shards, a folder, or hf:owner/name[/file]",
+        help="a checkpoint, a folder, hf:owner/name[/file], or a GGUF file",
     )
-    add("--key", metavar="PATH", help="where in the checkpoint the network lies, such as ema")
+    add(
+        "--key",
+        metavar="PATH",
+        help="where in the checkpoint the network lies (default: the EMA, or the only one)",
+    )
     add("--like", metavar="NAME", help="take the flags of a published model, such as ffhq_10m")
     add(
         "--config",
@@ -81,9 +89,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
             "%(prog)s SOURCE OUT.gguf [options] [guided-diffusion's flags]\n       %(prog)s "
             "SOURCE --list"
         ),
-        description=(
-            "Convert a guided-diffusion, DDPM or diffusers checkpoint to GGUF, without PyTorch."
-        ),
+        description=("Convert a checkpoint to GGUF without PyTorch, or quantise a GGUF file."),
         epilog=_flag_help(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -91,7 +97,11 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add_source_arguments(parser)
     add("target", metavar="OUT.gguf", nargs="?", help="the file to write")
-    add("--type", choices=FILE_TYPES, default="f16", help="of the weights (default: f16)")
+    add(
+        "--type",
+        choices=FILE_TYPES,
+        help="of the weights (default: f16, or what a GGUF source has)",
+    )
     add(
         "--tensor-type",
         metavar="PATTERN=TYPE",
@@ -111,12 +121,16 @@ def _parser(program: str) -> argparse.ArgumentParser:
     return parser
 
 
+def is_model_flag(word: str) -> bool:
+    return word.startswith("--") and flags.is_flag(word[2:].partition("=")[0])
+
+
 def split_pasted_flags(words: Sequence[str]) -> list[str]:
     """A quoted "$MODEL_FLAGS" arrives as one word, and so does an unquoted one in zsh."""
     split: list[str] = []
     for word in words:
         first, *rest = word.replace("\\\n", " ").split() or [""]
-        pasted = rest and first.startswith("--") and flags.is_flag(first[2:].partition("=")[0])
+        pasted = rest and is_model_flag(first)
         split += [first, *(item.strip("\"'") for item in rest)] if pasted else [word]
     return split
 
@@ -159,15 +173,19 @@ def _list(args: argparse.Namespace) -> int:
     return 0
 
 
-def main(program: str = "adm-convert") -> int:
+def main(program: str = "adm-convert", arguments: Sequence[str] | None = None) -> int:
     parser = _parser(program)
-    words = split_pasted_flags(sys.argv[1:])
+    words = split_pasted_flags(sys.argv[1:] if arguments is None else arguments)
     args, unknown = parser.parse_known_intermixed_args(words)
 
     if args.quiet:
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     def command() -> int:
+        own = [flag for a in parser._actions if a.dest != "flags" for flag in a.option_strings]
+        for word in unknown:
+            if near := difflib.get_close_matches(word.partition("=")[0], own, 1, 0.8):
+                raise UsageError(f"{word} is not a known option; did you mean {near[0]}?")
         flags.parse_flags(unknown + args.flags)  # names the stray word or the misspelt flag
         if args.list == (args.target is not None):
             raise UsageError("give either OUT.gguf or --list")

@@ -13,15 +13,18 @@ from convert.architectures.family import Doubt, Given, Recognised
 from convert.architectures.flags import Flags, parse_flags
 from convert.architectures.model import Value
 from convert.containers.checkpoint import read_checkpoint
+from convert.containers.gguf_files import is_gguf, read_gguf
 from convert.families.selection import Tensors, select_network, under_key
+from convert.output import about
 from convert.output.depfile import Depfile
 from convert.output.pieces import Output
 from convert.output.raw import plan_raw
-from convert.output.recipes import Recipe
+from convert.output.recipes import FILE_TYPES, Recipe
 from convert.output.writer import Progress, data_bytes, write_gguf
 from convert.plumbing.atomic import StrPath
-from convert.plumbing.errors import UsageError, blaming
+from convert.plumbing.errors import ConvertError, UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
+from convert.sources import converted
 from convert.sources.locate import locate_checkpoint
 
 FlagsArgument = str | Sequence[str] | Mapping[str, object]
@@ -85,20 +88,20 @@ def recognise_checkpoint(
         return found
 
 
-def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
+def _parameters(outputs: Sequence[Output]) -> int:
+    return sum(math.prod(output.tensor.shape) for output in outputs)
+
+
+def _plan_model(recognised: Recognised, recipe: Recipe, checkpoint: Path) -> _Plan:
     network, model = recognised.state, recognised.model
+    title = describe(model.structure, network.family.name, model.kind)
+    outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in recognised.tensors]
     return _Plan(
         architecture="adm",
-        title=describe(model.structure, network.family.name, model.kind),
-        metadata=model.metadata(),
-        outputs=[
-            Output(
-                tensor,
-                recipe.of_model(tensor),
-                is_filter=tensor.shape[1:3] == (3, 3) and len(tensor.shape) == 4,
-            )
-            for tensor in recognised.tensors
-        ],
+        title=title,
+        metadata=model.metadata()
+        | about.about(checkpoint, title, _parameters(outputs), model.settings),
+        outputs=outputs,
         notes=[*network.notes, *model.notes],
         settings=model.settings,
         config_paths=recognised.configs,
@@ -107,20 +110,34 @@ def _plan_model(recognised: Recognised, recipe: Recipe) -> _Plan:
     )
 
 
+def _plan_again(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
+    keys, stored = read_gguf(path)
+    metadata, tensors = converted.checked(keys, stored)
+    outputs = [converted.output_of(tensor, recipe, keeps_types) for tensor in tensors]
+    notes = []
+    if any(
+        t.type.startswith("q") and not o.is_encoded for t, o in zip(tensors, outputs, strict=True)
+    ):
+        notes = [
+            "the source is quantised, and its errors stay; the checkpoint would give a better file"
+        ]
+    title = str(keys.get("general.description", metadata["adm.kind"]))
+    texts = about.carried_over(keys)
+    if "converter.version" not in keys:
+        texts = about.about(path, title, _parameters(outputs), {}) | texts
+    return _Plan("adm", title, metadata | texts, outputs, notes, about.settings_in(keys))
+
+
 @unless_empty
 def _unless_gguf(path: Path) -> str | None:
-    with path.open("rb") as file:
-        return (
-            None
-            if file.read(4) == b"GGUF"
-            else "the output would replace a checkpoint, or another file that is no GGUF"
-        )
+    cause = "the output would replace a checkpoint, or another file that is no GGUF"
+    return None if is_gguf(path) else cause
 
 
 def to_gguf(
     source: StrPath,
     target: StrPath,
-    type: str = "f16",
+    type: str | None = None,
     *,
     flags: FlagsArgument = (),
     config: ConfigArgument = (),
@@ -134,15 +151,16 @@ def to_gguf(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Summary:
-    """Convert a checkpoint, or a folder that holds one. The options are the command line's.
+    """Convert a checkpoint, a folder, or one of our GGUF files. The options are the command line's.
 
+    Without a `type`, a checkpoint becomes f16, and a GGUF file keeps its types.
     `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
     to types. Without `measure`, the weights are not asked about the settings that nobody stated.
     `progress` is called with the bytes written and the bytes in all. On any failure,
     `target` is left as it was.
     """
     given = _given(Path(), flags, config, like)
-    recipe = Recipe(type, tensor_types or {})
+    recipe = Recipe(type or "f16", tensor_types or {})
     if raw and (given.flags or given.configs or like):
         raise UsageError(
             "--raw builds no model, so it takes no model flags or --config; leave them out"
@@ -153,16 +171,33 @@ def to_gguf(
         )
 
     path, choice = locate_checkpoint(source)
-    tensors = read_checkpoint(path)
+    is_converted = is_gguf(path)
+    if is_converted and (raw or key or like or given.flags or given.configs):
+        raise UsageError(f"{path} is a GGUF file, which holds its settings; give only its types")
+    if is_converted and os.path.isfile(target) and _unless_gguf(Path(target)):
+        raise ConvertError(
+            "the source is a GGUF file and this is not; give the checkpoint first and the output "
+            "second",
+            target,
+        )
+    tensors = {} if is_converted else read_checkpoint(path)
     data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
     Guard([*data_files, *given.configs], overwrite).claim(target, _unless_gguf)
     with blaming(path):
-        if raw:
+        if is_converted:
+            plan = _plan_again(path, recipe, keeps_types=type is None)
+        elif raw:
             planned = plan_raw(under_key(tensors, key or None), recipe, allow_non_finite)
             plan = _Plan("raw", "raw tensors", planned.metadata, planned.outputs, planned.notes)
         else:
-            plan = _plan_model(_recognise(tensors, key, replace(given, checkpoint=path)), recipe)
+            plan = _plan_model(
+                _recognise(tensors, key, replace(given, checkpoint=path)), recipe, path
+            )
         recipe.check_all_used()
+        if type is None:
+            type = (
+                max((o.type for o in plan.outputs), key=FILE_TYPES.index) if is_converted else "f16"
+            )
         inputs = sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)})
         guard = Guard(inputs, overwrite)
         guard.check(target, _unless_gguf)
@@ -187,7 +222,7 @@ def to_gguf(
         settings=plan.settings,
         notes=[*choice, *plan.notes, *findings],
         tensors=len(plan.outputs),
-        parameters=sum(math.prod(output.tensor.shape) for output in plan.outputs),
+        parameters=_parameters(plan.outputs),
         source_bytes=source_bytes,
         target_bytes=target_bytes,
         bytes_by_type=dict(bytes_by_type.most_common()),

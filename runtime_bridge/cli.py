@@ -1,14 +1,15 @@
 """python -m runtime_bridge"""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
 
+import convert.cli
 from convert import ConvertError, __version__
-from convert.cli import split_pasted_flags
 from convert.plumbing.terminal import run_command
-from runtime_bridge.commands import check, options, record, restore, sample, verify
+from runtime_bridge.commands import check, info, options, record, restore, sample, spelling, verify
 from runtime_bridge.errors import BridgeError
 
 _RESTORATIONS = {
@@ -26,6 +27,7 @@ _COMMANDS: dict[str, Command] = {
         sample.add_arguments,
         sample.run_command,
     ),
+    "info": ("tell what a model is, and where it came from", info.add_arguments, info.run_command),
     "check": (
         "ask a model's weights whether its schedule and prediction are right",
         check.add_arguments,
@@ -53,24 +55,36 @@ _COMMANDS: dict[str, Command] = {
 
 
 def main(program: str = "adm") -> int:
+    name, *words = sys.argv[1:] or [""]
+    if name == "convert":
+        return convert.cli.main(f"{program} convert", words)
     parser = argparse.ArgumentParser(
-        prog=program, description="Run converted diffusion models.", allow_abbrev=False
+        prog=program, description="Convert and run diffusion models.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"adm-gguf {__version__}")
     options.add_list_devices(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("convert", help="convert a checkpoint to GGUF, or quantise a GGUF file")
+    for other, (purpose, _, _) in _COMMANDS.items():
+        commands.add_parser(other, help=purpose, description=purpose, allow_abbrev=False)
 
     def parse_and_run() -> int:
-        for name, (purpose, add_arguments, run) in _COMMANDS.items():
-            command = commands.add_parser(
-                name, help=purpose, description=purpose, allow_abbrev=False
-            )
-            if name in sys.argv[1:2]:  # some need the library, which may be missing
-                add_arguments(command)
-                command.set_defaults(run=run)
-        args = parser.parse_args(split_pasted_flags(sys.argv[1:]))
+        if name not in _COMMANDS:
+            if not name or name.startswith("-"):
+                parser.parse_args()  # shows the help, the version or the devices, and exits
+            parser.error(spelling.complaint(name, commands.choices))
+        command, (_, add_arguments, run) = commands.choices[name], _COMMANDS[name]
+        add_arguments(command)  # only now, since some need the library, which may be missing
+        known = spelling.options_of(command)
+        respelt = spelling.respelt(convert.cli.split_pasted_flags(words), known)
+        for word in respelt[: respelt.index("--") if "--" in respelt else None]:
+            if word.startswith("--") and word.partition("=")[0] not in known:
+                command.error(spelling.complaint(word, known))
+        args = command.parse_args(respelt)
         if getattr(args, "classifier_scale", None) is not None and args.classifier is None:
-            parser.error("--classifier-scale needs --classifier")
-        return int(args.run(args))
+            command.error("--classifier-scale needs --classifier")
+        if getattr(args, "quiet", False):
+            os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+        return int(run(args))
 
     return run_command(parse_and_run, (BridgeError, ConvertError))

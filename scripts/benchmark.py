@@ -11,7 +11,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from bench import engines, passes
+from bench import chart, engines, passes
 from bench.cases import CASES, CPU_CASES
 from bench.commands import compare_commands
 from bench.consistency import compare_consistency
@@ -54,10 +54,13 @@ def main() -> None:
     add("--commands", action="store_true", help="time each whole command and call")
     add("--consistency", action="store_true", help="time one picture from consistency models")
     add("--release", metavar="PYTHON", type=Path, help="of an earlier release, as a further peer")
+    add("--chart", metavar="FILE.svg", type=Path, help="also draw the passes' speeds")
     add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(unknown)}")
+    if args.chart and (args.profile or "eager" not in (args.peers or peers)):
+        parser.error("--chart compares with the peer eager")
     if not (find_spec("torch") and find_spec("guided_diffusion")):
         parser.error("it needs PyTorch and guided-diffusion; run scripts/install_peers.sh")
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", PYTHONWARNINGS="ignore")
@@ -78,6 +81,7 @@ def main() -> None:
             cifar = CASES["google/ddpm-cifar10-32"]
             compare_pictures(engines.Setup(cifar, folder, args.threads, args.type), args.rounds)
             return
+        ratios = {}
         for name in args.cases or CPU_CASES:
             case = replace(
                 CASES[name], batch=args.batch or CASES[name].batch, pulls_back=args.pullback
@@ -86,7 +90,11 @@ def main() -> None:
             if args.profile:
                 passes.profile(setup, args.rounds)
             else:
-                passes.compare(setup, args.peers or _installed(peers), args.rounds, args.release)
+                rivals = args.peers or _installed(peers)
+                title = name + f", batch {case.batch}" * (case.batch > 1)
+                ratios[title] = passes.compare(setup, rivals, args.rounds, args.release)
+        if args.chart:
+            chart.draw(args.chart, ratios, args.threads)
 
 
 if __name__ == "__main__":

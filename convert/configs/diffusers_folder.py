@@ -39,7 +39,7 @@ def _refuse_latent_pipeline(root: Path) -> None:
         )
 
 
-def _homes(weights: Path) -> list[Path]:
+def homes_of(weights: Path) -> list[Path]:
     """The weights' folder, and then those of its pipeline or checkpoint, and of its run."""
     homes = [weights.parent]
     for pattern in ("unet(_ema)?", r"checkpoint-\d+"):
@@ -50,7 +50,7 @@ def _homes(weights: Path) -> list[Path]:
 
 def find_configs(weights: Path, given: Sequence[Path]) -> tuple[ConfigFile, ConfigFile]:
     """The network's configuration and the scheduler's: those given, or else those nearby."""
-    homes = _homes(weights)
+    homes = homes_of(weights)
     for home in homes:
         _refuse_latent_pipeline(home)
     configs = (ConfigFile(path, read_object(path)) for path in given)

@@ -7,7 +7,7 @@ _DOWNLOAD = "download the checkpoint again, from the file's direct link"
 _BY_MAGIC = {
     b"version https://git-lfs": "a Git LFS pointer, not the checkpoint itself; run `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer, not the checkpoint itself; run `git annex get`",
-    b"GGUF": "a GGUF file already; give the checkpoint first and the output second",
+    b"GGUF": "a GGUF file, not a checkpoint; `adm info` describes it",
     b"\x1f\x8b": f"a gzip file; {_UNPACK}",
     b"BZh": f"a bzip2 file; {_UNPACK}",
     b"\xfd7zXZ": f"an xz file; {_UNPACK}",
@@ -36,4 +36,6 @@ def explain(head: bytes) -> str:
         return f"this is an HTML or XML page, such as a failed download leaves; {_DOWNLOAD}"
     if not any(head):
         return f"the file starts with zeros, as an incomplete download does; {_DOWNLOAD}"
-    return "this is not a checkpoint; name a file that torch.save or safetensors wrote"
+    return (
+        "this is not a checkpoint, and not a GGUF file; name what torch.save or safetensors wrote"
+    )

@@ -30,9 +30,16 @@ class Output:
     type: str
     may_be_non_finite: bool = False
     is_filter: bool = False  # of a 3x3 convolution, in our layout
+    is_encoded: bool = False  # its parts are the bytes to write
+
+    @classmethod
+    def of_model(cls, tensor: MappedTensor, weight_type: str) -> "Output":
+        return cls(tensor, weight_type, is_filter=len(tensor.shape) == 4 and tensor.shape[1] == 3)
 
     def encode(self, piece: TensorDescriptor) -> NDArray[np.uint8]:
         values = piece.read()
+        if self.is_encoded:
+            return values
         if self.tensor.swap_halves:
             half = values.shape[-1] // 2
             values[..., : 2 * half] = np.roll(values[..., : 2 * half], half, axis=-1)

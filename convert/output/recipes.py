@@ -46,10 +46,10 @@ class Recipe:
         self._unused = dict.fromkeys(overrides)
 
     def of_model(self, tensor: MappedTensor) -> str:
-        return self._settle(tensor, _by_role(tensor.name, self._file_type))
+        return self.overridden(tensor, _by_role(tensor.name, self._file_type))
 
     def of_raw(self, tensor: MappedTensor) -> str:
-        return self._settle(tensor, self._file_type)
+        return self.overridden(tensor, self._file_type)
 
     def check_all_used(self) -> None:
         if self._unused:
@@ -59,7 +59,7 @@ class Recipe:
                 "names in the GGUF file, such as 'down.0.*' or '*.attn.qkv.weight'"
             )
 
-    def _settle(self, tensor: MappedTensor, chosen: str) -> str:
+    def overridden(self, tensor: MappedTensor, chosen: str) -> str:
         if len(tensor.shape) < 2:  # vectors are small
             return "f32"
         for pattern, override in self._overrides.items():

@@ -82,7 +82,7 @@ def _tasks(outputs: Sequence[Output], path: Path, position: int) -> Iterator[Tas
     task: Task = []
     elements = 0
     for output in outputs:
-        size, count, done = data_bytes(output), math.prod(output.tensor.shape), 0
+        size, count, done = data_bytes(output), sum(part.size for part in output.tensor.parts), 0
         parts = output.tensor.parts if count else ()
         for piece in (piece for part in parts for piece in pieces_of(part, path)):
             task.append((output, piece, position + size * done // count))

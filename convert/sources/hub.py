@@ -14,8 +14,14 @@ PREFIX = "hf:"
 _REVISION = r"(?:@(refs/\w+/[^/]+|[^/]+))?"
 # The revision may follow the file's name too.
 _SOURCE = re.compile(rf"([^/@]+/[^/@]+){_REVISION}(?:/([^@]*))?{_REVISION}")
-# What a diffusers model needs beside its weights.
-_CONFIGS = ["config.json", "*/config.json", "*scheduler_config.json", "model_index.json"]
+# What a diffusers model needs beside its weights, and the card that names its licence.
+_CONFIGS = [
+    "config.json",
+    "*/config.json",
+    "*scheduler_config.json",
+    "model_index.json",
+    "README.md",
+]
 
 
 def _download(repository: str, revision: str | None, name: str) -> tuple[Path, list[str]]:
@@ -39,7 +45,9 @@ def _download(repository: str, revision: str | None, name: str) -> tuple[Path, l
         below = [file.removeprefix(home) for file in files if file.startswith(home)]
         if name and not below:
             raise ConvertError(f"the repository has no file '{name}'; check the name")
-        name, notes = choose([*filter(is_checkpoint_name, below)], "repository", is_published=True)
+        converted = [file for file in below if file.endswith(".gguf")]
+        candidates = [*filter(is_checkpoint_name, below)] or converted
+        name, notes = choose(candidates, "repository", is_published=True)
         folder = fetch([name := home + name])
     if INDEX_SUFFIX.search(name):
         shards = set(read_index(folder / name).values())

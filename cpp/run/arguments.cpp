@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <algorithm>
 #include <functional>
 #include <iomanip>
 #include <limits>
@@ -81,11 +82,12 @@ std::vector<Option> options_of(Arguments& a) {
     options.insert(
         options.end(),
         {{"--low-res IN.png", "an upsampler's input", into(a.low_res)},
-         {"--device NAME", "auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several",
+         {"--device NAME",
+          "cpu, cuda, vulkan or metal; cuda:1 picks one (default: auto, a GPU if any)",
           into(a.loading.device)},
          {"--threads N", "default: the cores that the process may use",
           [&a](const char* text) { a.loading.threads = number(text, 1); }},
-         {"--kernels NAME", "portable, cuda, or an instruction set such as avx2",
+         {"--kernels NAME", "portable, cuda, or an instruction set such as avx2 (default: auto)",
           into(a.loading.kernels)},
          {"--precision NAME", "exact or fast (default: fast, unless the file is f32)",
           into(a.loading.precision)},
@@ -114,6 +116,21 @@ std::string requested_text(const Arguments& a, const std::vector<Option>& option
     return text.str();
 }
 
+// The option that shares most pairs of letters with `name`, if that is most of them.
+std::string suggestion(const std::string& name, const std::map<std::string, const Option*>& named) {
+    std::string best;
+    double best_share = 0.6;
+    for (const auto& [other, option] : named) {
+        double shared = 0;
+        for (size_t i = 1; i + 1 < name.size(); ++i)
+            shared += other.find(name.substr(i, 2)) != std::string::npos ? 1 : 0;
+        const double share = 2 * shared / static_cast<double>(name.size() + other.size() - 3);
+        if (share > best_share && other != name)
+            std::tie(best, best_share) = std::pair(other, share);
+    }
+    return best.empty() ? "" : " (did you mean " + best + "?)";
+}
+
 void check_together(const Arguments& a) {
     if (a.model.empty() || a.output.empty()) throw UsageError("give MODEL.gguf and -o OUT");
     if (int{a.has("--steps")} + int{a.has("--respacing")} + int{a.has("--sigmas")} > 1)
@@ -136,14 +153,16 @@ Arguments::Arguments(std::span<const std::string> words) {
         named[option.flag.substr(0, option.flag.find(' '))] = &option;
     for (auto next = words.begin(); next != words.end();) {
         const std::string_view word = *next++;
-        const std::string name(word.substr(0, word.find('=')));
+        std::string name(word.substr(0, word.find('=')));
+        std::ranges::replace(name, '_', '-');
         const bool has_value = name.size() < word.size();
         if (!word.starts_with('-') && model.empty()) {
             model = word;
             continue;
         }
         if (!named.contains(name) || (has_value && !named[name]->set))
-            throw UsageError("'" + std::string(word) + "' is not an option");
+            throw UsageError("'" + std::string(word) + "' is not an option" +
+                             suggestion(name, named));
         const Option& option = *named[name];
         given.insert(option.flag.substr(0, option.flag.find(' ')));
         if (!option.set) continue;

@@ -38,6 +38,11 @@ Job::Job(const Arguments& arguments)
     options_.classifier = classifier_.get();
     if (a_.has("--low-res")) read_low_res();
     make_plan();
+    if (info_.kind == ADM_UNET && !a_.has("--quiet") &&
+        int64_t{plan_.height} * plan_.width > int64_t{3} * info_.height * info_.width) {
+        say(text_of("note: the model was trained at ", info_.width, "x", info_.height,
+                    ", and far above that gives texture rather than pictures"));
+    }
 }
 
 Job::Model Job::load(const std::string& path) const {

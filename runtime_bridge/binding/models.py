@@ -24,8 +24,9 @@ from runtime_bridge.binding.library import (
 from runtime_bridge.binding.records import Info, OperationTime, Plan, Schedule, from_struct, listed
 from runtime_bridge.binding.request import Callback, Guidance, Progress, Request
 from runtime_bridge.errors import ArgumentError, BridgeError
+from runtime_bridge.sources import gguf_of
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a path, or a file's contents
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a name, or a file's contents
 
 RESTORATIONS = ("inpaint", "upscale", "colorize", "deblur", "edit")
 
@@ -54,7 +55,7 @@ class _Handle:
 
 
 class LoadedModel:
-    """Any GGUF file of ours. Passes from several threads take turns."""
+    """A GGUF file of ours, or anything that converts without flags. Its passes take turns."""
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class LoadedModel:
         kernels: str | None = None,
         precision: str | None = None,
     ) -> None:
-        file = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+        file = gguf_of(path) if isinstance(path, str | os.PathLike) else None
         self.path = "the model in memory" if file is None else file
         options = LoadOptions(
             device=arguments.text("device", device),
@@ -72,7 +73,7 @@ class LoadedModel:
             precision=arguments.text("precision", precision),
             threads=optional_whole("threads", threads),
         )
-        self._open_handle: _Handle | None = _Handle(path, options)
+        self._open_handle: _Handle | None = _Handle(path if file is None else file, options)
         self._arguments = file and os.path.realpath(file), device, threads, kernels, precision
         info = ModelInfo()
         library().adm_model_describe(self._handle, info)

@@ -1,4 +1,4 @@
-"""python -m runtime_bridge check"""
+"""adm check"""
 
 import argparse
 import json

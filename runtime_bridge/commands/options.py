@@ -1,14 +1,15 @@
 """Command-line options that several commands share."""
 
 import argparse
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from convert.plumbing.errors import some_of
 from runtime_bridge.binding.arguments import MAX_INT, MAX_SEED
 from runtime_bridge.binding.models import Classifier, LoadedModel
 from runtime_bridge.binding.options import Option, declared, defaults
 from runtime_bridge.binding.records import list_devices
+from runtime_bridge.sources import gguf_of
 
 Progress = Callable[[int, int], None]
 Loaded = TypeVar("Loaded", bound=LoadedModel)
@@ -50,14 +51,19 @@ def add_list_devices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--list-devices", action=_ListDevices, nargs=0, help="show them, and exit")
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    sources = "a checkpoint, a folder or hf:owner/name, which is converted once into a cache"
+    parser.add_argument("model", metavar="MODEL", help=f"a GGUF file; or {sources}")
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.gguf", type=Path)
+    add_model(parser)
     add = parser.add_argument_group("hardware").add_argument
     add(
         "--device",
         default="auto",
         metavar="NAME",
-        help="auto, cpu, cuda, vulkan or metal; cuda:1 picks one of several",
+        help="cpu, cuda, vulkan or metal; cuda:1 picks one (default: auto, a GPU if any)",
     )
     add_list_devices(parser)
     add(
@@ -66,7 +72,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=whole_number(),
         help="default: the cores that the process may use",
     )
-    add("--kernels", metavar="NAME", help="portable, cuda, or an instruction set such as avx2")
+    add(
+        "--kernels",
+        metavar="NAME",
+        help="portable, cuda, or an instruction set such as avx2 (default: auto)",
+    )
     add("--precision", choices=("exact", "fast"), help="default: fast, unless the file is f32")
 
 
@@ -84,7 +94,6 @@ def _parser_of(option: Option) -> Callable[[str], Any]:
         "real": float,
         "reals": _list_of(float),
         "labels": _list_of(int),
-        "model": Path,
     }
     return parsers.get(option.type, str)
 
@@ -110,7 +119,8 @@ def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) 
     add_overwrite(parser)
 
 
-def load(kind: type[Loaded], path: Path, args: argparse.Namespace) -> Loaded:
+def load(kind: type[Loaded], source: str, args: argparse.Namespace) -> Loaded:
+    path = gguf_of(source, getattr(args, "quiet", False))
     return kind(path, args.device, args.threads, args.kernels, args.precision)
 
 
@@ -121,7 +131,7 @@ def run_options(args: argparse.Namespace) -> dict[str, Any]:
     return chosen | {"classifier": args.classifier and load(Classifier, args.classifier, args)}
 
 
-def model_files(args: argparse.Namespace) -> list[Path]:
+def model_files(args: argparse.Namespace) -> list[str]:
     return [path for path in (args.model, args.classifier) if path]
 
 
@@ -130,8 +140,14 @@ def part_of(progress: Progress, before: int, total: int) -> Progress:
     return lambda done, _: progress(before + done, total)
 
 
-def describe_seeds(seeds: range) -> str:
-    return f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
+def describe_seeds(seeds: Sequence[int]) -> str:
+    if len(seeds) == 1:
+        return f"seed {seeds[0]}"
+    return (
+        f"seeds {seeds[0]} to {seeds[-1]}"
+        if isinstance(seeds, range)
+        else f"seeds {some_of(seeds, 12)}"
+    )
 
 
 def hardware(network: LoadedModel) -> str:

@@ -1,4 +1,4 @@
-"""python -m runtime_bridge record"""
+"""adm record"""
 
 import argparse
 from pathlib import Path

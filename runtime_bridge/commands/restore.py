@@ -1,4 +1,4 @@
-"""python -m runtime_bridge inpaint, upscale, colorize, deblur and edit"""
+"""adm inpaint, upscale, colorize, deblur and edit"""
 
 import argparse
 import functools
@@ -116,7 +116,7 @@ def _masks(sources: list[Path], given: Path | None) -> Iterator[Path | None]:
 
 def _jobs(args: argparse.Namespace) -> list[_Job]:
     kind, sources = kind_of_output(args.output), _sources(args)
-    if kind == "npz" or (kind == "grid" and args.image.is_dir()):
+    if kind in ("npz", "animation") or (kind == "grid" and args.image.is_dir()):
         raise BridgeError(f"{args.output}: write a folder, or for one image a .png")
     count = args.num_samples or 1
     if count * len(sources) > _MOST_IMAGES:

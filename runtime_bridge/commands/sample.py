@@ -1,4 +1,4 @@
-"""python -m runtime_bridge sample"""
+"""adm sample"""
 
 import argparse
 import time
@@ -6,21 +6,25 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from convert.plumbing.guard import Guard
-from convert.plumbing.terminal import progress_bar, say
-from runtime_bridge.binding.arguments import MAX_SEED, Floats
-from runtime_bridge.binding.models import Model, label_of_seed
-from runtime_bridge.commands import options
-from runtime_bridge.commands.ranks import Ranks
-from runtime_bridge.errors import ArgumentError
-from runtime_bridge.files import provenance
-from runtime_bridge.files.base_samples import read_base_samples
-from runtime_bridge.files.journal import Journal
-from runtime_bridge.files.outputs import Archive, Batches, Folder, Grid, kind_of_output
-from runtime_bridge.files.pictures import Pixels, to_pixels
+import numpy as np
 
-MAX_SAMPLES = 10_000_000
-_SHOWN_CLASSES = 64
+from convert.plumbing.errors import UsageError
+from convert.plumbing.terminal import progress_bar, say
+from runtime_bridge.commands import options, seeds
+from runtime_bridge.commands.ranks import Ranks, refuse_several_ranks
+from runtime_bridge.commands.runs import Interpolation, Run
+from runtime_bridge.errors import ArgumentError
+from runtime_bridge.files import animations
+from runtime_bridge.files.journal import Journal
+from runtime_bridge.files.outputs import (
+    Archive,
+    Batches,
+    Folder,
+    Grid,
+    kind_of_output,
+    require_grid_size,
+)
+from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, to_pixels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="OUT",
         required=True,
-        help="a .png (a grid of all images), a folder, or an .npz",
+        help="a .png (a grid of all images), a folder, an .npz, or an animated .gif or .webp",
     )
     add(
         "--low-res",
@@ -40,82 +44,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="an upsampler's input: pictures, a folder, or an .npz",
     )
-    options.add_run_options(parser, "generate")
-
-
-class Run:
-    """The options, checked against the model, and the batches that they come to."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
-        self.model = options.load(Model, args.model, args)
-        self.base = args.low_res and read_base_samples(args.low_res, self.model.info.channels)
-        self.classes: list[int] | None = args.labels
-        if self.base and not self.classes and (self.model.info.class_count or args.classifier):
-            self.classes = self.base.labels
-        self.count: int = args.num_samples or max(
-            len(args.labels or [0]), len(self.base.images) if self.base else 1
-        )
-        if self.count > MAX_SAMPLES:
-            raise ArgumentError(
-                f"{self.count:,} samples are past the limit of {MAX_SAMPLES:,} for one run; make "
-                "several runs, from different seeds"
-            )
-        if args.seed + self.count - 1 > MAX_SEED:
-            raise ArgumentError(f"the last image's seed would be past {MAX_SEED}; start lower")
-        self.shared = options.run_options(args)
-        low_res = self.base.batch(range(1)) if self.base else None
-        at_once = min(self.count, self.model.plan(low_res=low_res, **self.shared).full_batch_size)
-        self.plan = self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
-        for label in set(self.classes or ()):
-            self.model.plan(labels=label, low_res=low_res, **self.shared)
-        self.settings = provenance.of_run(args, self.plan)
-        inputs = [*options.model_files(args), *(self.base.files if self.base else [])]
-        self.guard = Guard(inputs, args.overwrite)
-
-    def record(self, images: range) -> dict[str, str]:
-        """What the PNG of these images says of them."""
-        seed = self.args.seed + images.start
-        return self.settings | provenance.of_images(seed, self.labels(images), self._inputs(images))
-
-    def identity(self) -> dict[str, str]:
-        """The record of the whole run, without a class for each image."""
-        whole = provenance.of_images(self.args.seed, self.classes, self._inputs(range(self.count)))
-        return self.settings | whole | {"number of samples": str(self.count)}
-
-    def _inputs(self, images: range) -> Iterator[Floats] | None:
-        if not (base := self.base):
-            return None
-        return (base.batch(range(i, i + 1)) for i in images[: len(base.images)])
-
-    def labels(self, images: range) -> list[int] | None:
-        if self.classes:
-            return [self.classes[i % len(self.classes)] for i in images]
-        count = self.plan.class_count
-        return [label_of_seed(self.args.seed + i, count) for i in images] if count else None
-
-    def sample(self, images: range, progress: options.Progress) -> Pixels:
-        low_res = self.base.batch(images) if self.base else None
-        seed, labels = self.args.seed + images.start, self.labels(images)
-        return to_pixels(
-            self.model.sample(
-                len(images), seed, labels=labels, low_res=low_res, progress=progress, **self.shared
-            )
-        )
-
-    def summary(self, seconds: float) -> Iterator[str]:
-        plan, seed = self.plan, self.args.seed
-        if plan.class_count and not self.args.labels:
-            origin = "the input" if self.classes else "the seeds"
-            shown = ", ".join(map(str, self.labels(range(self.count)[:_SHOWN_CLASSES]) or []))
-            yield f"classes, from {origin}: {shown}{' and more' * (self.count > _SHOWN_CLASSES)}"
-        images = "1 image" if self.count == 1 else f"{self.count} images"
-        seeds = options.describe_seeds(range(seed, seed + self.count))
-        yield (
-            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {seeds}, "
-            f"{plan.steps} "
-            f"{plan.sampler} steps, {seconds:.1f} s on {options.hardware(self.model)}"
-        )
+    add(
+        "--seed",
+        "--seeds",
+        metavar="S",
+        type=seeds.parse_seeds,
+        default=range(1),
+        help="image i has the seed S + i; or a list or a range, such as 3,8,20-22 (default: 0)",
+    )
+    add(
+        "--interpolate",
+        metavar="N",
+        type=options.whole_number(1, 10_000),
+        default=0,
+        help="put N images between each two seeds (default: none)",
+    )
+    add(
+        "--zoom",
+        metavar="N",
+        type=options.whole_number(1, 64),
+        default=1,
+        help="enlarge a grid or an animation, for viewing (default: 1)",
+    )
+    options.add_run_options(parser, "generate", "seed")
 
 
 def _remaining(count: int, finished: list[range], size: int) -> Iterator[range]:
@@ -129,7 +80,7 @@ def _remaining(count: int, finished: list[range], size: int) -> Iterator[range]:
 
 def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
     """This rank's share of the images that are not finished."""
-    quiet = run.args.quiet or ranks.rank > 0
+    quiet = run.args.quiet
     left = run.count - sum(map(len, finished))
     if finished and not quiet:
         say([f"carrying on after {run.count - left} of {run.count} images"])
@@ -148,8 +99,7 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
 
 
 def _sample_into_folder(run: Run, ranks: Ranks) -> None:
-    seeds = range(run.args.seed, run.args.seed + run.count)
-    folder = Folder(run.args.output, seeds, run.guard, run.record)
+    folder = Folder(run.args.output, run.seeds, run.guard, run.record)
     folder.write(_sampled(run, ranks.from_first(lambda: folder.claim(run.plan)), ranks))
     ranks.from_first(lambda: None)  # the summary waits for every rank
 
@@ -173,18 +123,71 @@ def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
     ranks.from_first(journal.remove)
 
 
+def _denoising(run: Run) -> list[Pixels]:
+    """A grid of the estimates after each pass. The last is of the images themselves."""
+    estimates: list[list[Pixels]] = [[] for _ in range(run.plan.steps)]
+    with progress_bar(run.args.quiet, unit="step", desc="sampling") as progress:
+        report = options.part_of(progress, 0, run.count * run.plan.steps)
+        images = run.sample(
+            range(run.count),
+            report,
+            batch_size=run.plan.batch_size,
+            callback=lambda step: estimates[step.index].append(to_pixels(step.x0)),
+        )
+    return [*(grid(np.concatenate(parts)) for parts in estimates[:-1]), grid(images)]
+
+
+def _animate(run: Run) -> None:
+    args, plan = run.args, run.plan
+    require_png_channels(plan.channels)
+    shown = run.count * (1 if args.interpolate else plan.steps)
+    require_grid_size(args.output, shown * args.zoom**2, plan)
+    columns = 1 if args.interpolate else int(np.ceil(np.sqrt(run.count)))
+    if columns * args.zoom * max(plan.height, plan.width) > animations.MAX_SIDE:
+        raise ArgumentError(f"an animation's side is at most {animations.MAX_SIDE}; ask for less")
+    run.guard.claim(args.output, animations.unless_our_animation)
+    frames = (
+        [image for _, batch in _sampled(run, [], Ranks()) for image in batch]
+        if args.interpolate
+        else _denoising(run)
+    )
+    with run.guard.replacing(args.output, animations.unless_our_animation) as file:
+        animations.write_animation(
+            file, Path(args.output).suffix, [enlarged(f, args.zoom) for f in frames]
+        )
+
+
+def _check_output(args: argparse.Namespace, kind: str) -> None:
+    if args.zoom > 1 and kind not in ("grid", "animation"):
+        raise UsageError("--zoom is for viewing; write a .png, a .gif or a .webp")
+    if kind == "folder" and (
+        args.interpolate or (isinstance(args.seed, list) and len(set(args.seed)) < len(args.seed))
+    ):
+        raise UsageError("a folder has one picture for each seed; write a .png, a .gif or an .npz")
+    if kind == "animation":
+        refuse_several_ranks()
+
+
 def run_command(args: argparse.Namespace) -> int:
     kind, ranks = kind_of_output(args.output), Ranks()
+    _check_output(args, kind)
     with ranks.failing_together():
         args.device = ranks.own_device(args.device)
         args.threads = args.threads or ranks.own_threads()
-        run, started = Run(args), time.monotonic()
+        args.quiet = args.quiet or ranks.rank > 0
+        run = (Interpolation if args.interpolate else Run)(args)
+        say([] if args.quiet else run.warnings())
+        started = time.monotonic()
         if kind == "folder":
             _sample_into_folder(run, ranks)
+        elif kind == "animation":
+            _animate(run)
         elif kind == "grid":
-            _sample_into_file(run, Grid(args.output, run.count, run.guard, run.record), ranks)
+            _sample_into_file(
+                run, Grid(args.output, run.count, run.guard, run.record, args.zoom), ranks
+            )
         else:
             _sample_into_file(run, Archive(args.output, run.count, run.guard, run.labels), ranks)
-    if not args.quiet and ranks.rank == 0:
+    if not args.quiet:
         say(run.summary(time.monotonic() - started))
     return 0

@@ -1,4 +1,4 @@
-"""python -m runtime_bridge verify"""
+"""adm verify"""
 
 import argparse
 import json

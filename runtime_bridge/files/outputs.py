@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -16,27 +16,26 @@ from convert.plumbing.guard import Guard, Objection, unless_empty
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.files.archives import read_layout
-from runtime_bridge.files.pictures import Pixels, grid, require_png_channels, write_png
+from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, write_png
 from runtime_bridge.files.provenance import Record, is_finished, unless_our_png, unless_same_run
 
-Kind = Literal["grid", "folder", "npz"]
+Kind = Literal["grid", "folder", "npz", "animation"]
 Batches = Iterable[tuple[range, Pixels]]  # the images' numbers in the run, and their pixels
 
 MAX_GRID_PIXELS = 1 << 28
+_KINDS: dict[str, Kind] = {".png": "grid", ".npz": "npz", ".gif": "animation", ".webp": "animation"}
 _SAMPLE_NAME = re.compile(r"seed_([0-9]+)\.png", re.IGNORECASE)
 
 
 def kind_of_output(target: str) -> Kind:
-    suffix = Path(target).suffix.lower()
-    if target.endswith(("/", os.sep)) or (
-        suffix not in (".png", ".npz") and (not suffix or os.path.isdir(target))
-    ):
+    kind = _KINDS.get(suffix := Path(target).suffix.lower())
+    if target.endswith(("/", os.sep)) or (not kind and (not suffix or os.path.isdir(target))):
         return "folder"
-    if suffix not in (".png", ".npz"):
+    if not kind:
         raise BridgeError(
-            f"{target}: the output's kind is unknown; end it in .png, .npz or a slash"
+            f"{target}: the output's kind is unknown; end it in {', '.join(_KINDS)} or a slash"
         )
-    return "grid" if suffix == ".png" else "npz"
+    return kind
 
 
 def require_grid_size(target: str | Path, count: int, plan: Plan) -> None:
@@ -64,7 +63,7 @@ class Folder:
     """A PNG for each seed. The PNGs themselves tell how far a run has come."""
 
     def __init__(
-        self, target: str, seeds: range, guard: Guard, record_of: Callable[[range], Record]
+        self, target: str, seeds: Sequence[int], guard: Guard, record_of: Callable[[range], Record]
     ) -> None:
         self._folder, self._seeds, self._guard = Path(target), seeds, guard
         self._record_of = record_of
@@ -75,8 +74,12 @@ class Folder:
         with writing(self._folder):
             self._folder.mkdir(exist_ok=True)
             names = map(_SAMPLE_NAME.fullmatch, os.listdir(self._folder))
-        present = {int(name[1]) for name in names if name and int(name[1]) in self._seeds}
-        images = [range(i, i + 1) for i in sorted(map(self._seeds.index, present))]
+        present = {int(name[1]) for name in names if name}
+        images = [
+            range(i, i + 1)
+            for i, seed in enumerate(self._seeds if present else ())
+            if seed in present
+        ]
         finished = [
             image
             for image in images
@@ -101,17 +104,18 @@ def _sample_name(seed: int) -> str:
 
 class Grid:
     def __init__(
-        self, target: str, count: int, guard: Guard, record_of: Callable[[range], Record]
+        self, target: str, count: int, guard: Guard, record_of: Callable[[range], Record], zoom: int
     ) -> None:
         self._target, self._count, self._guard, self._record_of = target, count, guard, record_of
+        self._zoom = zoom
 
     def claim(self, plan: Plan) -> None:
         require_png_channels(plan.channels)
-        require_grid_size(self._target, self._count, plan)
+        require_grid_size(self._target, self._count * self._zoom**2, plan)
         self._guard.claim(self._target, unless_our_png)
 
     def write(self, batches: Batches) -> None:
-        picture = grid(np.concatenate([pixels for _, pixels in batches]))
+        picture = enlarged(grid(np.concatenate([pixels for _, pixels in batches])), self._zoom)
         record = self._record_of(range(self._count))
         save_png(self._guard, Path(self._target), picture, record, is_typed=True)
 

@@ -50,6 +50,10 @@ def grid(images: Pixels) -> Pixels:
     return rows.reshape(-1, columns * width, channels)
 
 
+def enlarged(picture: Pixels, zoom: int) -> Pixels:
+    return picture.repeat(zoom, 0).repeat(zoom, 1)
+
+
 def require_png_channels(channels: int) -> None:
     if channels not in (1, 3):  # a second or a fourth would be taken for transparency
         raise BridgeError(f"a PNG cannot hold the model's {channels} channels; write an .npz file")

@@ -24,11 +24,11 @@ _NAMES = ("model", "classifier", "Software")  # a file counts by its checksum
 def of_run(args: argparse.Namespace, plan: Plan) -> dict[str, str]:
     """File names go without their folders, which may be private."""
     files = {"model": args.model, "classifier": args.classifier}
-    return {role: path.name for role, path in files.items() if path} | plan.settings
+    return {role: Path(path).name for role, path in files.items() if path} | plan.settings
 
 
 def of_images(
-    seed: int, labels: Sequence[int] | None, inputs: Iterable[NDArray[Any]] | None
+    seed: int | str, labels: Sequence[int] | None, inputs: Iterable[NDArray[Any]] | None
 ) -> dict[str, str]:
     record = {"seed": str(seed)}
     if labels:

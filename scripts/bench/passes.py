@@ -51,8 +51,10 @@ def _rival(peer: str, setup: Setup) -> tuple[str, Setup]:
     return peer, setup
 
 
-def compare(setup: Setup, peers: Sequence[str], rounds: int, release: Path | None) -> None:
-    """Each peer takes turns with us, so that a change in the machine's speed hits both alike."""
+def compare(
+    setup: Setup, peers: Sequence[str], rounds: int, release: Path | None
+) -> dict[str, float]:
+    """Each peer's time over ours. They take turns, so a drift in the machine hits both alike."""
     _title(setup)
     _row("peer", "its s", "our s", "ratio", "its MB", "differs")
     ratios = {}
@@ -81,6 +83,7 @@ def compare(setup: Setup, peers: Sequence[str], rounds: int, release: Path | Non
     if plain := [peer for peer in ratios if peer in engines.FLOAT32_PEERS]:
         fastest = min(plain, key=ratios.__getitem__)
         print(f"{ratios[fastest]:.2f} times as fast as the fastest float32 peer, {fastest}")
+    return ratios
 
 
 def _gemm_gflops(threads: int) -> float:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cases import DIGITS, DIGITS_FLAGS, case
 from tests.support.commands import CONVERT, ENVIRONMENT, refusal, succeeds
+from tests.support.networks import model_in
 
 
 @pytest.fixture
@@ -38,9 +39,7 @@ def test_one_file_of_a_repository(tmp_path, converted, offline, name):
         *case("digits16_diffusion")["flags"].split(),
         **offline,
     )
-    assert (tmp_path / "out.gguf").read_bytes() == converted(
-        "digits16_diffusion", "f16"
-    ).read_bytes()
+    assert model_in(tmp_path / "out.gguf") == model_in(converted("digits16_diffusion", "f16"))
 
 
 def test_a_cached_repository_serves_when_the_hub_does_not_answer(offline):

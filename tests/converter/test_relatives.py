@@ -7,7 +7,7 @@ import convert
 from convert.architectures.family import Given
 from convert.architectures.flags import parse_flags
 from tests.support import cases, edm_files, networks, torch_files
-from tests.support.networks import metadata
+from tests.support.networks import metadata, model_in
 
 SONG = edm_files.weights("ncsn++")
 BLOCK = "model.enc.4x4_block0"
@@ -54,7 +54,7 @@ def test_a_bare_state_dict_converts_once_its_training_is_stated(tmp_path):
     with pytest.raises(convert.ConvertError, match="--training_mode edm"):
         convert.to_gguf(source, tmp_path / "b.gguf")
     convert.to_gguf(source, tmp_path / "b.gguf", flags="--training_mode edm")
-    assert metadata(tmp_path / "a.gguf") == metadata(tmp_path / "b.gguf")
+    assert model_in(tmp_path / "a.gguf") == model_in(tmp_path / "b.gguf")
 
 
 @pytest.mark.parametrize("name", sorted(SONG)[::3])

@@ -5,7 +5,7 @@ import convert
 from convert.architectures.inference import readings
 from tests.support import cases
 from tests.support import torch_files as tf
-from tests.support.networks import CASE, convert_object, network_of
+from tests.support.networks import CASE, convert_object, model_in, network_of
 
 WEIGHTS = cases.weights(CASE)
 SHAPES = cases.case(CASE)["tensors"]
@@ -63,9 +63,9 @@ def channels_last(values):
         (tf.tensors({name: values.astype(np.float64) for name, values in WEIGHTS.items()}), None),
     ],
 )
-def test_any_wrapping_gives_the_same_bytes(tmp_path, converted, value, key):
+def test_any_wrapping_gives_the_same_model(tmp_path, converted, value, key):
     convert_object(tmp_path, value, key=key)
-    assert (tmp_path / "out.gguf").read_bytes() == converted(CASE, "f16").read_bytes()
+    assert model_in(tmp_path / "out.gguf") == model_in(converted(CASE, "f16"))
 
 
 def test_taking_the_ema_is_reported(tmp_path):

@@ -15,6 +15,7 @@ def test_each_part_imports_only_what_lies_below_it():
     assert imports_of("runtime_bridge/binding") == {
         "runtime_bridge.binding",
         "runtime_bridge.errors",
+        "runtime_bridge.sources",
     }
     of_converter = {name for name in imports_of("runtime_bridge") if name.startswith("convert")}
     assert of_converter == {"convert", "convert.cli", "convert.plumbing"}

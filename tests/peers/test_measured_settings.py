@@ -1,6 +1,5 @@
 """What the trained CIFAR-10 weights say of their own settings."""
 
-import filecmp
 import json
 import shutil
 
@@ -12,6 +11,7 @@ import convert
 from convert.sources.locate import locate_checkpoint
 from tests.peers.ddpm_names import with_ddpm_names
 from tests.support.commands import BRIDGE, CONVERT, ENVIRONMENT, refusal, run, succeeds
+from tests.support.networks import model_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -34,7 +34,7 @@ def cifar(tmp_path_factory):
 def test_a_clear_measurement_vouches_for_published_shapes(tmp_path, cifar):
     summary = convert.to_gguf(cifar / "model.pt", tmp_path / "out.gguf")
     assert "a measurement of the weights" in summary.notes[0]
-    assert filecmp.cmp(tmp_path / "out.gguf", cifar / "right.gguf", shallow=False)
+    assert model_in(tmp_path / "out.gguf") == model_in(cifar / "right.gguf")
 
 
 def test_without_the_runner_both_commands_are_offered(tmp_path, cifar):

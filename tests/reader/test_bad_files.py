@@ -35,7 +35,7 @@ def read_all(path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "Git LFS"),
         (b"\xef\xbb\xbf\n<!DOCTYPE html><html>", "HTML"),
         (b'{"error": "not found"}', "neither a checkpoint nor an index"),
-        (b"GGUF\3\0\0\0", "GGUF file already"),
+        (b"GGUF\3\0\0\0", "a GGUF file, not a checkpoint"),
         (gzip.compress(b"x"), "gzip"),
         (pickle.dumps({"a": 1}), "plain pickle"),
         (bytes(600), "incomplete download"),

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import pytest
 from tests.support.cases import ROOT
 
 BIN = Path(os.environ.get("ADM_BIN", ROOT / "build" / "bin"))
+_CACHE = tempfile.TemporaryDirectory()  # no test may write into the user's own
+os.environ["ADM_CACHE_DIR"] = _CACHE.name
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
 }

@@ -29,6 +29,16 @@ def metadata(path):
     return {name: field.contents() for name, field in gguf.GGUFReader(path).fields.items()}
 
 
+def model_in(path):
+    """All of a file but what it says of its origin."""
+    keys = {name: value for name, value in metadata(path).items() if name.startswith("adm.")}
+    return keys, tensors_in(path)
+
+
+def tensors_in(path):
+    return [(t.name, t.tensor_type, t.data.tobytes()) for t in gguf.GGUFReader(path).tensors]
+
+
 def guided_shapes(
     width, blocks, mult, attention, *, inputs=3, classes=0, updown=True, scale_shift=True
 ):

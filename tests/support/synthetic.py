@@ -153,7 +153,7 @@ def keys(design, version):
         "diffusion.timestep_scale": 1.0,
         "diffusion.clip_denoised": True,
         "diffusion.sampler": "",
-        "upsampler.low_res_size": 1,
+        **({"upsampler.low_res_size": 1} if design.kind == "upsampler" else {}),
     }
 
 

@@ -1,0 +1,51 @@
+"""adm info"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+import convert
+from convert.plumbing.terminal import say
+from runtime_bridge.binding.models import LoadedModel, Model
+from runtime_bridge.commands import options
+from runtime_bridge.sources import gguf_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+def _as_loaded(path: str, kind: str) -> dict[str, Any]:
+    """Loading also checks the whole file."""
+    model = (LoadedModel if kind == "classifier" else Model)(path, "cpu")
+    info = model.info
+    found = {
+        "kind": kind,
+        "height": info.height,
+        "width": info.width,
+        "channels": info.channels,
+        "classes": info.out_channels if kind == "classifier" else info.class_count,
+        "checksum": info.checksum,
+    }
+    if isinstance(model, Model):
+        side = info.low_res_size
+        plan = model.plan(low_res=np.zeros((1, info.channels, side, side)) if side else None)
+        found["prediction"] = model.schedule.prediction
+        found["training_steps"] = info.diffusion_steps
+        found |= {"default_sampler": plan.sampler, "default_passes": plan.steps}
+    return found
+
+
+def run_command(args: argparse.Namespace) -> int:
+    description = convert.describe_gguf(path := gguf_of(args.model, args.json))
+    loaded = _as_loaded(path, description.kind) if description.kind else {}
+    if args.json:
+        print(json.dumps(asdict(description) | loaded))
+    else:
+        say(description.lines(loaded), sys.stdout)
+    return 0

@@ -1,0 +1,154 @@
+"""The images that one command samples: their seeds, classes and inputs."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convert.plumbing.guard import Guard
+from runtime_bridge.binding.arguments import Floats
+from runtime_bridge.binding.models import Model, label_of_seed
+from runtime_bridge.commands import options, seeds
+from runtime_bridge.errors import ArgumentError
+from runtime_bridge.files import provenance
+from runtime_bridge.files.base_samples import read_base_samples
+from runtime_bridge.files.pictures import Pixels, to_pixels
+
+_SHOWN_CLASSES = 64
+
+
+class Run:
+    """The options, checked against the model, and the batches that they come to."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.model = options.load(Model, args.model, args)
+        self.base = args.low_res and read_base_samples(args.low_res, self.model.info.channels)
+        self.classes: list[int] | None = args.labels
+        if self.base and not self.classes and (self.model.info.class_count or args.classifier):
+            self.classes = self.base.labels
+        usual = max(len(args.labels or [0]), len(self.base.images) if self.base else 1)
+        self.seeds = seeds.seeds_of_run(
+            args.seed, args.num_samples, 2 if args.interpolate else usual
+        )
+        self.count = len(self.seeds)
+        self.shared = options.run_options(args)
+        low_res = self.base.batch(range(1)) if self.base else None
+        at_once = min(self.count, self.model.plan(low_res=low_res, **self.shared).full_batch_size)
+        self.plan = self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
+        for label in set(self.classes or ()):
+            self.model.plan(labels=label, low_res=low_res, **self.shared)
+        self.settings = provenance.of_run(args, self.plan)
+        inputs: list[str | Path] = [
+            *options.model_files(args),
+            *(self.base.files if self.base else []),
+        ]
+        self.guard = Guard(inputs, args.overwrite)
+
+    def record(self, images: range) -> dict[str, str]:
+        """What the PNG of these images says of them."""
+        seed = seeds.recorded(self.seeds[images.start : images.stop])
+        return self.settings | provenance.of_images(seed, self.labels(images), self._inputs(images))
+
+    def identity(self) -> dict[str, str]:
+        """The record of the whole run, without a class for each image."""
+        whole = provenance.of_images(
+            seeds.recorded(self.seeds), self.classes, self._inputs(range(self.count))
+        )
+        return self.settings | whole | {"number of samples": str(self.count)}
+
+    def _inputs(self, images: range) -> Iterator[Floats] | None:
+        if not (base := self.base):
+            return None
+        return (base.batch(range(i, i + 1)) for i in images[: len(base.images)])
+
+    def labels(self, images: range) -> list[int] | None:
+        if self.classes:
+            return [self.classes[i % len(self.classes)] for i in images]
+        count = self.plan.class_count
+        return [label_of_seed(self.seeds[i], count) for i in images] if count else None
+
+    def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
+        """The images that one call can make, and where it starts."""
+        for some in seeds.stretches(self.seeds, images):
+            yield some, {"seed": self.seeds[some.start]}
+
+    def sample(self, images: range, progress: options.Progress, **more: Any) -> Pixels:
+        made = [
+            self.model.sample(
+                len(some),
+                labels=self.labels(some),
+                low_res=self.base.batch(some) if self.base else None,
+                progress=options.part_of(
+                    progress, (some.start - images.start) * self.plan.steps, 0
+                ),
+                **start | self.shared | more,
+            )
+            for some, start in self.calls(images)
+        ]
+        return to_pixels(np.concatenate(made))
+
+    def warnings(self) -> Iterator[str]:
+        plan, info = self.plan, self.model.info
+        if info.kind == "unet" and plan.height * plan.width > 3 * info.height * info.width:
+            yield (
+                f"note: the model was trained at {info.width}x{info.height}, and far above that "
+                "gives texture rather than pictures; sample at its own size, then use `adm upscale`"
+            )
+
+    def summary(self, seconds: float) -> Iterator[str]:
+        plan = self.plan
+        if plan.class_count and not self.args.labels:
+            origin = "the input" if self.classes else "the seeds"
+            shown = ", ".join(map(str, self.labels(range(self.count)[:_SHOWN_CLASSES]) or []))
+            yield f"classes, from {origin}: {shown}{' and more' * (self.count > _SHOWN_CLASSES)}"
+        images = "1 image" if self.count == 1 else f"{self.count} images"
+        which = options.describe_seeds(self.seeds)
+        yield (
+            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {which}, "
+            f"{plan.steps} "
+            f"{plan.sampler} steps, {seconds:.1f} s on {options.hardware(self.model)}"
+        )
+
+
+class Interpolation(Run):
+    """Its images start from noise between that of each seed and the next."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(args)
+        if self.count < 2 or (self.base and len(self.base.images) > 1):
+            raise ArgumentError("--interpolate needs two seeds or more, and at most one input")
+        if args.sampler is None and self.plan.sampler == "ddpm" and not args.classifier:
+            args.sampler = "ipndm"  # under ddpm, the first noise hardly counts
+            super().__init__(args)
+        plan, self.stride = self.plan, args.interpolate + 1
+        self.classes = self.classes or super().labels(range(1))
+        self.count = (self.count - 1) * self.stride + 1
+        self.settings["interpolate"] = str(args.interpolate)
+        # Given its noise, a run would have other defaults.
+        self.shared["sampler"] = plan.sampler
+        if not (args.steps or args.respacing or args.sigmas):
+            self.shared["steps"] = (plan.steps + 1) // 2 if plan.sampler == "heun" else plan.steps
+        self.shared["height"] = self.shared["width"] = None
+        self.adds_noise = plan.eta > 0 or plan.sampler in ("ddpm", "consistency")
+
+    def labels(self, images: range) -> list[int] | None:
+        """Each image has the class of the nearest seed."""
+        nearest = (round(i / self.stride) for i in images)
+        return [self.classes[i % len(self.classes)] for i in nearest] if self.classes else None
+
+    def _noise(self, image: int) -> Floats:
+        first, part = divmod(image, self.stride)
+        size = {"height": self.plan.height, "width": self.plan.width}
+        ends = [self.model.noise(seed, **size) for seed in self.seeds[first : first + 2]]
+        return seeds.between(ends[0], ends[-1], part / self.stride)
+
+    def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
+        """Any later noise is the same for all images, or they would flicker."""
+        for some in [range(i, i + 1) for i in images] if self.adds_noise else [images]:
+            yield (
+                some,
+                {"noise": np.concatenate([*map(self._noise, some)]), "seed": self.seeds[-1] + 1},
+            )

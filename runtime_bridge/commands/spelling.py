@@ -1,0 +1,52 @@
+"""The other ways in which people type our options, and suggestions for the rest."""
+
+import argparse
+import difflib
+from collections.abc import Collection, Sequence
+
+from convert.cli import is_model_flag
+
+_OF_GUIDED_DIFFUSION = {
+    "--timestep_respacing": "--respacing",
+    "--classifier_path": "--classifier",
+    "--base_samples": "--low-res",
+}
+
+
+def options_of(parser: argparse.ArgumentParser) -> list[str]:
+    return [flag for action in parser._actions for flag in action.option_strings]
+
+
+def respelt(words: Sequence[str], known: Collection[str]) -> list[str]:
+    """With hyphens for underscores, and our names for those of guided-diffusion's scripts."""
+    result: list[str] = []
+    sampler, pending = None, list(reversed(words))
+    while pending:
+        name, equals, value = (word := pending.pop()).partition("=")
+        ours = _OF_GUIDED_DIFFUSION.get(name, name.replace("_", "-"))
+        if name in known or not name.startswith("--"):
+            result.append(word)
+        elif (
+            name in ("--use_ddim", "--model_path") and "--sampler" in known and (equals or pending)
+        ):
+            value = value if equals else pending.pop()
+            if name == "--model_path":
+                result.insert(0, value)
+            else:
+                sampler = "ddim" if value.lower() in ("true", "t", "yes", "y", "1") else "ddpm"
+        else:
+            result.append(ours + equals + value if ours in known else word)
+            if name == "--timestep_respacing" and "--sampler" in known:
+                sampler = sampler or "ddpm"  # as there; a later --sampler prevails
+    return [*(["--sampler", sampler] if sampler else []), *result]
+
+
+def complaint(word: str, known: Collection[str]) -> str:
+    name = word.partition("=")[0]
+    if near := difflib.get_close_matches(name.replace("_", "-"), known, 1, 0.75):
+        return f"'{word}' is not known; did you mean {near[0]}?"
+    if is_model_flag(name):
+        return (
+            f"{name} is a flag of training; give it to `adm convert`, and use the file that writes"
+        )
+    return f"'{word}' is not known; --help lists what is"
