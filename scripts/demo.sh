@@ -11,10 +11,10 @@ mkdir -p out
 
 if [ $# = 1 ]; then
     set -x
-    python -m convert models/digits16_diffusion.pt out/digits.gguf --config models/digits16_diffusion.flags
-    python -m runtime_bridge sample out/digits.gguf -o out/digits.png --num-samples 36
+    adm convert models/digits16_diffusion.pt out/digits.gguf --config models/digits16_diffusion.flags
+    adm sample out/digits.gguf -o out/digits.png --num-samples 36 --zoom 4
 else
     set -x
-    python -m convert hf:google/ddpm-cifar10-32 out/cifar10.gguf
-    python -m runtime_bridge sample out/cifar10.gguf -o out/cifar10.png --num-samples 16
+    adm convert hf:google/ddpm-cifar10-32 out/cifar10.gguf
+    adm sample out/cifar10.gguf -o out/cifar10.png --num-samples 16 --zoom 4
 fi

@@ -13,10 +13,12 @@ try() {
     echo "== $1"
     "${PYTHON:-python3}" -m venv --clear environment
     environment/bin/pip install "$1"
-    environment/bin/adm-convert "$checkout/models/digits16_diffusion.pt" digits.gguf --quiet \
+    environment/bin/adm convert "$checkout/models/digits16_diffusion.pt" digits.gguf --quiet \
         --config "$checkout/models/digits16_diffusion.flags"
     environment/bin/adm verify digits.gguf "$checkout/tests/data/trained/digits16_diffusion.npz"
     environment/bin/adm sample digits.gguf -o digits.png
+    environment/bin/adm-convert digits.gguf small.gguf --type q4_0 --quiet
+    environment/bin/adm info small.gguf | grep q4_0
     environment/bin/adm --version
 }
 

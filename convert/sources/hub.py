@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from convert.containers.folders import is_checkpoint_name
 from convert.containers.shards import INDEX_SUFFIX, read_index
@@ -26,12 +27,20 @@ _CONFIGS = [
 
 def _download(repository: str, revision: str | None, name: str) -> tuple[Path, list[str]]:
     import huggingface_hub
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Files that are in the cache need no bar."""
+
+        def __init__(self, *arguments: Any, **style: Any) -> None:
+            style |= {"delay": 1, "leave": False}
+            super().__init__(*arguments, **style)  # type: ignore[no-untyped-call]
 
     def fetch(names: Iterable[str]) -> Path:
         patterns = [*_CONFIGS, *map(glob.escape, names)]
         return Path(
             huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=patterns
+                repository, revision=revision, allow_patterns=patterns, tqdm_class=LateBar
             )
         )
 

@@ -94,8 +94,8 @@ std::vector<Option> options_of(Arguments& a) {
          {"--overwrite", "replace whatever is in the way, but no input"},
          {"--quiet", "show neither progress nor the summary"},
          {"--list-devices", "show them, and exit"},
-         {"--version"},
-         {"--help"}});
+         {"--version", "show the version, and exit"},
+         {"--help", "show this list, and exit"}});
     return options;
 }
 
