@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(adm VERSION 0.1.0 LANGUAGES C CXX)
+project(adm VERSION 0.2.0 LANGUAGES C CXX)
 
 option(ADM_BUILD_RUNNER "Build adm-run, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
 option(ADM_BUILD_TESTS "Build the C and C++ tests" OFF)

@@ -16,7 +16,7 @@ endif()
 include(CMakePackageConfigHelpers)
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/adm")
 write_basic_package_version_file("${PROJECT_BINARY_DIR}/adm-config-version.cmake"
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY SameMajorVersion)
 install(TARGETS adm EXPORT adm-targets)
 install(EXPORT adm-targets NAMESPACE adm:: DESTINATION "${package_folder}")
 install(FILES cpp/include/adm.h TYPE INCLUDE)

@@ -55,7 +55,7 @@ def test_the_example_finds_the_package_converts_once_and_verifies(tmp_path, pref
 def test_an_input_that_only_the_converter_knows_of(tmp_path, prefix, generator):
     flags = shutil.copy(DIGITS_FLAGS, tmp_path / "my model.flags")
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.21)\nproject(user C)\nfind_package(adm REQUIRED)\n"
+        "cmake_minimum_required(VERSION 3.21)\nproject(user C)\nfind_package(adm 0.1 REQUIRED)\n"
         f'adm_add_gguf(digits SOURCE "{DIGITS}" FLAGS --config "{flags}")\n'
     )
     project = Project(tmp_path, prefix, "-G", generator)
