@@ -43,22 +43,22 @@ def _state_of(checkpoint: Path) -> str:
     return _digest(__version__, *((f, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in found))
 
 
-def cached_gguf(source: StrPath, quiet: bool = False) -> Path:
-    """The source itself if it is a GGUF file, and otherwise its conversion to f16."""
+def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path:
+    """The source itself if it is a GGUF file, and otherwise its conversion to `type`."""
     checkpoint, notes = locate_checkpoint(source)
     if is_gguf(checkpoint):
         return checkpoint
     on_hub = isinstance(source, str) and source.startswith(hub.PREFIX)
     identity = os.fspath(source if on_hub else Path(source).resolve())
     stem = re.sub(r"[^\w-]+", "-", Path(identity).name, flags=re.ASCII)[:40]
-    folder, prefix = cache_folder() / "models", f"{stem}.{_digest(identity)}."
+    folder, prefix = cache_folder() / "models", f"{stem}.{_digest(identity, type)}."
     with blaming(checkpoint):
         target = folder / f"{prefix}{_state_of(checkpoint)}.gguf"
     if not target.exists():
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         with progress_bar(quiet, unit="B", unit_scale=True, desc="converting") as progress:
-            notes += to_gguf(checkpoint, target, progress=progress).notes
+            notes += to_gguf(checkpoint, target, type, progress=progress).notes
         for outdated in set(folder.glob(f"{prefix}*.gguf")) - {target}:
             with suppress(OSError):
                 outdated.unlink()

@@ -1,4 +1,4 @@
-"""python -m convert"""
+"""adm convert, which is also python -m convert"""
 
 import argparse
 import difflib
@@ -89,7 +89,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
             "%(prog)s SOURCE OUT.gguf [options] [guided-diffusion's flags]\n       %(prog)s "
             "SOURCE --list"
         ),
-        description=("Convert a checkpoint to GGUF without PyTorch, or quantise a GGUF file."),
+        description="Convert a checkpoint to GGUF without PyTorch, or quantise a GGUF file.",
         epilog=_flag_help(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

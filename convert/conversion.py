@@ -96,11 +96,16 @@ def _plan_model(recognised: Recognised, recipe: Recipe, checkpoint: Path) -> _Pl
     network, model = recognised.state, recognised.model
     title = describe(model.structure, network.family.name, model.kind)
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in recognised.tensors]
+    may_be_published = (
+        any(setting.origin == "published model" for setting in model.settings.values())
+        or (model.kind == "classifier" and model.structure.out_channels == 1000)
+        or network.family.name == "EDM"  # whose file names are like no one else's
+    )
     return _Plan(
         architecture="adm",
         title=title,
         metadata=model.metadata()
-        | about.about(checkpoint, title, _parameters(outputs), model.settings),
+        | about.about(checkpoint, title, _parameters(outputs), model.settings, may_be_published),
         outputs=outputs,
         notes=[*network.notes, *model.notes],
         settings=model.settings,
@@ -114,17 +119,14 @@ def _plan_again(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
     keys, stored = read_gguf(path)
     metadata, tensors = converted.checked(keys, stored)
     outputs = [converted.output_of(tensor, recipe, keeps_types) for tensor in tensors]
+    recoded = (t.type for t, o in zip(tensors, outputs, strict=True) if not o.is_encoded)
     notes = []
-    if any(
-        t.type.startswith("q") and not o.is_encoded for t, o in zip(tensors, outputs, strict=True)
-    ):
-        notes = [
-            "the source is quantised, and its errors stay; the checkpoint would give a better file"
-        ]
+    if any(name.startswith("q") for name in recoded):
+        notes = ["the source is quantised, and its errors stay; its checkpoint would do better"]
     title = str(keys.get("general.description", metadata["adm.kind"]))
     texts = about.carried_over(keys)
     if "converter.version" not in keys:
-        texts = about.about(path, title, _parameters(outputs), {}) | texts
+        texts = about.about(path, title, _parameters(outputs), {}, may_be_published=False) | texts
     return _Plan("adm", title, metadata | texts, outputs, notes, about.settings_in(keys))
 
 
@@ -194,10 +196,8 @@ def to_gguf(
                 _recognise(tensors, key, replace(given, checkpoint=path)), recipe, path
             )
         recipe.check_all_used()
-        if type is None:
-            type = (
-                max((o.type for o in plan.outputs), key=FILE_TYPES.index) if is_converted else "f16"
-            )
+        coarsest = (output.type for output in plan.outputs if is_converted)
+        type = type or max(coarsest, key=FILE_TYPES.index, default="f16")
         inputs = sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)})
         guard = Guard(inputs, overwrite)
         guard.check(target, _unless_gguf)

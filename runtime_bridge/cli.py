@@ -1,4 +1,4 @@
-"""python -m runtime_bridge"""
+"""The adm command."""
 
 import argparse
 import os
@@ -22,11 +22,7 @@ _RESTORATIONS = {
 Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]
 
 _COMMANDS: dict[str, Command] = {
-    "sample": (
-        "sample images from a model",
-        sample.add_arguments,
-        sample.run_command,
-    ),
+    "sample": ("sample images from a model", sample.add_arguments, sample.run_command),
     "info": ("tell what a model is, and where it came from", info.add_arguments, info.run_command),
     "check": (
         "ask a model's weights whether its schedule and prediction are right",
@@ -44,11 +40,7 @@ _COMMANDS: dict[str, Command] = {
         verify.run_command,
     ),
     **{
-        task: (
-            purpose,
-            partial(restore.add_arguments, task=task),
-            restore.run_command,
-        )
+        task: (purpose, partial(restore.add_arguments, task=task), restore.run_command)
         for task, purpose in _RESTORATIONS.items()
     },
 }

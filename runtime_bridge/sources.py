@@ -7,21 +7,21 @@ from pathlib import Path
 from runtime_bridge.errors import BridgeError
 
 
-def gguf_of(source: str | os.PathLike[str], quiet: bool = False) -> str:
+def gguf_of(
+    source: str | os.PathLike[str], precision: str | None = None, quiet: bool = False
+) -> str:
     """A checkpoint, a folder or an hf: name is converted once, into the cache."""
     name = os.fspath(source)
     is_local = not name.startswith("hf:")
-    if (
-        is_local
-        and not os.path.isdir(name)
-        and (name.endswith(".gguf") or not os.path.isfile(name))
-    ):
+    may_convert = os.path.isdir(name) or (os.path.isfile(name) and not name.endswith(".gguf"))
+    if is_local and not may_convert:
         return name  # the library will say if anything is wrong with it
     import convert  # only now, since importing it takes longer than loading a small model
     from convert.plumbing.errors import MissingFlagsError
 
+    weight_type = "f32" if precision == "exact" else "f16"
     try:
-        return os.fspath(convert.cached_gguf(Path(name) if is_local else name, quiet))
+        return os.fspath(convert.cached_gguf(Path(name) if is_local else name, quiet, weight_type))
     except MissingFlagsError as error:
         command = f"adm convert {shlex.quote(name)} model.gguf "
         remedy = ", or ".join(command + flags for flags in error.completions)

@@ -38,7 +38,7 @@ _CARD_BYTES = 1 << 16
 _SETTINGS = "converter.settings."
 
 
-def model_card(checkpoint: Path) -> Path | None:
+def _model_card(checkpoint: Path) -> Path | None:
     return next(filter(Path.is_file, (home / "README.md" for home in homes_of(checkpoint))), None)
 
 
@@ -63,18 +63,20 @@ def _name_of(checkpoint: Path, repository: str | None) -> str:
     return name
 
 
-def about(checkpoint: Path, description: str, parameters: int, settings: Flags) -> dict[str, Value]:
+def about(
+    checkpoint: Path, description: str, parameters: int, settings: Flags, may_be_published: bool
+) -> dict[str, Value]:
+    """A file's name counts as a publisher's only if its contents `may_be_published` too."""
     hub = _HUB_CACHE.search(checkpoint.absolute().as_posix())
-    project, licence = next(
-        (v for k, v in _PUBLISHERS.items() if re.fullmatch(k, checkpoint.stem)), ("", "")
-    )
+    named = (v for k, v in _PUBLISHERS.items() if re.fullmatch(k, checkpoint.stem))
+    project, licence = next(named, ("", "")) if may_be_published else ("", "")
     url = f"https://github.com/{project}" if project else ""
     texts = {
         "general.type": "model",
         "general.name": _name_of(checkpoint, hub[2] if hub else None),
         "general.description": description,
         "general.size_label": gguf.size_label(parameters, 0, 0, 0),
-        "general.license": _licence_in(model_card(checkpoint)) or licence,
+        "general.license": _licence_in(_model_card(checkpoint)) or licence,
         "general.source.url": f"https://huggingface.co/{hub[1]}/{hub[2]}" if hub else url,
         "converter.version": __version__,
         "converter.source_file": checkpoint.name,

@@ -29,8 +29,8 @@ Job::Job(const Arguments& arguments)
     if (!a_.has("--num-samples") && !classes_.empty())
         count_ = static_cast<int32_t>(classes_.size());
     if (count_ > max_samples) {
-        throw std::runtime_error(text_of(count_, " samples are past the limit of ", max_samples,
-                                         " for one run; make several runs, from different seeds"));
+        throw std::runtime_error(join(count_, " samples are past the limit of ", max_samples,
+                                      " for one run; make several runs, from different seeds"));
     }
     if (options_.seed + (count_ - 1) < options_.seed)
         throw std::runtime_error("the last image's seed would be past 2^64; start lower");
@@ -40,8 +40,8 @@ Job::Job(const Arguments& arguments)
     make_plan();
     if (info_.kind == ADM_UNET && !a_.has("--quiet") &&
         int64_t{plan_.height} * plan_.width > int64_t{3} * info_.height * info_.width) {
-        say(text_of("note: the model was trained at ", info_.width, "x", info_.height,
-                    ", and far above that gives texture rather than pictures"));
+        say(join("note: the model was trained at ", info_.width, "x", info_.height,
+                 ", and far above that gives texture rather than pictures"));
     }
 }
 
@@ -56,7 +56,7 @@ void Job::read_low_res() {
     options_.low_res = {low_res_.planes.data(), 1, info_.channels, low_res_.height, low_res_.width};
     const std::span bytes = std::as_bytes(std::span(low_res_.planes));
     const uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-    settings_["input_checksum"] = text_of(std::hex, std::setw(8), std::setfill('0'), crc);
+    settings_["input_checksum"] = join(std::hex, std::setw(8), std::setfill('0'), crc);
     const std::string& recorded = low_res_.record["class"];
     int32_t label = 0;
     const auto [end, error] =
@@ -95,7 +95,7 @@ std::vector<int32_t> Job::labels(int32_t first, int32_t count) const {
 
 Record Job::record(int32_t first, int32_t count) const {
     Record record = settings_;
-    record["seed"] = text_of(options_.seed + first);
+    record["seed"] = join(options_.seed + first);
     if (plan_.class_count > 0) record["class"] = listed(labels(first, count), ",");
     return record;
 }
@@ -125,14 +125,14 @@ void Job::sample(const std::set<int32_t>& finished, const Take& take) const {
 void Job::summarise(double seconds) const {
     constexpr int32_t shown = 64;
     if (plan_.class_count > 0 && a_.classes.empty()) {
-        say(text_of("classes, from ", classes_.empty() ? "the seeds: " : "the input: ",
-                    listed(labels(0, std::min(count_, shown)), ", "),
-                    count_ > shown ? " and more" : ""));
+        say(join("classes, from ", classes_.empty() ? "the seeds: " : "the input: ",
+                 listed(labels(0, std::min(count_, shown)), ", "),
+                 count_ > shown ? " and more" : ""));
     }
-    say(text_of("wrote ", a_.output, ": ", count_, count_ == 1 ? " image of " : " images of ",
-                plan_.width, "x", plan_.height, ", from seed ", options_.seed, ", ", plan_.steps,
-                " ", plan_.sampler, " steps, ", std::fixed, std::setprecision(1), seconds, " s on ",
-                info_.device, " (", info_.kernels, ")"));
+    say(join("wrote ", a_.output, ": ", count_, count_ == 1 ? " image of " : " images of ",
+             plan_.width, "x", plan_.height, ", from seed ", options_.seed, ", ", plan_.steps, " ",
+             plan_.sampler, " steps, ", std::fixed, std::setprecision(1), seconds, " s on ",
+             info_.device, " (", info_.kernels, ")"));
 }
 
 }  // namespace adm_run

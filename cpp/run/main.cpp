@@ -25,8 +25,8 @@ void refuse_mpi() {
         if (ranks == "1") return;
         if (ranks.empty()) continue;
         throw std::runtime_error(
-            "under mpiexec each adm-run would do the same work; use `python -m runtime_bridge "
-            "sample`, or set ADM_RANKS=1 if this command is meant to run on its own");
+            "under mpiexec each adm-run would do the same work; use `adm sample`, "
+            "or set ADM_RANKS=1 if this command is meant to run on its own");
     }
 }
 

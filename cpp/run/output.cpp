@@ -20,14 +20,14 @@ constexpr int64_t max_grid_pixels = 1 << 28;
 Guard guard_of(const Job& job, const Arguments& a, bool in_folder) {
     const int32_t channels = job.plan().channels;
     if (channels != 1 && channels != 3) {  // a second or a fourth would be taken for transparency
-        throw std::runtime_error(text_of("a PNG cannot hold the model's ", channels,
-                                         " channels; write an .npz file with Python"));
+        throw std::runtime_error(join("a PNG cannot hold the model's ", channels,
+                                      " channels; write an .npz file with Python"));
     }
     return {{a.model, a.classifier, a.low_res}, a.has("--overwrite"), in_folder};
 }
 
 std::string name_of(uint64_t seed) {
-    return text_of("seed_", std::setw(6), std::setfill('0'), seed, ".png");
+    return join("seed_", std::setw(6), std::setfill('0'), seed, ".png");
 }
 
 }  // namespace
@@ -38,16 +38,16 @@ bool names_folder(const std::string& output) {
     if (suffix == ".png") return false;
     if (suffix.empty() || fs::is_directory(path_of(output))) return true;
     throw std::runtime_error(output +
-                             ": the output's kind is unknown; end it in .png or a slash (`python "
-                             "-m runtime_bridge sample` also writes .npz)");
+                             ": the output's kind is unknown; end it in .png or a slash (`adm "
+                             "sample` also writes .npz)");
 }
 
 void sample_grid(const Job& job, const Arguments& arguments) {
     const Guard guard = guard_of(job, arguments, false);
     const adm_sample_plan& plan = job.plan();
     if (int64_t{job.count()} * plan.height * plan.width > max_grid_pixels) {
-        throw std::runtime_error(text_of(arguments.output, ": the grid is past the limit of ",
-                                         max_grid_pixels, " pixels; write a folder"));
+        throw std::runtime_error(join(arguments.output, ": the grid is past the limit of ",
+                                      max_grid_pixels, " pixels; write a folder"));
     }
     guard.claim(path_of(arguments.output));
     const auto columns = static_cast<size_t>(std::ceil(std::sqrt(job.count())));
@@ -82,7 +82,7 @@ void sample_folder(const Job& job, const Arguments& arguments) {
     }
     remove_leftovers(folder, [&](const std::string& name) { return index_of(name) < job.count(); });
     if (!finished.empty() && !arguments.has("--quiet"))
-        say(text_of("carrying on after ", finished.size(), " of ", job.count(), " images"));
+        say(join("carrying on after ", finished.size(), " of ", job.count(), " images"));
     job.sample(finished, [&](int32_t index, std::span<const float> planes) {
         Picture picture(job.plan().height, job.plan().width, job.plan().channels);
         picture.draw(planes, picture.width, 0, 0);

@@ -158,9 +158,8 @@ Input read_png(const std::string& path, int32_t channels) {
     const Reader reader(path);
     const auto require = [&](bool is_read) {
         if (is_read) return;
-        throw std::runtime_error(path +
-                                 ": it is not a whole PNG file; save it as one, or use `python -m "
-                                 "runtime_bridge sample`");
+        throw std::runtime_error(
+            path + ": it is not a whole PNG file; save it as one, or use `adm sample`");
     };
     require(reader.read_header());
     const bool is_deep_grey = png_get_bit_depth(reader.png, reader.info) == 16 &&

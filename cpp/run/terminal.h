@@ -3,17 +3,13 @@
 
 #include <cstdint>
 #include <iomanip>
-#include <sstream>
 #include <string>
+
+#include "base/error.h"
 
 namespace adm_run {
 
-template <typename... Parts>
-std::string text_of(const Parts&... parts) {
-    std::ostringstream text;
-    (text << ... << parts);
-    return text.str();
-}
+using adm::join;
 
 // One line on standard error, with control characters escaped.
 void say(const std::string& line);

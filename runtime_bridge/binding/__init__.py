@@ -1,1 +1,1 @@
-"""The Python face of libadm. It knows nothing of files or of the converter."""
+"""The Python face of libadm."""

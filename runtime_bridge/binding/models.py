@@ -65,7 +65,7 @@ class LoadedModel:
         kernels: str | None = None,
         precision: str | None = None,
     ) -> None:
-        file = gguf_of(path) if isinstance(path, str | os.PathLike) else None
+        file = gguf_of(path, precision) if isinstance(path, str | os.PathLike) else None
         self.path = "the model in memory" if file is None else file
         options = LoadOptions(
             device=arguments.text("device", device),

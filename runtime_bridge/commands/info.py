@@ -42,7 +42,7 @@ def _as_loaded(path: str, kind: str) -> dict[str, Any]:
 
 
 def run_command(args: argparse.Namespace) -> int:
-    description = convert.describe_gguf(path := gguf_of(args.model, args.json))
+    description = convert.describe_gguf(path := gguf_of(args.model, quiet=args.json))
     loaded = _as_loaded(path, description.kind) if description.kind else {}
     if args.json:
         print(json.dumps(asdict(description) | loaded))

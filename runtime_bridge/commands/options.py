@@ -1,10 +1,9 @@
 """Command-line options that several commands share."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from convert.plumbing.errors import some_of
 from runtime_bridge.binding.arguments import MAX_INT, MAX_SEED
 from runtime_bridge.binding.models import Classifier, LoadedModel
 from runtime_bridge.binding.options import Option, declared, defaults
@@ -120,7 +119,7 @@ def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) 
 
 
 def load(kind: type[Loaded], source: str, args: argparse.Namespace) -> Loaded:
-    path = gguf_of(source, getattr(args, "quiet", False))
+    path = gguf_of(source, args.precision, getattr(args, "quiet", False))
     return kind(path, args.device, args.threads, args.kernels, args.precision)
 
 
@@ -138,16 +137,6 @@ def model_files(args: argparse.Namespace) -> list[str]:
 def part_of(progress: Progress, before: int, total: int) -> Progress:
     """The callback for one of several calls that share a bar."""
     return lambda done, _: progress(before + done, total)
-
-
-def describe_seeds(seeds: Sequence[int]) -> str:
-    if len(seeds) == 1:
-        return f"seed {seeds[0]}"
-    return (
-        f"seeds {seeds[0]} to {seeds[-1]}"
-        if isinstance(seeds, range)
-        else f"seeds {some_of(seeds, 12)}"
-    )
 
 
 def hardware(network: LoadedModel) -> str:

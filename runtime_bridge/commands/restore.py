@@ -17,9 +17,9 @@ from convert.plumbing.errors import UsageError, blaming, some_of
 from convert.plumbing.guard import Guard
 from convert.plumbing.terminal import progress_bar, say
 from runtime_bridge.binding.arguments import Floats
-from runtime_bridge.binding.models import Model, label_of_seed
+from runtime_bridge.binding.models import Model
 from runtime_bridge.binding.records import Plan
-from runtime_bridge.commands import options
+from runtime_bridge.commands import options, seeds
 from runtime_bridge.commands.ranks import refuse_several_ranks
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
@@ -30,6 +30,7 @@ from runtime_bridge.files.pictures import (
     MAX_PIXELS,
     Picture,
     Pixels,
+    enlarged,
     grid,
     picture_files,
     read_picture,
@@ -154,6 +155,7 @@ class _Prepared:
 class _Restorer:
     def __init__(self, args: argparse.Namespace, jobs: list[_Job]) -> None:
         self.args, self.jobs = args, jobs
+        self.seeds = range(args.seed, args.seed + jobs[-1].images.stop)
         self.is_typed = kind_of_output(args.output) == "grid"
         self.model = options.load(Model, args.model, args)
         kernel = args.kernel and read_kernel(args.kernel)
@@ -195,13 +197,10 @@ class _Restorer:
         return _Prepared(job, picture, chosen, plan, provenance.of_run(args, plan) | record)
 
     def labels(self, images: range) -> list[int] | None:
-        given, classes = self.args.labels, self.plan.class_count
-        if given:
-            return [given[i % len(given)] for i in images]
-        return [label_of_seed(self.args.seed + i, classes) for i in images] if classes else None
+        return seeds.labels(self.seeds, images, self.args.labels, self.plan.class_count)
 
     def record(self, prepared: _Prepared, images: range) -> dict[str, str]:
-        own = provenance.of_images(self.args.seed + images.start, self.labels(images), None)
+        own = provenance.of_images(self.seeds[images.start], self.labels(images), None)
         return prepared.record | own
 
     def unfinished(self) -> dict[int, int]:
@@ -228,7 +227,7 @@ class _Restorer:
     def variations(self, prepared: _Prepared, progress: options.Progress) -> Iterator[Pixels]:
         plan, images, alpha = prepared.plan, prepared.job.images, prepared.picture.alpha
         if alpha is not None:
-            alpha = alpha.repeat(self.factor, 0).repeat(self.factor, 1)
+            alpha = enlarged(alpha, self.factor)
             if (mask := prepared.options["mask"]) is not None:
                 alpha[mask] = 255
         count = max(1, min(plan.full_batch_size, _PIXELS_AT_ONCE // (plan.height * plan.width)))
@@ -237,7 +236,7 @@ class _Restorer:
             restored = self.model.restore(
                 **prepared.options,
                 num_samples=len(some),
-                seed=self.args.seed + some.start,
+                seed=self.seeds[some.start],
                 labels=self.labels(some),
                 progress=options.part_of(progress, first * plan.work, 0),
             )
@@ -258,14 +257,13 @@ class _Restorer:
             )
 
     def summary(self, seconds: float) -> Iterator[str]:
-        args, count = self.args, self.jobs[-1].images.stop
+        args, count = self.args, len(self.seeds)
         if not args.labels and (labels := self.labels(range(count))):
             yield f"class, from the seed: {some_of(labels)}; --class names what the image shows"
         images = "1 image" if count == 1 else f"{count} images"
-        seeds = options.describe_seeds(range(args.seed, args.seed + count))
         strength = f", strength {self.plan.strength:.2g}" if args.task == "edit" else ""
         yield (
-            f"wrote {args.output}: {images}, {seeds}{strength}, "
+            f"wrote {args.output}: {images}, {seeds.described(self.seeds)}{strength}, "
             f"{seconds:.1f} s on {options.hardware(self.model)}"
         )
 

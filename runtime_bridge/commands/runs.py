@@ -9,7 +9,7 @@ import numpy as np
 
 from convert.plumbing.guard import Guard
 from runtime_bridge.binding.arguments import Floats
-from runtime_bridge.binding.models import Model, label_of_seed
+from runtime_bridge.binding.models import Model
 from runtime_bridge.commands import options, seeds
 from runtime_bridge.errors import ArgumentError
 from runtime_bridge.files import provenance
@@ -36,7 +36,11 @@ class Run:
         self.count = len(self.seeds)
         self.shared = options.run_options(args)
         low_res = self.base.batch(range(1)) if self.base else None
-        at_once = min(self.count, self.model.plan(low_res=low_res, **self.shared).full_batch_size)
+        usual_plan = self.model.plan(low_res=low_res, **self.shared)
+        at_once = min(self.count * (1 + args.interpolate), usual_plan.full_batch_size)
+        may_choose = args.interpolate and not (args.sampler or args.classifier)
+        if may_choose and usual_plan.sampler == "ddpm":  # whose first noise hardly counts
+            self.shared["sampler"] = "ipndm"
         self.plan = self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
         for label in set(self.classes or ()):
             self.model.plan(labels=label, low_res=low_res, **self.shared)
@@ -65,10 +69,7 @@ class Run:
         return (base.batch(range(i, i + 1)) for i in images[: len(base.images)])
 
     def labels(self, images: range) -> list[int] | None:
-        if self.classes:
-            return [self.classes[i % len(self.classes)] for i in images]
-        count = self.plan.class_count
-        return [label_of_seed(self.seeds[i], count) for i in images] if count else None
+        return seeds.labels(self.seeds, images, self.classes, self.plan.class_count)
 
     def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
         """The images that one call can make, and where it starts."""
@@ -105,11 +106,10 @@ class Run:
             shown = ", ".join(map(str, self.labels(range(self.count)[:_SHOWN_CLASSES]) or []))
             yield f"classes, from {origin}: {shown}{' and more' * (self.count > _SHOWN_CLASSES)}"
         images = "1 image" if self.count == 1 else f"{self.count} images"
-        which = options.describe_seeds(self.seeds)
         yield (
-            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, {which}, "
-            f"{plan.steps} "
-            f"{plan.sampler} steps, {seconds:.1f} s on {options.hardware(self.model)}"
+            f"wrote {self.args.output}: {images} of {plan.width}x{plan.height}, "
+            f"{seeds.described(self.seeds)}, {plan.steps} {plan.sampler} steps, "
+            f"{seconds:.1f} s on {options.hardware(self.model)}"
         )
 
 
@@ -120,9 +120,6 @@ class Interpolation(Run):
         super().__init__(args)
         if self.count < 2 or (self.base and len(self.base.images) > 1):
             raise ArgumentError("--interpolate needs two seeds or more, and at most one input")
-        if args.sampler is None and self.plan.sampler == "ddpm" and not args.classifier:
-            args.sampler = "ipndm"  # under ddpm, the first noise hardly counts
-            super().__init__(args)
         plan, self.stride = self.plan, args.interpolate + 1
         self.classes = self.classes or super().labels(range(1))
         self.count = (self.count - 1) * self.stride + 1

@@ -1,13 +1,15 @@
-"""Seeds as a list or a range, and the noise between them."""
+"""Seeds as a list or a range, the classes that they choose, and the noise between them."""
 
 import argparse
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
+from convert.plumbing.errors import some_of
 from runtime_bridge.binding.arguments import MAX_SEED, Floats
+from runtime_bridge.binding.models import label_of_seed
 from runtime_bridge.errors import ArgumentError
 
 MAX_SAMPLES = 10_000_000
@@ -58,10 +60,25 @@ def stretches(seeds: Sequence[int], images: range) -> Iterator[range]:
 
 def recorded(seeds: Sequence[int]) -> str:
     """The first stands for all that follow it."""
-    is_stretch = isinstance(seeds, range) or list(seeds) == [
-        *range(seeds[0], seeds[0] + len(seeds))
-    ]
+    is_stretch = isinstance(seeds, range) or all(b == a + 1 for a, b in pairwise(seeds))
     return str(seeds[0]) if is_stretch else ",".join(map(str, seeds))
+
+
+def described(seeds: Sequence[int]) -> str:
+    if len(seeds) == 1:
+        return f"seed {seeds[0]}"
+    if isinstance(seeds, range):
+        return f"seeds {seeds[0]} to {seeds[-1]}"
+    return f"seeds {some_of(seeds, 12)}"
+
+
+def labels(
+    seeds: Sequence[int], images: range, given: Sequence[int] | None, class_count: int
+) -> list[int] | None:
+    """The given classes in turn, or else those that the images' seeds choose."""
+    if given:
+        return [given[i % len(given)] for i in images]
+    return [label_of_seed(seeds[i], class_count) for i in images] if class_count else None
 
 
 def between(first: Floats, second: Floats, share: float) -> Floats:

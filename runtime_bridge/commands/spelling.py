@@ -11,6 +11,10 @@ _OF_GUIDED_DIFFUSION = {
     "--classifier_path": "--classifier",
     "--base_samples": "--low-res",
 }
+_OF_USE_DDIM = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), "ddim"),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), "ddpm"),
+}
 
 
 def options_of(parser: argparse.ArgumentParser) -> list[str]:
@@ -33,7 +37,7 @@ def respelt(words: Sequence[str], known: Collection[str]) -> list[str]:
             if name == "--model_path":
                 result.insert(0, value)
             else:
-                sampler = "ddim" if value.lower() in ("true", "t", "yes", "y", "1") else "ddpm"
+                sampler = _OF_USE_DDIM.get(value.lower(), value)
         else:
             result.append(ours + equals + value if ours in known else word)
             if name == "--timestep_respacing" and "--sampler" in known:
@@ -43,10 +47,8 @@ def respelt(words: Sequence[str], known: Collection[str]) -> list[str]:
 
 def complaint(word: str, known: Collection[str]) -> str:
     name = word.partition("=")[0]
+    if is_model_flag(name):
+        return f"{name} is a setting of the model; leave it out, or give it to `adm convert`"
     if near := difflib.get_close_matches(name.replace("_", "-"), known, 1, 0.75):
         return f"'{word}' is not known; did you mean {near[0]}?"
-    if is_model_flag(name):
-        return (
-            f"{name} is a flag of training; give it to `adm convert`, and use the file that writes"
-        )
     return f"'{word}' is not known; --help lists what is"

@@ -77,9 +77,8 @@ def _compare(
         )
     expected = reference.astype(np.float64)
     size = float(np.linalg.norm(expected))
-    if (
-        not 0 < size < math.inf
-    ):  # an untrained UNet gives zeros whatever the flags, and proves nothing
+    # An untrained UNet gives zeros whatever the flags, and proves nothing.
+    if not 0 < size < math.inf:
         raise ArgumentError(
             f"{name} is all zeros or not finite, so no error can be measured against it"
         )

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from runtime_bridge import Model
+from runtime_bridge import BridgeError, Model
 from runtime_bridge.binding.models import LoadedModel
 from tests.fuzz.seeds import DESIGNS
-from tests.support import cases, synthetic
+from tests.support import cases, edm_files, synthetic
 from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS
 from tests.support.commands import BRIDGE, CONVERT, refusal, succeeds
 from tests.support.networks import metadata, tensors_in
@@ -56,7 +56,7 @@ def test_the_released_file_still_verifies_afterwards(tmp_path):
 
 @settings(max_examples=60)
 @given(st.data())
-def test_damage_never_gets_new_checksums(tmp_path, converted, data):
+def test_converting_again_never_hides_damage(tmp_path, converted, data):
     source = converted("digits16_diffusion", "q8_0")
     whole = bytearray(source.read_bytes())
     place = data.draw(st.integers(4, 22_000) | st.integers(4, len(whole) - 1))
@@ -64,7 +64,8 @@ def test_damage_never_gets_new_checksums(tmp_path, converted, data):
     (tmp_path / "bad.gguf").write_bytes(whole)
     try:
         convert.to_gguf(tmp_path / "bad.gguf", tmp_path / "a.gguf")
-    except convert.ConvertError:
+        Model(tmp_path / "a.gguf", "cpu")  # no checksum covers a tensor's name, but loading does
+    except (convert.ConvertError, BridgeError):
         return
     assert tensors_in(tmp_path / "a.gguf") == tensors_in(source)
     assert metadata(tmp_path / "a.gguf")["adm.checksums"] == metadata(source)["adm.checksums"]
@@ -103,6 +104,15 @@ def test_info_tells_where_a_model_came_from_and_no_local_path(tmp_path):
     assert not any(
         private in said for private in (str(tmp_path), str(cases.ROOT), getpass.getuser())
     )
+
+
+def test_a_published_name_alone_brings_no_licence(tmp_path):
+    source = shutil.copy(DIGITS, tmp_path / "64x64_diffusion.pt")
+    convert.to_gguf(source, tmp_path / "a.gguf", config=DIGITS_FLAGS)
+    assert not {"general.license", "general.source.url"} & metadata(tmp_path / "a.gguf").keys()
+    source = edm_files.save(tmp_path / "edm-ffhq-64x64-uncond-vp.pkl", edm_files.weights("ddpm++"))
+    convert.to_gguf(source, tmp_path / "a.gguf")
+    assert metadata(tmp_path / "a.gguf")["general.license"] == "cc-by-nc-sa-4.0"
 
 
 @pytest.mark.parametrize("name", ["upsampler", "classifier_spatial"])

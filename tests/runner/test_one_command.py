@@ -44,6 +44,7 @@ def test_a_checkpoint_is_converted_once_and_again_when_it_changes(tmp_path, monk
     )
     assert Model(run, "cpu").info.checksum != first.info.checksum
     assert len(list(cache.rglob("*.gguf"))) == 1
+    assert Model(run, precision="exact").info.weight_type == "f32"
 
 
 def test_a_checkpoint_that_needs_flags_is_told_its_command(tmp_path, monkeypatch):
@@ -131,6 +132,8 @@ def test_guided_diffusions_spellings(tmp_path, model, theirs, ours):
     ("words", "status", "cause"),
     [
         ("-o a.png --num_channels 32", 2, "adm convert"),
+        ("-o a.png --classifier_width 32", 2, "adm convert"),
+        ("-o a.png --use_ddim Ture", 2, "Ture"),
         ("-o a.png --seed 5-2", 2, "rising"),
         ("-o a.png --seed 0-99999999999999999", 2, "past the limit"),
         ("-o a.png --seed 1,2 --num-samples 3", 1, "2 seeds were given for 3"),

@@ -1,5 +1,7 @@
 """Checkpoints made from the reference cases, and what comes of converting them."""
 
+from hashlib import sha256
+
 import gguf
 
 import convert
@@ -36,7 +38,8 @@ def model_in(path):
 
 
 def tensors_in(path):
-    return [(t.name, t.tensor_type, t.data.tobytes()) for t in gguf.GGUFReader(path).tensors]
+    tensors = gguf.GGUFReader(path).tensors
+    return [(t.name, t.tensor_type, t.shape.tolist(), sha256(t.data).digest()) for t in tensors]
 
 
 def guided_shapes(

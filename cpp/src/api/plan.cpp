@@ -84,8 +84,7 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
         usual = std::max(usual, round_trip_steps);
     if (!schedule.is_continuous()) usual = std::min(usual, schedule.steps());
     const Index count = options.steps != 0 ? options.steps : usual;
-    // On a cosine schedule the noisiest step has next to no signal, and unclipped guidance blows
-    // up.
+    // On a cosine schedule the noisiest step has next to no signal, so unclipped guidance explodes.
     if (is_guided(options) && sampler.guidance == Sampler::after_clipping)
         return strided_levels(schedule, count);
     return sampler.spacing(schedule, count);

@@ -15,7 +15,7 @@ Index read_version(const GgufFile& file) {
     const std::string architecture = file.has(key) ? file.text(key) : "unnamed";
     if (architecture != "adm") {
         fail(Fault::file, file.path(), ": this GGUF's architecture is '", architecture,
-             "', not 'adm'; use a diffusion model written by `python -m convert`");
+             "', not 'adm'; use a diffusion model written by `adm convert`");
     }
     const Index version = file.integer("adm.format_version", 1, UINT32_MAX);
     if (version > format_version) {

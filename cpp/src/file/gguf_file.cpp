@@ -85,7 +85,7 @@ void GgufFile::read_header(size_t file_size) {
         if (start.size() < 4 || std::memcmp(start.data(), GGUF_MAGIC, 4) != 0) {
             fail(Fault::file, path_,
                  ": not a GGUF file; if it is a checkpoint, convert it first with ",
-                 "`python -m convert CHECKPOINT model.gguf`");
+                 "`adm convert CHECKPOINT model.gguf`");
         }
         header_.reset(
             gguf_init_from_buffer(start.data(), start.size(), {.no_alloc = true, .ctx = nullptr}));
@@ -101,7 +101,7 @@ void GgufFile::index_tensors(size_t file_size) {
     if (gguf_get_n_tensors(header) > max_tensors) {
         fail(Fault::file, path_, ": its ", gguf_get_n_tensors(header),
              " tensors are past the limit of ", max_tensors,
-             "; use a diffusion model written by `python -m convert`");
+             "; use a diffusion model written by `adm convert`");
     }
     size_t needed = 0;
     for (int64_t id = 0; id < gguf_get_n_tensors(header); ++id) {
