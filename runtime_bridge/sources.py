@@ -1,6 +1,7 @@
 """From whatever names a model to its GGUF file."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -14,6 +15,8 @@ def gguf_of(
     name = os.fspath(source)
     is_local = not name.startswith("hf:")
     may_convert = os.path.isdir(name) or (os.path.isfile(name) and not name.endswith(".gguf"))
+    if is_local and re.fullmatch(r"[\w-]+/[\w-]+", name) and not os.path.lexists(name):
+        raise BridgeError(f"{name}: there is no such file; for a model on the Hub, write hf:{name}")
     if is_local and not may_convert:
         return name  # the library will say if anything is wrong with it
     import convert  # only now, since importing it takes longer than loading a small model

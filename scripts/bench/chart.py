@@ -10,7 +10,7 @@ _LABELS = {
     "onnxruntime": "ONNX Runtime",
     "eager": "PyTorch",
 }
-_PANEL, _LABEL, _BAR, _ROW, _TOP = 290, 105, 135, 22, 56  # in pixels
+_PANEL, _LABEL, _BAR, _ROW, _TOP = 290, 112, 128, 22, 56  # in pixels
 
 
 def draw(path: Path, ratios: Mapping[str, Mapping[str, float]], threads: int) -> None:

@@ -54,6 +54,7 @@ def test_a_checkpoint_that_needs_flags_is_told_its_command(tmp_path, monkeypatch
 
 
 def test_a_gguf_on_the_hub(tmp_path, model):
+    assert "write hf:owner/digits" in refusal(BRIDGE, "info", "owner/digits", cwd=tmp_path)
     repository = tmp_path / "models--owner--digits"
     (snapshot := repository / "snapshots" / ("0" * 40)).mkdir(parents=True)
     (repository / "refs").mkdir()
