@@ -73,8 +73,29 @@ class Run:
 
     def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
         """The images that one call can make, and where it starts."""
-        for some in seeds.stretches(self.seeds, images):
-            yield some, {"seed": self.seeds[some.start]}
+        stretches = list(seeds.stretches(self.seeds, images))
+        if len(stretches) > 1 and not self._adds_noise():
+            yield images, self._from_noise(images)
+        else:
+            yield from ((some, {"seed": self.seeds[some.start]}) for some in stretches)
+
+    def _adds_noise(self) -> bool:
+        return self.plan.eta > 0 or self.plan.sampler in ("ddpm", "consistency")
+
+    def _noise(self, image: int) -> Floats:
+        return self.model.noise(self.seeds[image], height=self.plan.height, width=self.plan.width)
+
+    def _from_noise(self, images: range) -> dict[str, Any]:
+        """Given its noise, a run would have other defaults, so those are stated."""
+        args, plan = self.args, self.plan
+        steps = (plan.steps + 1) // 2 if plan.sampler == "heun" else plan.steps
+        return {
+            "noise": np.concatenate([*map(self._noise, images)]),
+            "sampler": plan.sampler,
+            "steps": None if args.respacing is not None or args.sigmas else steps,
+            "height": None,
+            "width": None,
+        }
 
     def sample(self, images: range, progress: options.Progress, **more: Any) -> Pixels:
         made = [
@@ -85,7 +106,7 @@ class Run:
                 progress=options.part_of(
                     progress, (some.start - images.start) * self.plan.steps, 0
                 ),
-                **start | self.shared | more,
+                **self.shared | start | more,
             )
             for some, start in self.calls(images)
         ]
@@ -120,16 +141,10 @@ class Interpolation(Run):
         super().__init__(args)
         if self.count < 2 or (self.base and len(self.base.images) > 1):
             raise ArgumentError("--interpolate needs two seeds or more, and at most one input")
-        plan, self.stride = self.plan, args.interpolate + 1
+        self.stride = args.interpolate + 1
         self.classes = self.classes or super().labels(range(1))
         self.count = (self.count - 1) * self.stride + 1
         self.settings["interpolate"] = str(args.interpolate)
-        # Given its noise, a run would have other defaults.
-        self.shared["sampler"] = plan.sampler
-        if not (args.steps or args.respacing or args.sigmas):
-            self.shared["steps"] = (plan.steps + 1) // 2 if plan.sampler == "heun" else plan.steps
-        self.shared["height"] = self.shared["width"] = None
-        self.adds_noise = plan.eta > 0 or plan.sampler in ("ddpm", "consistency")
 
     def labels(self, images: range) -> list[int] | None:
         """Each image has the class of the nearest seed."""
@@ -138,14 +153,11 @@ class Interpolation(Run):
 
     def _noise(self, image: int) -> Floats:
         first, part = divmod(image, self.stride)
-        size = {"height": self.plan.height, "width": self.plan.width}
-        ends = [self.model.noise(seed, **size) for seed in self.seeds[first : first + 2]]
-        return seeds.between(ends[0], ends[-1], part / self.stride)
+        if part == 0:
+            return super()._noise(first)
+        return seeds.between(super()._noise(first), super()._noise(first + 1), part / self.stride)
 
     def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
         """Any later noise is the same for all images, or they would flicker."""
-        for some in [range(i, i + 1) for i in images] if self.adds_noise else [images]:
-            yield (
-                some,
-                {"noise": np.concatenate([*map(self._noise, some)]), "seed": self.seeds[-1] + 1},
-            )
+        for some in [range(i, i + 1) for i in images] if self._adds_noise() else [images]:
+            yield some, self._from_noise(some) | {"seed": self.seeds[-1] + 1}

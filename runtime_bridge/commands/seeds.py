@@ -83,7 +83,7 @@ def labels(
 
 def between(first: Floats, second: Floats, share: float) -> Floats:
     """Independent noises are at right angles, so along this arc the mixture stays unit noise."""
-    if share == 0 or np.array_equal(first, second):
+    if np.array_equal(first, second):
         return first
     angle = share * np.pi / 2
     return first * np.float32(np.cos(angle)) + second * np.float32(np.sin(angle))

@@ -75,6 +75,16 @@ def test_seeds_in_a_list_or_a_range(tmp_path, model, sample):
     np.testing.assert_array_equal(pixels_of(tmp_path / "out/seed_000007.png"), expected[7])
 
 
+@pytest.mark.parametrize(
+    "words", ["ipndm", "heun --steps 3", "ddim --respacing 4 --width 24", "ddim --eta 1"]
+)
+def test_scattered_seeds_give_the_images_of_a_range(tmp_path, sample, words):
+    for name, seeds in (("all.npz", "0-4"), ("some.npz", "4,0,2")):
+        sample("--sampler", *words.split(), "--seed", seeds, "-o", name, steps=())
+    every, some = (np.load(tmp_path / name)["arr_0"] for name in ("all.npz", "some.npz"))
+    np.testing.assert_array_equal(some, every[[4, 0, 2]])
+
+
 def test_zoom_repeats_pixels(tmp_path, model, sample):
     sample("--zoom", 3, "-o", "a.png")
     np.testing.assert_array_equal(
