@@ -11,6 +11,7 @@ from convert import measurement
 from convert.architectures.description import describe
 from convert.architectures.family import Doubt, Given, Recognised
 from convert.architectures.flags import Flags, parse_flags
+from convert.architectures.identity import IMAGENET_CLASSES
 from convert.architectures.model import Value
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.gguf_files import is_gguf, read_gguf
@@ -98,7 +99,7 @@ def _plan_model(recognised: Recognised, recipe: Recipe, checkpoint: Path) -> _Pl
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in recognised.tensors]
     may_be_published = (
         any(setting.origin == "published model" for setting in model.settings.values())
-        or (model.kind == "classifier" and model.structure.out_channels == 1000)
+        or (model.kind == "classifier" and model.structure.out_channels == IMAGENET_CLASSES)
         or network.family.name == "EDM"  # whose file names are like no one else's
     )
     return _Plan(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from runtime_bridge import save_image
 from runtime_bridge.pytorch import Denoiser
 
 denoise = Denoiser(sys.argv[1])
@@ -30,5 +31,4 @@ for sigma, following in pairwise(sigmas):
     x = torch.lerp(image, x, kept) + following * (1 - kept) ** 0.5 * torch.randn_like(x)
     x = (x - 600 / steps * np.hypot(0.5, sigma) * np.hypot(0.5, following) * gradient).detach()
 
-pixels = (255 * x[0].clamp(0, 1)).round().byte().permute(1, 2, 0)
-Image.fromarray(pixels.numpy()).save(sys.argv[3])
+save_image(2 * x - 1, sys.argv[3], overwrite=True)

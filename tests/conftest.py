@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import convert
+from runtime_bridge import Model
 from tests.support import cases, torch_files
 from tests.support.commands import BRIDGE, program
 
@@ -50,3 +51,8 @@ def converted(tmp_path_factory, checkpoint):
         return target
 
     return path_of
+
+
+@pytest.fixture(scope="module")
+def model(converted):
+    return Model(converted("digits16_diffusion"), "cpu")

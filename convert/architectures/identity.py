@@ -9,7 +9,7 @@ from convert.architectures.structure import Structure
 from convert.architectures.visible_flags import attention_fits, contradictions
 from convert.plumbing.errors import ConvertError
 
-_IMAGENET_CLASSES = 1000
+IMAGENET_CLASSES = 1000
 
 
 def _is_built_like(structure: Structure, model: Published) -> bool:
@@ -28,7 +28,7 @@ def with_same_shapes(
         if (
             structure.in_channels == RGB * (2 if model.small_size else 1)
             and structure.out_channels == RGB * (2 if model.learn_sigma else 1)
-            and structure.class_count == _IMAGENET_CLASSES * model.class_cond
+            and structure.class_count == IMAGENET_CLASSES * model.class_cond
             and structure.embedding_channels == 4 * structure.sinusoid_channels
             and _is_built_like(structure, model)
         ):

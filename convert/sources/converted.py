@@ -7,6 +7,7 @@ from typing import Any
 from convert.architectures.diffusion import Diffusion
 from convert.architectures.mapping import MappedTensor
 from convert.architectures.model import FORMAT_VERSION, Conventions, Heads, Model, Value
+from convert.architectures.state_dict import MAX_BLOCKS
 from convert.architectures.structure import ClassifierHead, Level, Structure, Variant
 from convert.containers.gguf_files import StoredTensor
 from convert.containers.storage import Checked
@@ -42,7 +43,7 @@ def _of_format_1(keys: Mapping[str, Any]) -> Model:
         head=ClassifierHead(head["pool"], head["hidden_channels"]) if head else None,
         variant=Variant(),
     )
-    if max(level.blocks for level in structure.levels) > 32:
+    if max(level.blocks for level in structure.levels) > MAX_BLOCKS:
         raise ValueError
     return Model(
         kind=keys["adm.kind"],

@@ -3,7 +3,6 @@
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from PIL import Image
 
 from bench.cases import CASES
 from bench.release import released_gguf
-from bench.workers import apart
+from bench.workers import apart, timed
 
 _SMALL, _LARGE = CASES["google/ddpm-cifar10-32"], CASES["ffhq_10m"]
 _CALL = (
@@ -43,9 +42,7 @@ def _make_pictures(folder: Path, side: int) -> None:
 
 def _seconds(python: Path, line: str, folder: Path) -> float:
     words = line.split(maxsplit=1 if line.startswith("-c") else -1)
-    started = time.perf_counter()
-    subprocess.run([str(python), *words], cwd=folder, check=True, capture_output=True)
-    seconds = time.perf_counter() - started
+    seconds = timed(subprocess.run, [python, *words], cwd=folder, check=True, capture_output=True)
     for output in folder.glob("out.*"):
         output.unlink()
     return seconds

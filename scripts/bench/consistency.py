@@ -3,11 +3,10 @@
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from bench.cases import CASES, CONSISTENCY_CASES
-from bench.workers import apart
+from bench.workers import apart, timed
 
 
 def _with_pytorch(name: str, folder: Path) -> None:
@@ -33,10 +32,8 @@ def _with_pytorch(name: str, folder: Path) -> None:
 
 
 def _seconds(*words: object) -> float:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", *map(str, words)]
-    subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
-    return time.perf_counter() - started
+    command, home = [sys.executable, "-m", *map(str, words)], Path(__file__).parents[1]
+    return timed(subprocess.run, command, cwd=home, check=True, capture_output=True)
 
 
 def compare_consistency(folder: Path, rounds: int) -> None:

@@ -10,7 +10,7 @@ from figures import psnr
 
 from bench import engines
 from bench.engines import Setup
-from bench.workers import SETTLING_SECONDS, apart
+from bench.workers import SETTLING_SECONDS, apart, timed
 from runtime_bridge import Model
 
 Network = Callable[[Any, Any], Any]  # of tensors x and t
@@ -72,9 +72,7 @@ def compare_pictures(setup: Setup, rounds: int) -> None:
 
     def seconds(run: Callable[..., object], *arguments: object) -> float:
         time.sleep(SETTLING_SECONDS)
-        started = time.perf_counter()
-        run(*arguments)
-        return time.perf_counter() - started
+        return timed(run, *arguments)
 
     for name, network in peers.items():
         _sample(network, noise, best, 2)

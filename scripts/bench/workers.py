@@ -30,10 +30,14 @@ def _load(engine: str, setup: engines.Setup) -> NDArray[Any]:
     return _loaded[0]()
 
 
-def _time_pass() -> float:
+def timed(run: Callable[..., object], *arguments: object, **options: object) -> float:
     started = time.perf_counter()
-    _loaded[0]()
+    run(*arguments, **options)
     return time.perf_counter() - started
+
+
+def _time_pass() -> float:
+    return timed(_loaded[0])
 
 
 class Worker(ProcessPoolExecutor):

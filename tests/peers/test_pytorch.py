@@ -10,17 +10,12 @@ import torch
 from guided_diffusion import script_util
 from PIL import Image
 
-from runtime_bridge import BridgeError, Model
+from runtime_bridge import BridgeError
 from runtime_bridge.pytorch import Denoiser, UNet
 from tests.support.cases import ROOT, SAMPLE_TOLERANCE, relative_error
 from tests.support.commands import succeeds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(scope="module")
-def model(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
 
 
 @pytest.fixture(scope="module")

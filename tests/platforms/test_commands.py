@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from runtime_bridge import Model
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 from tests.support.commands import (
     BRIDGE,
     CONVERT,
-    ENVIRONMENT,
     contents,
+    pixels_of,
     refusal,
+    start,
     succeeds,
     wait_until,
 )
@@ -33,11 +33,6 @@ def model(tmp_path_factory):
     source = shutil.copy(DIGITS, folder / f"{NAME}.pt")
     succeeds(CONVERT, source, target := folder / f"{NAME}.gguf", "--config", DIGITS_FLAGS)
     return target
-
-
-def pixels_of(path):
-    with Image.open(path) as image:
-        return np.asarray(image)
 
 
 def test_the_tuned_kernels_give_pytorchs_numbers(model):
@@ -64,18 +59,10 @@ def test_a_loaded_models_file_can_be_replaced(tmp_path, model):
 
 def test_ctrl_c_leaves_whole_files_from_which_a_run_carries_on(tmp_path, sampler_command, model):
     folder = tmp_path / NAME
-    words = [*map(str, sampler_command), str(model), "-o", str(folder), "--steps", "4"]
+    words = [*sampler_command, model, "-o", folder, "--steps", 4]
     # On Windows, Ctrl-C goes to every process of a console, so this one gets a console of its own.
     own_console = {"creationflags": subprocess.CREATE_NEW_CONSOLE} if IS_WINDOWS else {}
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    process = subprocess.Popen(
-        [*words, "--num-samples", "99999"],
-        env=ENVIRONMENT,
-        stderr=subprocess.PIPE,
-        text=True,
-        **own_console,
-    )
-    signal.signal(signal.SIGINT, before)
+    process = start(words, "--num-samples", 99999, **own_console)
     wait_until((folder / "seed_000001.png").exists, process)
     if IS_WINDOWS:
         press = (

@@ -6,18 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from runtime_bridge import Classifier, Model
+from runtime_bridge import Classifier
 from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
-from tests.runner.test_restore import PIXELS, command, pixels_of
-from tests.support.commands import contents, refusal, succeeds
+from tests.runner.test_restore import PIXELS, command
+from tests.support.commands import contents, pixels_of, refusal, succeeds
 
 IMAGE = np.random.default_rng(0).uniform(-1, 1, (2, 3, 61, 90)).astype(np.float32)
 KERNEL = np.uint8([[0, 0, 255], [0, 120, 0], [60, 0, 0]])
-
-
-@pytest.fixture(scope="module")
-def model(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
 
 
 @pytest.mark.parametrize(

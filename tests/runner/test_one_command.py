@@ -9,15 +9,10 @@ from PIL import Image, ImageSequence
 
 from runtime_bridge import BridgeError, Model, load_image, save_image
 from runtime_bridge.files.pictures import to_pixels
-from tests.runner.test_restore import PIXELS, pixels_of
+from tests.runner.test_restore import PIXELS
 from tests.support import edm_files
 from tests.support.cases import DIGITS
-from tests.support.commands import BRIDGE, ENVIRONMENT, contents, refusal, succeeds
-
-
-@pytest.fixture(scope="module")
-def model(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
+from tests.support.commands import BRIDGE, ENVIRONMENT, contents, pixels_of, refusal, succeeds
 
 
 @pytest.fixture

@@ -6,17 +6,12 @@ import convert
 from runtime_bridge import ArgumentError, Model
 from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
 from tests.support.cases import DIGITS, DIGITS_FLAGS, psnr
-from tests.support.commands import BRIDGE, contents, refusal, succeeds
+from tests.support.commands import BRIDGE, contents, pixels_of, refusal, succeeds
 from tests.support.networks import metadata
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (13, 21, 3), np.uint8)  # the network needs even sides
 HOLE = RANDOM.random((13, 21)) < 0.3
-
-
-@pytest.fixture(scope="module")
-def model(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -128,11 +123,6 @@ def test_the_default_edit_goes_by_the_noise_and_the_models_size(tmp_path, model)
 
 def command(model, task):
     return [*BRIDGE, task, model.path, "--steps", 3, "--device", "cpu"]
-
-
-def pixels_of(path):
-    with Image.open(path) as image:
-        return np.asarray(image)
 
 
 def test_every_way_to_give_a_mask_keeps_the_same_pixels(tmp_path, model):

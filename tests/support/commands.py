@@ -8,7 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.cases import ROOT
 
@@ -50,12 +52,14 @@ def refusal(command, *args, status=1, **options):
     return result.stderr
 
 
-def start(command, *args):
+def start(command, *args, **options):
     words = [*map(str, command), *map(str, args)]
     # A shell's background job ignores Ctrl-C, and would hand that down.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True, **options
+        )
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -64,6 +68,11 @@ def wait_until(condition, process):
     while not condition():
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.005)
+
+
+def pixels_of(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
 
 
 def contents(folder):
