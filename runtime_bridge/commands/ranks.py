@@ -1,6 +1,7 @@
 """The processes that share a run under mpiexec. Without it there is one."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ Result = TypeVar("Result")
 # Our own word, and what Open MPI, MPICH and its relatives, and Slurm's srun tell their processes.
 _SIZE_VARIABLES = ("ADM_RANKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _WAY_ROUND = "or set ADM_RANKS=1 if this command is meant to run on its own"
+# A launcher that hears of an abort drops the output that it has not yet passed on.
+_SECONDS_TO_FORWARD_OUTPUT = 1
 
 
 def _launched() -> int:
@@ -96,7 +99,10 @@ class Ranks:
         except BaseException as error:
             if self._world is not None:
                 expected = isinstance(error, BridgeError | ConvertError)
-                say([f"error: {error}" if expected else f"rank {self.rank} stopped: {error!r}"])
-                self._world.Abort(status := getattr(error, "exit_status", 1))
-                os._exit(status)  # MPICH's Abort can return before the launcher acts
+                try:
+                    say([f"error: {error}" if expected else f"rank {self.rank} stopped: {error!r}"])
+                    time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
+                finally:
+                    self._world.Abort(status := getattr(error, "exit_status", 1))
+                    os._exit(status)  # MPICH's Abort can return before the launcher acts
             raise

@@ -59,4 +59,5 @@ def test_a_refusal_on_one_rank_ends_them_all(tmp_path, converted):
     result = run(
         MPIEXEC, *SAMPLE, converted("digits16_diffusion"), "-o", tmp_path / "missing/a.npz"
     )
-    assert (result.returncode != 0, "cannot be written" in result.stderr) == (True, True)
+    assert result.returncode != 0
+    assert "cannot be written" in result.stderr
