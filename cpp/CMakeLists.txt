@@ -38,6 +38,7 @@ add_library(adm_core STATIC
     src/operations/deferring.cpp
     src/operations/devices.cpp
     src/operations/filter_layout.cpp
+    src/operations/folded_norm.cpp
     src/operations/graph.cpp
     src/operations/implementation.cpp
     src/operations/launch_nodes.cpp

@@ -22,6 +22,8 @@ constexpr double cpu_tolerance = 2e-5;
 constexpr double integer_tolerance = 2e-3;  // a third of what a pass from an f16 file may be off
 constexpr double difference_tolerance = 3e-2;
 constexpr double device_tolerance = 5e-3;
+constexpr double folded_tolerance = 1e-4;  // with a mean of 17 deviations, and sums in f32
+constexpr ShortCuts always_folded{.least_folded = 0};
 
 Layer layer() { return {"layer"}; }
 
@@ -53,6 +55,7 @@ public:
         add_convolution({1, 8, 8, 448}, {.outputs = 128, .size = 3});
         add_convolution({1, 1, 1, 1024}, {.outputs = 192});
         add_convolution({1, 12, 10, 192}, {.outputs = 64, .size = 3, .stride = 2});
+        add_carried_biases({2, 6, 10, 32});
         return cases_;
     }
 
@@ -107,7 +110,7 @@ private:
                 return ops.conv(ops.upsample(ops.concat(in[0], in[1])), layer(), conv);
             });
         cases_.back().varied = pick({0, 1});
-        add("a block that uses its input thrice", {32, 3, 32}, {even_image(32)},
+        add("a block with a norm that uses its input thrice", {32, 3, 32}, {even_image(32)},
             [](Operations& ops, Images in) {
                 const Image normed = ops.norm(in[0], {"norm"}, {1e-5F, 32, true});
                 const Image y =
@@ -144,6 +147,27 @@ private:
                     ops.norm(ops.concat(in[0], in[1]), layer(), {1e-6F, groups, silu}));
             });
         for (Case& test : std::span(cases_).last(3)) test.common_width = groups;
+    }
+
+    // The stock graph carries biases along until a norm takes them in, and keeps the moments.
+    void add_carried_biases(const Shape& x) {
+        add("norms of carried biases", {16, 1, 32}, {x, vector_of(x, 16)},
+            [](Operations& ops, Images in) {
+                const auto conv = [&](Image from, std::optional<Image> addend = {}) {
+                    return ops.conv(from, layer(), {.outputs = 16, .addend = addend});
+                };
+                const auto norm = [&](Image first, Image second) {
+                    return ops.norm(ops.concat(first, second), {"norm"}, {1e-5F, 4, true});
+                };
+                const Image plain = conv(in[0]);
+                const Image timed = conv(in[0], in[1]);
+                const Image low = conv(ops.downsample(ops.concat(plain, plain)));
+                const Image summed = conv(in[0], ops.upsample(low));
+                const Image both_timed = conv(norm(timed, timed), timed);
+                const Image again = conv(norm(plain, summed), summed);
+                const Image mixed = conv(norm(again, plain), both_timed);
+                return norm(mixed, summed);
+            });
     }
 
     void add_attention(const Shape& x, Index heads, Index head_width) {
@@ -204,6 +228,7 @@ int check(const Case& test, const std::string& device, bool gradient) {
     };
     const std::vector<float> expected =
         compute({.device = "cpu", .kernels = "portable", .threads = 1});
+    const bool has_norm = test.name.find("norm") != std::string::npos;
     int failures = 0;
     const auto expect = [&](bool holds, const auto&... what) {
         if (holds) return;
@@ -219,6 +244,8 @@ int check(const Case& test, const std::string& device, bool gradient) {
     if (device != "cpu") {
         const bool is_emulated = device == "emulated";
         if (!is_emulated) compare({.device = device, .kernels = "portable"});
+        if (!is_emulated && has_norm)
+            compare({.device = device, .kernels = "portable", .short_cuts = always_folded});
         if ((is_emulated || device.starts_with("cuda")) && test.common_width % cuda::octet == 0)
             compare({.device = is_emulated ? "cpu" : device, .kernels = "cuda", .threads = 1});
         return failures;
@@ -226,6 +253,14 @@ int check(const Case& test, const std::string& device, bool gradient) {
     if (gradient) {
         const double error = error_against_differences(test, file, expected);
         expect(error <= difference_tolerance, "finite differences are off by ", error);
+    }
+    if (has_norm) {
+        const double error = relative_error(compute({.device = "cpu",
+                                                     .kernels = "portable",
+                                                     .threads = 1,
+                                                     .short_cuts = always_folded}),
+                                            expected);
+        expect(error <= folded_tolerance, "the folded norm is off by ", error);
     }
     std::vector<const Primitives*> builds = supported_primitives();
     builds.push_back(&wide::primitives);

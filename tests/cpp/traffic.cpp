@@ -2,6 +2,7 @@
 // each implementation. It needs no GPU, and knows nothing of what a back end fuses.
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "networks/embedding.h"
 #include "networks/unet.h"
@@ -9,11 +10,30 @@
 
 using namespace adm;
 
+namespace {
+
+// Each operand counts once, and a view counts only the values that it covers.
+size_t bytes_moved(const ggml_tensor* node) {
+    std::set<const ggml_tensor*> operands(std::begin(node->src), std::end(node->src));
+    operands.erase(nullptr);
+    operands.insert(node);
+    size_t bytes = 0;
+    for (const ggml_tensor* operand : operands) {
+        const ggml_tensor* whole = operand->view_src != nullptr ? operand->view_src : operand;
+        if (whole->op == GGML_OP_NONE) continue;  // a weight
+        bytes +=
+            std::min(ggml_nbytes(operand), ggml_row_size(operand->type, ggml_nelements(operand)));
+    }
+    return bytes;
+}
+
+}  // namespace
+
 int main(int argc, char** argv) try {
     const GgufFile file({argc == 2 ? argv[1] : "MODEL.gguf"});
     const ModelConfig config = read_config(file);
     for (const char* kernels : {"portable", "cuda"}) {
-        const Backend backend({.device = "cpu", .kernels = kernels});
+        const Backend backend({.device = "cpu", .kernels = kernels, .short_cuts = ShortCuts{}});
         Weights weights(file, backend);
         Graph graph(backend, weights);
         Implementation& ops = graph.operations();
@@ -28,14 +48,9 @@ int main(int argc, char** argv) try {
         std::map<std::string, std::pair<int, double>> totals;
         for (const ggml_tensor* node : graph.nodes()) {
             if (node->view_src != nullptr) continue;
-            size_t bytes = ggml_nbytes(node);
-            for (const ggml_tensor* source : node->src) {
-                const bool is_weight = source != nullptr && source->op == GGML_OP_NONE;
-                if (source != nullptr && !is_weight) bytes += ggml_nbytes(source);
-            }
             for (const char* name : {"all", ggml_op_desc(node)}) {
                 ++totals[name].first;
-                totals[name].second += static_cast<double>(bytes) / 1e9;
+                totals[name].second += static_cast<double>(bytes_moved(node)) / 1e9;
             }
         }
         std::cout << kernels << ", without the weights:\n";

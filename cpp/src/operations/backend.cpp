@@ -11,6 +11,8 @@
 namespace adm {
 namespace {
 
+constexpr ShortCuts no_short_cuts{.flash_attention = false, .least_folded = INT64_MAX};
+
 // Naming an instruction set asks for the CPU, and so does exact arithmetic.
 Device choose_device(const BackendChoice& choice) {
     const bool is_exact = choice.precision == "exact";
@@ -30,7 +32,8 @@ int default_threads() { return std::min(usable_cores(), max_threads); }
 
 Backend::Backend(const BackendChoice& choice, NetworkTraits network)
     : device_(choose_device(choice)),
-      threads_(choice.threads != 0 ? choice.threads : default_threads()) {
+      threads_(choice.threads != 0 ? choice.threads : default_threads()),
+      short_cuts_(choice.short_cuts.value_or(is_cpu() ? no_short_cuts : ShortCuts{})) {
     const QuietGgml quiet(QuietGgml::except_errors);
     backend_.reset(ggml_backend_dev_init(device_.handle, nullptr));
     if (!backend_)

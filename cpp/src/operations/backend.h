@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "cuda/gpu.h"
@@ -15,6 +16,15 @@ namespace adm {
 constexpr int max_threads = 512;
 int default_threads();
 
+// Where the stock graph gives up a little accuracy for speed. The CPU's is the reference, and does
+// not.
+struct ShortCuts {
+    bool flash_attention = true;
+    // Values in one image, from which its norm is folded. Below that, the twenty small nodes that
+    // this takes would outweigh the passes that it saves.
+    Index least_folded = Index{1} << 21;
+};
+
 struct BackendChoice {
     std::string device = "auto";   // as find_device takes it
     std::string kernels = "auto";  // or portable, cuda, or the name of an instruction set
@@ -22,6 +32,7 @@ struct BackendChoice {
     std::string precision;         // exact or fast; empty: by the file
     // For tests, which must reach the code that this machine would not choose.
     const Primitives* simd = nullptr;
+    std::optional<ShortCuts> short_cuts;
 };
 
 // What the choice of kernels depends on.
@@ -41,6 +52,7 @@ public:
     ggml_backend_t get() const { return backend_.get(); }
     bool is_cpu() const { return device_.kind == "cpu"; }
     bool is_cuda() const { return device_.kind == "cuda"; }
+    const ShortCuts& short_cuts() const { return short_cuts_; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_, integers_}; }
     const cuda::Gpu* gpu() const { return gpu_.get(); }  // null unless our CUDA kernels run
@@ -73,6 +85,7 @@ private:
     const Primitives* simd_ = nullptr;
     std::unique_ptr<cuda::Gpu> gpu_;
     int threads_;
+    ShortCuts short_cuts_;
     bool integers_ = false;
 };
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <vector>
 
+#include "operations/folded_norm.h"
 #include "operations/implementation.h"
 
 namespace adm {
@@ -10,22 +11,30 @@ namespace {
 class Portable final : public Implementation {
 public:
     Portable(ggml_context* context, ggml_cgraph* graph, Weights& weights, const Backend& backend)
-        : Implementation(context, graph, weights), backend_(&backend) {}
+        : Implementation(context, graph, weights), backend_(&backend), folded_(context, backend) {}
 
-    Image from_planes(ggml_tensor* planes) override {
-        values_.push_back(schedule(planes));
-        return {shape_of_planes(planes), values_.size() - 1};
+    Image from_planes(ggml_tensor* planes) override { return remember({planes}); }
+
+    ggml_tensor* to_planes(Image x) override {
+        Value& value = values_[x.id];
+        if (value.offset != nullptr) value = {ggml_add(context(), value.planes, value.offset)};
+        return value.planes;
     }
 
-    ggml_tensor* to_planes(Image x) override { return values_[x.id]; }
-
     Image conv(Image x, const Layer& layer, const Conv& options) override {
-        ggml_context* c = context();
         const FilterShape shape{options.outputs, options.size, x.shape.channels};
         ggml_tensor* filter = weights().filter(layer.weight(), shape);
-        ggml_tensor* y = convolve(to_planes(x), filter, options);
-        y = ggml_add(c, y, per_channel(layer.bias(), options.outputs));
-        return sum(y, scaled_addend(options));
+        // A larger filter also sees the padding, which has no offset.
+        const Value in =
+            options.size == 1 && x.shape.pixels() > 1 ? values_[x.id] : Value{to_planes(x)};
+        Value y{convolve(in.planes, filter, options), per_channel(layer.bias(), options.outputs)};
+        if (in.offset != nullptr) y.offset = plus(y.offset, convolve(in.offset, filter, options));
+        const Addend addend = scaled_addend(options);
+        if (!addend) return remember(y);
+        if (addend->shape.pixels() == 1)
+            return remember({y.planes, plus(y.offset, to_planes(*addend))});
+        const Value other = values_[addend->id];
+        return remember({plus(y.planes, other.planes), plus(y.offset, other.offset)});
     }
 
     Image conv_backward(Image g, const Layer& layer, FilterShape shape, Addend addend) override {
@@ -34,7 +43,10 @@ public:
     }
 
     Image norm(Image x, const Layer& layer, const Norm& options) override {
-        ggml_tensor* y = normalised(x, layer, options).result;
+        const auto [planes, offset] = values_[x.id];
+        ggml_tensor* y = folded_.suits(x.shape)
+                             ? folded_.apply(planes, offset, options, terms_of(x, layer, options))
+                             : normalised(x, layer, options).result;
         return from_planes(options.silu ? ggml_silu(context(), y) : y);
     }
 
@@ -57,7 +69,9 @@ public:
     Image attention(Image qkv, Index heads) override {
         const Heads parts = split_heads(qkv, heads);
         ggml_tensor* y = flash_attention(parts);
-        if (y == nullptr) y = product(attention_weights(parts.q, parts.k, parts.scale), parts.v);
+        if (y == nullptr)
+            y = product(attention_weights(parts.q, parts.k, parts.scale),
+                        ggml_cont(context(), parts.v));
         return from_planes(merge_heads(y, qkv.shape));
     }
 
@@ -70,15 +84,16 @@ public:
         ggml_tensor* dp = product(transposed(v), transposed(out));
         ggml_tensor* centred = ggml_sub(c, dp, ggml_sum_rows(c, ggml_mul(c, p, dp)));
         ggml_tensor* ds = ggml_scale(c, ggml_mul(c, p, centred), scale);
-        ggml_tensor* dq = merge_heads(product(ds, k), qkv.shape);
-        ggml_tensor* dk = merge_heads(product(transposed(ds), q), qkv.shape);
+        ggml_tensor* dq = merge_heads(product(ds, ggml_cont(c, k)), qkv.shape);
+        ggml_tensor* dk = merge_heads(product(transposed(ds), ggml_cont(c, q)), qkv.shape);
         ggml_tensor* dv = merge_heads(product(transposed(p), out), qkv.shape);
         return from_planes(ggml_concat(c, ggml_concat(c, dq, dk, 2), dv, 2));
     }
 
     Image downsample(Image x) override {
-        return from_planes(
-            ggml_pool_2d(context(), to_planes(x), GGML_OP_POOL_AVG, 2, 2, 2, 2, 0, 0));
+        const auto [planes, offset] = values_[x.id];
+        return remember(
+            {ggml_pool_2d(context(), planes, GGML_OP_POOL_AVG, 2, 2, 2, 2, 0, 0), offset});
     }
 
     Image mean(Image x) override {
@@ -108,25 +123,48 @@ public:
     }
 
     Image upsample(Image x) override {
-        return from_planes(ggml_upscale(context(), to_planes(x), 2, GGML_SCALE_MODE_NEAREST));
+        const auto [planes, offset] = values_[x.id];
+        return remember({ggml_upscale(context(), planes, 2, GGML_SCALE_MODE_NEAREST), offset});
     }
 
     Image concat(Image first, Image second) override {
-        return from_planes(ggml_concat(context(), to_planes(first), to_planes(second), 2));
+        const Value a = values_[first.id];
+        const Value b = values_[second.id];
+        if (a.offset == nullptr || b.offset == nullptr || a.offset->ne[3] != b.offset->ne[3])
+            return from_planes(ggml_concat(context(), to_planes(first), to_planes(second), 2));
+        return remember({ggml_concat(context(), a.planes, b.planes, 2),
+                         ggml_concat(context(), a.offset, b.offset, 2)});
     }
 
 private:
+    // Biases are summed among themselves, and added to the planes only if no norm takes them in.
+    struct Value {
+        ggml_tensor* planes;
+        ggml_tensor* offset = nullptr;  // [1, 1, C, N], or [1, 1, C, 1] for the whole batch
+    };
     struct Normalised {
         ggml_tensor* groups;  // before the gain and bias
         ggml_tensor* gain;    // with any modulation
         ggml_tensor* result;  // before SiLU
     };
     struct Heads {
-        ggml_tensor* q;  // [pixel, channel, head, N]
+        ggml_tensor* q;  // views: [pixel, channel, head, N]
         ggml_tensor* k;
         ggml_tensor* v;
         float scale;
     };
+
+    Image remember(Value value) {
+        schedule(value.planes);
+        values_.push_back(value);
+        return {shape_of_planes(value.planes), values_.size() - 1};
+    }
+
+    // Either may be the one that is broadcast, and `b` may be null.
+    ggml_tensor* plus(ggml_tensor* a, ggml_tensor* b) {
+        if (b == nullptr) return a;
+        return ggml_can_repeat(b, a) ? ggml_add(context(), a, b) : ggml_add(context(), b, a);
+    }
 
     Image sum(ggml_tensor* planes, Addend addend) {
         return from_planes(addend ? ggml_add(context(), planes, to_planes(*addend)) : planes);
@@ -155,13 +193,13 @@ private:
         return ggml_conv_2d_direct(c, filter, planes, stride, stride, padding, padding, 1, 1);
     }
 
-    // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels. The CPU is
-    // the reference, so it must not round keys and values to f16.
+    // Null where the back end lacks it, as CUDA does for heads of 32 or 192 channels. It rounds
+    // keys and values to f16.
     ggml_tensor* flash_attention(const Heads& heads) {
-        if (backend_->is_cpu()) return nullptr;
+        if (!backend_->short_cuts().flash_attention) return nullptr;
         ggml_context* c = context();
         const auto half = [&](ggml_tensor* t) {
-            return ggml_cast(c, transposed(t), GGML_TYPE_F16);
+            return ggml_cast(c, ggml_transpose(c, t), GGML_TYPE_F16);
         };
         ggml_tensor* y = ggml_flash_attn_ext(c, transposed(heads.q), half(heads.k), half(heads.v),
                                              nullptr, heads.scale, 0, 0);
@@ -169,7 +207,7 @@ private:
         return backend_->supports(y) ? ggml_cont(c, ggml_permute(c, y, 1, 2, 0, 3)) : nullptr;
     }
 
-    Normalised normalised(Image x, const Layer& layer, const Norm& options) {
+    ChannelTerms terms_of(Image x, const Layer& layer, const Norm& options) {
         ggml_context* c = context();
         const Index channels = x.shape.channels;
         ggml_tensor* gain = per_channel(layer.weight(), channels);
@@ -182,6 +220,12 @@ private:
             bias = ggml_add(c, ggml_mul(c, factor, bias),
                             part_of(c, modulation, 2, {channels, channels}));
         }
+        return {gain, bias};
+    }
+
+    Normalised normalised(Image x, const Layer& layer, const Norm& options) {
+        ggml_context* c = context();
+        const auto [gain, bias] = terms_of(x, layer, options);
         ggml_tensor* plain =
             ggml_group_norm(c, to_planes(x), static_cast<int>(options.groups), options.epsilon);
         const Index groups = options.groups * x.shape.batch;
@@ -193,10 +237,11 @@ private:
         const Shape& shape = qkv.shape;
         const Index channels = shape.channels / 3;
         const Index width = channels / heads;
+        ggml_tensor* all = to_planes(qkv);
+        const size_t plane = all->nb[2];
         const auto part = [&](Index index) {
-            ggml_tensor* planes =
-                part_of(context(), to_planes(qkv), 2, {index * channels, channels});
-            return ggml_reshape_4d(context(), planes, shape.pixels(), width, heads, shape.batch);
+            return ggml_view_4d(context(), all, shape.pixels(), width, heads, shape.batch, plane,
+                                width * plane, all->nb[3], index * channels * plane);
         };
         return {part(0), part(1), part(2), 1 / std::sqrt(static_cast<float>(width))};
     }
@@ -224,7 +269,8 @@ private:
     }
 
     const Backend* backend_;
-    std::vector<ggml_tensor*> values_;
+    FoldedNorm folded_;
+    std::vector<Value> values_;
 };
 
 }  // namespace
