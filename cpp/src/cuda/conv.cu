@@ -149,6 +149,11 @@ struct Handover {
     static constexpr int bytes = sums_bytes + Share<Width / octet>::scratch_bytes;
 };
 
+// Of shared memory, which holds the rings and then the handover. The barriers lie past it.
+template <int Width, bool Halo>
+constexpr int working_bytes =
+    std::max(WeightRing<Width>::bytes + 2 * PatchRing<Halo>::bytes, 2 * Handover<Width>::bytes);
+
 template <int Width, bool Halo>
 __global__ void __launch_bounds__(2 * team, 2) convolve(const __grid_constant__ Convolution conv) {
     using Patches = PatchRing<Halo>;
@@ -163,7 +168,7 @@ __global__ void __launch_bounds__(2 * team, 2) convolve(const __grid_constant__ 
     const Index first_step = (Index{tile} * conv.patches() + first) * Patches::steps;
     const Weights weights{
         reinterpret_cast<const std::byte*>(conv.weights) + first_step * Weights::tile_bytes,
-        count * Patches::steps};
+        count * Patches::steps, working_bytes<Width, Halo>};
     weights.open();
     Sums<Width> sums{};
     accumulate<Width, Halo>(sums, weights,
@@ -192,8 +197,7 @@ __global__ void __launch_bounds__(2 * team, 2) convolve(const __grid_constant__ 
 
 template <int Width, bool Halo>
 void enqueue_as(const Queue& queue, const Convolution& conv) {
-    constexpr int bytes =
-        std::max(WeightRing<Width>::bytes + 2 * PatchRing<Halo>::bytes, 2 * Handover<Width>::bytes);
+    constexpr int bytes = working_bytes<Width, Halo> + barrier_bytes;
     static_assert(bytes <= 99 << 10, "some GPUs give a block no more");
     queue.launch(convolve<Width, Halo>, {dim3(conv.blocks(), conv.splits), 2 * team, bytes}, conv);
 }

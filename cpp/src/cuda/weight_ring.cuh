@@ -7,14 +7,18 @@
 namespace adm::cuda {
 
 constexpr int ring_stages = 3;
+// Hopper's barriers. Nothing else may ever lie in their memory: the hardware caches them, and PTX
+// leaves it undefined what becomes of data that is stored there.
+constexpr int barrier_bytes = ring_stages * 8;
 
 template <int Width>
 struct WeightRing {
     static constexpr int tile_bytes = Width * row_bytes;
-    static constexpr int bytes = ring_stages * tile_bytes + 128;  // the last for Hopper's barriers
+    static constexpr int bytes = ring_stages * tile_bytes;
 
     const std::byte* weights;
     int steps;
+    int barriers;  // where they start in shared memory
 
     // All threads of the block make each call. A step's stage is step % ring_stages.
     __device__ void open() const;
@@ -28,7 +32,7 @@ struct WeightRing {
         return weights + Index{step} * tile_bytes;
     }
     __device__ uint32_t barrier(int stage) const {
-        return shared_address(tile(ring_stages)) + stage * 8;
+        return shared_address(shared_memory()) + barriers + stage * 8;
     }
 };
 
