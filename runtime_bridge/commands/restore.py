@@ -229,6 +229,7 @@ class _Restorer:
         if alpha is not None:
             alpha = enlarged(alpha, self.factor)
             if (mask := prepared.options["mask"]) is not None:
+                alpha = alpha.copy()
                 alpha[mask] = 255
         count = max(1, min(plan.full_batch_size, _PIXELS_AT_ONCE // (plan.height * plan.width)))
         for first in range(0, len(images), count):

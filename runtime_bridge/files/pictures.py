@@ -51,7 +51,7 @@ def grid(images: Pixels) -> Pixels:
 
 
 def enlarged(picture: Pixels, zoom: int) -> Pixels:
-    return picture.repeat(zoom, 0).repeat(zoom, 1)
+    return picture if zoom == 1 else picture.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def require_png_channels(channels: int) -> None:
