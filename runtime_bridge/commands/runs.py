@@ -10,6 +10,7 @@ import numpy as np
 from convert.plumbing.guard import Guard
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.binding.models import Model
+from runtime_bridge.binding.records import Plan
 from runtime_bridge.commands import options, seeds
 from runtime_bridge.errors import ArgumentError
 from runtime_bridge.files import provenance
@@ -29,19 +30,13 @@ class Run:
         self.classes: list[int] | None = args.labels
         if self.base and not self.classes and (self.model.info.class_count or args.classifier):
             self.classes = self.base.labels
-        usual = max(len(args.labels or [0]), len(self.base.images) if self.base else 1)
-        self.seeds = seeds.seeds_of_run(
-            args.seed, args.num_samples, 2 if args.interpolate else usual
-        )
+        self.seeds = seeds.seeds_of_run(args.seed, args.num_samples, self._usual_count())
         self.count = len(self.seeds)
         self.shared = options.run_options(args)
         low_res = self.base.batch(range(1)) if self.base else None
-        usual_plan = self.model.plan(low_res=low_res, **self.shared)
-        at_once = min(self.count * (1 + args.interpolate), usual_plan.full_batch_size)
-        may_choose = args.interpolate and not (args.sampler or args.classifier)
-        if may_choose and usual_plan.sampler == "ddpm":  # whose first noise hardly counts
-            self.shared["sampler"] = "ipndm"
-        self.plan = self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
+        self.plan = self._planned(
+            self.model.plan(low_res=low_res, **self.shared), self.count, low_res
+        )
         for label in set(self.classes or ()):
             self.model.plan(labels=label, low_res=low_res, **self.shared)
         self.settings = provenance.of_run(args, self.plan)
@@ -50,6 +45,13 @@ class Run:
             *(self.base.files if self.base else []),
         ]
         self.guard = Guard(inputs, args.overwrite)
+
+    def _usual_count(self) -> int:
+        return max(len(self.args.labels or [0]), len(self.base.images) if self.base else 1)
+
+    def _planned(self, usual: Plan, count: int, low_res: Floats | None) -> Plan:
+        at_once = min(count, usual.full_batch_size)
+        return self.model.plan(num_samples=at_once, low_res=low_res, **self.shared)
 
     def record(self, images: range) -> dict[str, str]:
         """What the PNG of these images says of them."""
@@ -145,6 +147,15 @@ class Interpolation(Run):
         self.classes = self.classes or super().labels(range(1))
         self.count = (self.count - 1) * self.stride + 1
         self.settings["interpolate"] = str(args.interpolate)
+
+    def _usual_count(self) -> int:
+        return 2
+
+    def _planned(self, usual: Plan, count: int, low_res: Floats | None) -> Plan:
+        may_choose = not (self.args.sampler or self.args.classifier)
+        if may_choose and usual.sampler == "ddpm":  # whose first noise hardly counts
+            self.shared["sampler"] = "ipndm"
+        return super()._planned(usual, count * (1 + self.args.interpolate), low_res)
 
     def labels(self, images: range) -> list[int] | None:
         """Each image has the class of the nearest seed."""
