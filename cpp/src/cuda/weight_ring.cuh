@@ -7,8 +7,8 @@
 namespace adm::cuda {
 
 constexpr int ring_stages = 3;
-// Hopper's barriers. Nothing else may ever lie in their memory: the hardware caches them, and PTX
-// leaves it undefined what becomes of data that is stored there.
+// Hopper's barriers. Nothing else may ever lie in their memory: PTX leaves it undefined what
+// becomes of data that is stored there.
 constexpr int barrier_bytes = ring_stages * 8;
 
 template <int Width>
