@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convert.plumbing.errors import UsageError
+from convert.plumbing.terminal import BOOLEANS
 
 MAX_IMAGE_SIZE = 8192
 MAX_DIFFUSION_STEPS = 100_000
@@ -23,9 +24,9 @@ Flags = dict[str, Setting]
 
 
 def _boolean(text: str) -> bool:
-    if text.lower() not in ("yes", "true", "t", "y", "1", "no", "false", "f", "n", "0"):
+    if text.lower() not in BOOLEANS:
         raise ValueError("True or False")
-    return text[0].lower() in "yt1"
+    return BOOLEANS[text.lower()]
 
 
 def _whole(least: int, most: int, unset: int | None = None) -> Callable[[str], int]:

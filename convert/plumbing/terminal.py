@@ -11,6 +11,12 @@ from tqdm import tqdm
 from convert.plumbing.atomic import Interrupted, unwind_on_signals
 from convert.plumbing.errors import UsageError, printable
 
+# As guided-diffusion's scripts take them, in any case.
+BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+
 
 def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
     stream = stream or sys.stderr

@@ -5,16 +5,14 @@ import difflib
 from collections.abc import Collection, Sequence
 
 from convert.cli import is_model_flag
+from convert.plumbing.terminal import BOOLEANS
 
 _OF_GUIDED_DIFFUSION = {
     "--timestep_respacing": "--respacing",
     "--classifier_path": "--classifier",
     "--base_samples": "--low-res",
 }
-_OF_USE_DDIM = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), "ddim"),
-    **dict.fromkeys(("false", "f", "no", "n", "0"), "ddpm"),
-}
+_OF_USE_DDIM = {word: "ddim" if is_true else "ddpm" for word, is_true in BOOLEANS.items()}
 
 
 def options_of(parser: argparse.ArgumentParser) -> list[str]:

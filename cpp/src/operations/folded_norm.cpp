@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "operations/implementation.h"
+
 namespace adm {
 namespace {
 
@@ -54,8 +56,7 @@ FoldedNorm::Moments FoldedNorm::moments(ggml_tensor* planes) {
     const Index pixels = planes->ne[0] * planes->ne[1];
     ggml_tensor* rows = ggml_reshape_4d(c, planes, pixels, 1, planes->ne[2], planes->ne[3]);
     ggml_tensor* mean = ggml_mean(c, rows);
-    ggml_tensor* squares = ggml_mul_mat(c, rows, rows);
-    ggml_prec_set_acc(squares, GGML_PREC_F32);
+    ggml_tensor* squares = product(c, rows, rows);
     ggml_tensor* variance =
         ggml_sub(c, ggml_scale(c, squares, 1 / static_cast<float>(pixels)), ggml_sqr(c, mean));
     return moments_[planes] = {mean, ggml_relu(c, variance)};

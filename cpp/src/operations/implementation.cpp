@@ -2,6 +2,12 @@
 
 namespace adm {
 
+ggml_tensor* product(ggml_context* context, ggml_tensor* a, ggml_tensor* b) {
+    ggml_tensor* result = ggml_mul_mat(context, a, b);
+    ggml_prec_set_acc(result, GGML_PREC_F32);
+    return result;
+}
+
 ggml_tensor* part_of(ggml_context* context, ggml_tensor* tensor, int axis, Range range) {
     std::array ne = std::to_array(tensor->ne);
     const std::array nb = std::to_array(tensor->nb);

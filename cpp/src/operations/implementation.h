@@ -85,6 +85,9 @@ inline Shape shape_of_planes(const ggml_tensor* planes) {
     return {planes->ne[3], planes->ne[1], planes->ne[0], planes->ne[2]};
 }
 
+// ggml_mul_mat, with sums in f32, where a GPU would otherwise use f16.
+ggml_tensor* product(ggml_context* context, ggml_tensor* a, ggml_tensor* b);
+
 // Part of one of ggml's axes, made contiguous.
 ggml_tensor* part_of(ggml_context* context, ggml_tensor* tensor, int axis, Range range);
 

@@ -70,7 +70,7 @@ public:
         const Heads parts = split_heads(qkv, heads);
         ggml_tensor* y = flash_attention(parts);
         if (y == nullptr)
-            y = product(attention_weights(parts.q, parts.k, parts.scale),
+            y = product(context(), attention_weights(parts.q, parts.k, parts.scale),
                         ggml_cont(context(), parts.v));
         return from_planes(merge_heads(y, qkv.shape));
     }
@@ -81,12 +81,12 @@ public:
         const auto [q, k, v, scale] = split_heads(qkv, heads);
         ggml_tensor* p = attention_weights(q, k, scale);
         ggml_tensor* out = ggml_reshape(c, to_planes(g), v);
-        ggml_tensor* dp = product(transposed(v), transposed(out));
+        ggml_tensor* dp = product(c, transposed(v), transposed(out));
         ggml_tensor* centred = ggml_sub(c, dp, ggml_sum_rows(c, ggml_mul(c, p, dp)));
         ggml_tensor* ds = ggml_scale(c, ggml_mul(c, p, centred), scale);
-        ggml_tensor* dq = merge_heads(product(ds, ggml_cont(c, k)), qkv.shape);
-        ggml_tensor* dk = merge_heads(product(transposed(ds), ggml_cont(c, q)), qkv.shape);
-        ggml_tensor* dv = merge_heads(product(transposed(p), out), qkv.shape);
+        ggml_tensor* dq = merge_heads(product(c, ds, ggml_cont(c, k)), qkv.shape);
+        ggml_tensor* dk = merge_heads(product(c, transposed(ds), ggml_cont(c, q)), qkv.shape);
+        ggml_tensor* dv = merge_heads(product(c, transposed(p), out), qkv.shape);
         return from_planes(ggml_concat(c, ggml_concat(c, dq, dk, 2), dv, 2));
     }
 
@@ -170,21 +170,14 @@ private:
         return from_planes(addend ? ggml_add(context(), planes, to_planes(*addend)) : planes);
     }
 
-    // GPUs would otherwise sum in f16.
-    ggml_tensor* product(ggml_tensor* a, ggml_tensor* b) {
-        ggml_tensor* result = ggml_mul_mat(context(), a, b);
-        ggml_prec_set_acc(result, GGML_PREC_F32);
-        return result;
-    }
-
     ggml_tensor* convolve(ggml_tensor* planes, ggml_tensor* filter, const Conv& options) {
         ggml_context* c = context();
         const auto [batch, height, width, outputs] = options.result(shape_of_planes(planes));
         if (options.size == 1 && height * width == 1) {
             ggml_tensor* matrix = ggml_reshape_2d(c, filter, filter->ne[2], outputs);
             return ggml_reshape_4d(
-                c, product(matrix, ggml_reshape_2d(c, planes, matrix->ne[0], batch)), 1, 1, outputs,
-                batch);
+                c, product(c, matrix, ggml_reshape_2d(c, planes, matrix->ne[0], batch)), 1, 1,
+                outputs, batch);
         }
         const auto padding = static_cast<int>(options.padding);
         const auto stride = static_cast<int>(options.stride);
@@ -256,7 +249,7 @@ private:
         require_memory(std::pow(q->ne[0], 2) * static_cast<double>(q->ne[2] * q->ne[3] * 4),
                        backend_->memory().total, "attention's scores",
                        "use a smaller batch or image");
-        ggml_tensor* scores = product(transposed(k), transposed(q));
+        ggml_tensor* scores = product(context(), transposed(k), transposed(q));
         return ggml_soft_max_ext(context(), scores, nullptr, scale, 0);
     }
 
