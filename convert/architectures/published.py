@@ -14,12 +14,18 @@ M256 = (1, 1, 2, 2, 4, 4)
 M512 = (0.5, 1, 1, 2, 2, 4, 4)
 # The multipliers that guided-diffusion takes from the image size.
 CHANNEL_MULT_OF_SIZE: dict[int, tuple[float, ...]] = {64: M64, 128: M128, 256: M256, 512: M512}
+EDM_NAMES = r"(edm|baseline)_\w+_\d+x\d+_(un)?cond_(vp|ve|adm)"  # as plain_name gives them
 
 
-def _plain(name: str) -> str:
-    """Without what browsers and people do to a file's name."""
-    pattern = r"(\s*\(\d+\)|\.(pt|pth|ckpt|bin|safetensors))+$"
-    return re.sub(pattern, "", name.casefold()).replace("-", "_")
+def own_name(name: str) -> str:
+    """A file's name without the hash and the address that EDM's download cache puts before it."""
+    return re.sub(r"^[0-9a-f]{32}_(https?___.*_(?=edm-|baseline-))?", "", name)
+
+
+def plain_name(name: str) -> str:
+    """Without its suffix, and without what browsers and people do to a file's name."""
+    pattern = r"(\s*\(\d+\)|\.(pt|pth|ckpt|bin|pkl|safetensors))+$"
+    return re.sub(pattern, "", own_name(name).casefold()).replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Published:
         return self.files.split()[0]
 
     def is_called(self, name: str) -> bool:
-        return _plain(name) in map(_plain, self.files.split())
+        return plain_name(name) in map(plain_name, self.files.split())
 
     def has_digest_of(self, path: Path) -> bool:
         if not self.sha256:

@@ -1,23 +1,37 @@
-"""The classes and the plain attributes of the modules in a plain pickle."""
+"""The classes and the plain attributes of the modules in a checkpoint's pickle."""
 
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from convert.containers import plain_pickle, torch_legacy
-from convert.containers.object_tree import class_and_state, pairs_of
+from convert.containers.checkpoint import saved_in
+from convert.containers.object_tree import class_and_state, key_text, pairs_of
 from convert.containers.storage import FileStorage
-from convert.containers.unpickle import Stub
+from convert.containers.unpickle import Stub, as_text, origin_of
+from convert.plumbing.errors import ConvertError
+
+_NUMPY_FORMATS = {"f8": "<d", "f4": "<f", "i8": "<q", "i4": "<i"}
 
 
 def _named(value: object) -> dict[str, Any]:
-    return {key: item for key, item in pairs_of(value) if isinstance(key, str)}
+    pairs = enumerate(value) if isinstance(value, list | tuple) else pairs_of(value)
+    return {key_text(key, position): item for position, (key, item) in enumerate(pairs)}
+
+
+def _of_numpy(scalar: Stub) -> float | None:
+    try:
+        dtype, data = scalar.args
+        if origin_of(data) == ("_codecs", "encode"):  # protocol 2 has no bytes
+            data = data.args[0].encode("latin-1")
+        return float(struct.unpack(_NUMPY_FORMATS[as_text(dtype.args[0]) or ""], data)[0])
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error):
+        return None
 
 
 @dataclass(frozen=True)
 class Pickled:
-    """An object or a dict. One that is absent has no class and no members."""
+    """An object or a container. One that is absent has no class and no members."""
 
     class_name: str
     members: dict[str, Any]  # attributes, submodules or items
@@ -27,28 +41,35 @@ class Pickled:
     def of(cls, value: object) -> "Pickled":
         name, state = class_and_state(value) if isinstance(value, Stub) else ("", None)
         members = _named(value) | _named(state)
-        return cls(name, members | _named(members.get("_modules")))
+        for kind in ("_parameters", "_buffers", "_modules"):
+            members |= _named(members.get(kind))
+        return cls(name, members)
 
     @classmethod
     def read(cls, path: Path) -> "Pickled":
-        """Any other container counts as absent."""
-        file = FileStorage(path)
-        head = file.read(0, min(file.size, 32)).tobytes()
-        is_plain = plain_pickle.is_pickle(head) and not torch_legacy.is_legacy(head)
-        return cls.of(plain_pickle.load(file)[0].value if is_plain else None)
+        saved = saved_in(FileStorage(path))
+        return cls.of(saved and saved.root)
+
+    @property
+    def is_module(self) -> bool:
+        return "_modules" in self.members
 
     def __truediv__(self, path: str) -> "Pickled":
-        found = self
-        for name in filter(None, path.split(".")):
-            if name not in found._opened:
-                found._opened[name] = Pickled.of(found.members.get(name))
-            found = found._opened[name]
-        return found
+        """What lies at a path such as tensors have. A key may itself hold dots."""
+        found, name = self, ""
+        for part in filter(None, path.split(".")):
+            name = f"{name}.{part}" if name else part
+            if name in found.members:
+                if name not in found._opened:
+                    found._opened[name] = Pickled.of(found.members[name])
+                found, name = found._opened[name], ""
+        return Pickled.of(None) if name else found
 
     def number(self, name: str, default: float) -> float:
-        value = self.members.get(name)
-        if isinstance(value, Stub) and value.origin[1] == "scalar" and len(value.args) == 2:
-            data = value.args[1]  # of NumPy's float64
-            value = struct.unpack("<d", data)[0] if type(data) is bytes and len(data) == 8 else None
-        is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 1 << 53)
-        return float(value) if is_number else default  # type: ignore[arg-type]
+        """The default stands only for an attribute that is absent."""
+        value = self.members.get(name, default)
+        if isinstance(value, Stub) and value.origin[1] == "scalar":
+            value = _of_numpy(value)
+        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 1 << 53):
+            return float(value)
+        raise ConvertError(f"its {name} is no plain number; make it a float, and save again")

@@ -18,6 +18,7 @@ from convert.containers import (
 )
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.storage import FileStorage
+from convert.containers.torch_pickle import Saved
 from convert.plumbing.errors import ConvertError, DamagedError, blaming
 
 Tensors = Mapping[str, TensorDescriptor]
@@ -36,20 +37,31 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Tensors:
             gc.enable()
 
 
+def _head(file: FileStorage) -> bytes:
+    return file.read(0, min(_HEAD_BYTES, file.size)).tobytes()
+
+
+def saved_in(file: FileStorage) -> Saved | None:
+    """None if the container has no pickle."""
+    head = _head(file)
+    if head.startswith(torch_zip.MAGIC):
+        return torch_zip.read_zip(file)
+    if torch_legacy.is_legacy(head):
+        return torch_legacy.read_legacy(file)
+    if plain_pickle.is_pickle(head) and not safetensors.is_safetensors(head):
+        return plain_pickle.read_pickle(file)
+    return None
+
+
 def _read(path: Path, may_be_index: bool) -> Tensors:
     with blaming(path):
         if not stat.S_ISREG(path.stat().st_mode):
             raise ConvertError("this is not a regular file; name a checkpoint file on disk")
         file = FileStorage(path)
-        head = file.read(0, min(_HEAD_BYTES, file.size)).tobytes()
-        if head.startswith(torch_zip.MAGIC):
-            tensors = torch_zip.read_zip(file)
-        elif torch_legacy.is_legacy(head):
-            tensors = torch_legacy.read_legacy(file)
-        elif safetensors.is_safetensors(head):
+        if saved := saved_in(file):
+            tensors = saved.tensors()
+        elif safetensors.is_safetensors(head := _head(file)):
             tensors = safetensors.read_safetensors(file)
-        elif plain_pickle.is_pickle(head):
-            tensors = plain_pickle.read_pickle(file)
         elif may_be_index and shards.is_json(head):
             return _read_shards(path)
         else:

@@ -119,7 +119,7 @@ class _Graph:
         }
 
 
-def _key_text(key: object, position: int) -> str:
+def key_text(key: object, position: int) -> str:
     if isinstance(key, Stub) and len(key.args) == 1:  # an enum member, or a subclass of str
         key = key.args[0]
     if isinstance(key, str | bytes):
@@ -152,7 +152,7 @@ def _walk(root: Any) -> Iterator[tuple[str, Stub]]:
 def _extended(name: str | None, key: object, position: int) -> str | None:
     if key is _NO_KEY:
         return name
-    text = _key_text(key, position)
+    text = key_text(key, position)
     text = text if name is None else f"{name}.{text}"
     limits.require(len(text), limits.NAME_LENGTH, "the length of a tensor's name")
     return text

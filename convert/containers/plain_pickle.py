@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from convert.containers import limits, torch_legacy
-from convert.containers.descriptor import TensorDescriptor
 from convert.containers.pickle_scan import LENGTH_WIDTHS
 from convert.containers.storage import FileStorage, Storage, Window
-from convert.containers.torch_pickle import describe_tensors
-from convert.containers.unpickle import Unpickled, unpickle
+from convert.containers.torch_pickle import Saved
+from convert.containers.unpickle import unpickle
 from convert.plumbing.errors import ConvertError, DamagedError, TruncatedError
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
@@ -57,8 +56,8 @@ def _pieces(file: FileStorage, stream: BinaryIO) -> Iterator[bytes | Window]:
     limits.require(limits.PICKLE_OPCODES + 1, limits.PICKLE_OPCODES, "the number of its opcodes")
 
 
-def load(file: FileStorage) -> tuple[Unpickled, dict[str, Storage]]:
-    """The object, in which each storage has become a persistent id, and the storages by key."""
+def read_pickle(file: FileStorage) -> Saved:
+    """Each storage becomes a persistent id, as in the other containers."""
     rest = bytearray()
     cuts: list[tuple[int, Window]] = []
     with file.path.open("rb") as stream:
@@ -79,9 +78,4 @@ def load(file: FileStorage) -> tuple[Unpickled, dict[str, Storage]]:
         persistent_id = f"(Vstorage\nctorch\n{record.dtype}\nV{key}\nNI{record.count}\ntQ"
         parts += rest[done:position], persistent_id.encode()
         done = position
-    return unpickle(b"".join([*parts, rest[done:]])), storages
-
-
-def read_pickle(file: FileStorage) -> dict[str, TensorDescriptor]:
-    pickled, storages = load(file)
-    return describe_tensors(pickled, torch_legacy.finder(storages))
+    return Saved(unpickle(b"".join([*parts, rest[done:]])).value, torch_legacy.finder(storages))

@@ -4,10 +4,9 @@ import mmap
 from collections.abc import Callable, Mapping
 
 from convert.containers import dtypes, limits
-from convert.containers.descriptor import TensorDescriptor
 from convert.containers.pickle_scan import Buffer
 from convert.containers.storage import FileStorage, Storage, Window
-from convert.containers.torch_pickle import describe_tensors
+from convert.containers.torch_pickle import Saved
 from convert.containers.torch_tensors import StorageRecord, storage_record
 from convert.containers.unpickle import Unpickled, as_text, unpickle
 from convert.plumbing.errors import DamagedError, TruncatedError
@@ -71,7 +70,7 @@ def read_lone_storage(file: Storage) -> tuple[StorageRecord, Storage]:
     return record, finder(_locate_storages(file, {record.key: record}, keys))(record.key)
 
 
-def read_legacy(file: FileStorage) -> dict[str, TensorDescriptor]:
+def read_legacy(file: FileStorage) -> Saved:
     length = min(file.size, limits.PICKLE_BYTES + 1)
     with (
         open(file.path, "rb") as stream,
@@ -81,5 +80,5 @@ def read_legacy(file: FileStorage) -> dict[str, TensorDescriptor]:
     limits.require(len(pickled.persistent_ids), 4 * limits.TENSORS, "the number of its storages")
     records = {record.key: record for record in map(storage_record, pickled.persistent_ids)}
     if not all(dtypes.is_known(record.dtype) for record in records.values()):
-        describe_tensors(pickled, lambda _key: None)  # to name the tensor that has such a dtype
-    return describe_tensors(pickled, finder(_locate_storages(file, records, keys)))
+        Saved(pickled.value).tensors()  # to name the tensor that has such a dtype
+    return Saved(pickled.value, finder(_locate_storages(file, records, keys)))

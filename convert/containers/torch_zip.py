@@ -6,9 +6,8 @@ import zipfile
 from functools import cached_property
 
 from convert.containers import limits
-from convert.containers.descriptor import TensorDescriptor
 from convert.containers.storage import Bytes, Checked, FileStorage, Inflated, Storage
-from convert.containers.torch_pickle import describe_tensors
+from convert.containers.torch_pickle import Saved
 from convert.containers.unpickle import unpickle
 from convert.plumbing.errors import ConvertError, DamagedError, TruncatedError, some_of
 
@@ -118,10 +117,10 @@ class _Archive:
         return Checked(data, info.CRC, name) if self._has_crcs else data
 
 
-def read_zip(file: FileStorage) -> dict[str, TensorDescriptor]:
+def read_zip(file: FileStorage) -> Saved:
     archive = _Archive(file)
     order = archive.contents("byteorder").strip() if "byteorder" in archive else b"little"
     if order not in (b"little", b"big"):
         raise DamagedError("the byte order is neither little nor big")
     pickled = unpickle(archive.contents("data.pkl"))
-    return describe_tensors(pickled, lambda key: archive.record(f"data/{key}"), order == b"big")
+    return Saved(pickled.value, lambda key: archive.record(f"data/{key}"), order == b"big")

@@ -17,6 +17,7 @@ from convert.architectures.inference import readings
 from convert.architectures.kinds import conditioned
 from convert.architectures.mapping import map_tensors
 from convert.architectures.model import Conventions, Heads, Model
+from convert.architectures.published import EDM_NAMES, plain_name
 from convert.architectures.state_dict import MAX_BLOCKS, MAX_LEVELS, Naming, StateDict
 from convert.architectures.structure import Structure, Variant, layers
 from convert.architectures.visible_flags import contradiction, contradictions
@@ -39,6 +40,10 @@ _MEMBERS = {
 _WRAPPERS = {"EDMPrecond": ("edm", 0.25), "VPPrecond": ("vp", 999), "VEPrecond": ("ve", 1)}
 _LOSSES = ("", "EDMLoss", "VPLoss", "VELoss")
 _ONLY_RAW = "only --raw can convert it"
+_NOT_AVERAGED = (
+    "these are not the averaged (EMA) weights, which give better pictures; those are in the "
+    "network-snapshot-*.pkl of the same run"
+)
 # Averaging, or repeating, pixels beside this filter makes NCSN++'s filter of [1, 3, 3, 1].
 _BLUR = np.outer([1, 2, 1], [1, 2, 1]) / 16
 _FILTERS = {False: np.full((2, 2), 1 / 4), True: np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 64}
@@ -167,24 +172,35 @@ def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
     return replace(network, tensors=dict(_folded(network, naming.variant))), [naming]
 
 
-def _wrapper(network: StateDict, given: Given, flags: Flags) -> tuple[Pickled, Setting]:
-    """The object around the network, and its class. A distilled model has the same weights."""
-    root = Pickled.read(given.checkpoint)
-    wrapper = root / network.prefix.removesuffix(".").rpartition(".")[0]
-    name, loss = wrapper.class_name, (root / "loss_fn").class_name
+def _wrapper(root: Pickled, network: StateDict) -> Pickled:
+    """The module around the network. A state dict has none."""
+    around = root / network.prefix.removesuffix(".").rpartition(".")[0]
+    return around if network.prefix and around.is_module else Pickled.of(None)
+
+
+def _is_training_state(root: Pickled) -> bool:
+    return root.members.keys() == {"net", "optimizer_state"}
+
+
+def _preconditioning(root: Pickled, name: str, given: Given, flags: Flags) -> Setting:
+    """`name` is the wrapper's class, which a distilled model shares with its teacher."""
+    loss = (root / "loss_fn").class_name
     if name == "ECMPrecond" or loss == "ECMLoss":
         raise ConvertError(f"this is a few-step model of ECT, which is not supported; {_ONLY_RAW}")
     if (name and name not in _WRAPPERS) or loss not in _LOSSES:
-        odd = loss if name in _WRAPPERS else name
+        odd = loss if loss not in _LOSSES else name
         raise ConvertError(f"it was trained with {odd[:60]}, which is not supported; {_ONLY_RAW}")
-    is_published = re.match(r"(edm|baseline)-\w+-\d+x\d+-(un)?cond-", given.checkpoint.name)
-    if name and (name != "EDMPrecond" or "loss_fn" in root.members or is_published):
-        return wrapper, Setting(name, "the pickle")
+    is_published = re.fullmatch(EDM_NAMES, plain_name(given.checkpoint.name))
+    is_from_training = "loss_fn" in root.members or _is_training_state(root)
+    if name and (name != "EDMPrecond" or is_from_training or is_published):
+        return Setting(name, "the pickle")
     if "training_mode" in flags:
-        return wrapper, Setting(name or "EDMPrecond", flags["training_mode"].origin)
+        return Setting(name or "EDMPrecond", flags["training_mode"].origin)
+    usual = "an ordinary EDM model" if name else "an EDMPrecond with a sigma_data of 0.5"
     raise MissingFlagsError(
         "it lacks what EDM's training saves beside the network, as do the one-step models of SiD "
-        "and DMD2, which are not supported; if it is an ordinary EDM model, say so",
+        "and DMD2, which are not supported; convert its network-snapshot-*.pkl, or if it is "
+        f"{usual}, say so",
         {"training_mode": "edm"},
     )
 
@@ -262,9 +278,11 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     if needless or given.like:
         name = (*needless, "like")[0]
         raise ConvertError(f"these are EDM weights, which settle --{name} themselves; leave it out")
-    wrapper, class_name = _wrapper(network, given, flags)
+    root = Pickled.read(given.checkpoint)
+    wrapper = _wrapper(root, network)
+    class_name = _preconditioning(root, wrapper.class_name, given, flags)
     (reading,) = readings(network)
-    structure, naming, pickled = reading.structure, _naming(network), wrapper / "model"
+    structure, naming, pickled = reading.structure, _naming(network), root / network.prefix
     if structure.in_channels != structure.out_channels:
         raise conditioned(structure)
     for name, shown in contradictions(structure, flags):
@@ -282,6 +300,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
             "image_size": Setting(size, "the tensors' names"),
             "prediction": replace(class_name, value=diffusion.prediction),
         },
+        notes=(_NOT_AVERAGED,) if _is_training_state(root) else (),
     )
     _check_unedited(model, naming, pickled)
     tensors = list(map_tensors(model, reading.tensors))

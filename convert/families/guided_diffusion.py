@@ -1,15 +1,17 @@
 """OpenAI's guided-diffusion and improved-diffusion, and their forks."""
 
 import itertools
+import re
 from functools import partial
 
-from convert.architectures.family import Family
+from convert.architectures.family import Family, Given, Recognised
 from convert.architectures.from_flags import Dialect, with_steps
 from convert.architectures.model import Conventions
 from convert.architectures.naming import resampler
-from convert.architectures.published import M32, M64, M128, M256, M512, Published
+from convert.architectures.published import M32, M64, M128, M256, M512, Published, plain_name
 from convert.architectures.state_dict import Naming, StateDict
 from convert.architectures.structure import Pool
+from convert.plumbing.errors import ConvertError
 
 _MEMBERS = {
     "norm1": ("in_layers.0",),
@@ -165,10 +167,24 @@ _DIALECT = Dialect(
     conventions=lambda values: Conventions(heads_outermost=not values["use_new_attention_order"]),
     diffusion=partial(with_steps, lambda steps: 1000 / steps),
 )
+
+
+def _recognise(network: StateDict, given: Given) -> Recognised:
+    """torchcfm records its path only in the names of the file and of its folder."""
+    name, folder = plain_name(given.checkpoint.name), given.checkpoint.absolute().parent.name
+    is_hinted = "si" in (folder, *name.split("_")) and network.implied.keys() - given.flags.keys()
+    if is_hinted or re.fullmatch(r"si_\w+_weights_step_\d+", name):
+        raise ConvertError(
+            "by its name, this is a flow along torchcfm's curved path `si`, and only straight ones "
+            "(otcfm, icfm and fm) are supported; only --raw can convert it"
+        )
+    return _DIALECT.recognise(network, given)
+
+
 FAMILY = Family(
     "guided-diffusion",
     ("input_blocks.0.0.weight", "middle_block.0.in_layers.2.weight"),
     _prepare,
-    _DIALECT.recognise,
+    _recognise,
     _PUBLISHED,
 )

@@ -146,6 +146,7 @@ def select_network(everything: Tensors, key: str | None = None) -> StateDict:
     implied = {}
     if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
+        notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")
     network = StateDict(family, prefix, own, tuple(notes), implied)
     _refuse_lookalikes(network, everything)
     return network

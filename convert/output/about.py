@@ -12,18 +12,19 @@ import yaml
 
 from convert.architectures.flags import Flags, Setting, spell
 from convert.architectures.model import Value
+from convert.architectures.published import EDM_NAMES, own_name, plain_name
 from convert.configs.diffusers_folder import homes_of
 from convert.plumbing.errors import printable
 from convert.version import __version__
 
-# By the file's name: the project on GitHub, and its licence.
+# By the file's plain name: the project on GitHub, and its licence.
 _PUBLISHERS = {
     r"(\d+)x\1_(diffusion|diffusion_uncond|classifier)|\d+_\d+_upsampler"
-    r"|lsun_(bedroom|cat|horse)": (
+    r"|lsun_(bedroom|cat|horse|horse_nodropout)": (
         "openai/guided-diffusion",
         "mit",
     ),
-    r"(imagenet64|cifar10|lsun|upsample)_(un)?cond_\w*\d+K\w*": (
+    r"(imagenet64|cifar10|lsun|upsample)_(un)?cond_\w*\d+k\w*": (
         "openai/improved-diffusion",
         "mit",
     ),
@@ -31,7 +32,7 @@ _PUBLISHERS = {
         "openai/consistency_models",
         "mit",
     ),
-    r"(edm|baseline)-\w+-\d+x\d+-(un)?cond-(vp|ve|adm)": ("NVlabs/edm", "cc-by-nc-sa-4.0"),
+    EDM_NAMES: ("NVlabs/edm", "cc-by-nc-sa-4.0"),
 }
 _HUB_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]+)/")
 _CARD_BYTES = 1 << 16
@@ -54,7 +55,7 @@ def _licence_in(card: Path | None) -> str:
 
 
 def _name_of(checkpoint: Path, repository: str | None) -> str:
-    stem = checkpoint.stem
+    stem = own_name(checkpoint.stem)
     if not stem.startswith("diffusion_pytorch_model"):
         return stem
     name = repository or homes_of(checkpoint.absolute())[-1].resolve().name
@@ -68,7 +69,7 @@ def about(
 ) -> dict[str, Value]:
     """A file's name counts as a publisher's only if its contents `may_be_published` too."""
     hub = _HUB_CACHE.search(checkpoint.absolute().as_posix())
-    named = (v for k, v in _PUBLISHERS.items() if re.fullmatch(k, checkpoint.stem))
+    named = (v for k, v in _PUBLISHERS.items() if re.fullmatch(k, plain_name(checkpoint.name)))
     project, licence = next(named, ("", "")) if may_be_published else ("", "")
     url = f"https://github.com/{project}" if project else ""
     texts = {

@@ -1,11 +1,14 @@
 """How EDM, consistency and flow checkpoints are told apart, and what is refused."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 
 import convert
 from convert.architectures.family import Given
 from convert.architectures.flags import parse_flags
+from convert.families import consistency
 from tests.support import cases, edm_files, networks, torch_files
 from tests.support.networks import metadata, model_in
 
@@ -48,9 +51,66 @@ def test_what_is_no_ordinary_edm_model_is_refused_by_name(tmp_path, saving, caus
         convert.to_gguf(source, tmp_path / "out.gguf")
 
 
+@pytest.mark.parametrize("container", [torch_files.save, torch_files.save_legacy])
+@pytest.mark.parametrize(
+    ("saving", "key", "value"),
+    [
+        ({"wrapper": "VPPrecond"}, "diffusion.prediction", "vp"),
+        ({"wrapper": "VEPrecond"}, "diffusion.prediction", "ve"),
+        ({"attributes": {"sigma_data": 1}}, "diffusion.sigma_data", 1),
+        ({"attributes": {"sigma_data": np.float64(0.75)}}, "diffusion.sigma_data", 0.75),
+        ({"attributes": {"sigma_max": np.float32(20)}}, "diffusion.sigma_max", 20),
+    ],
+)
+def test_a_training_state_keeps_its_class_and_attributes(tmp_path, container, saving, key, value):
+    source = edm_files.save_training_state(tmp_path / "a.pt", SONG, container=container, **saving)
+    for flags in ("", "--training_mode edm"):
+        summary = convert.to_gguf(source, tmp_path / "a.gguf", flags=flags)
+        assert metadata(tmp_path / "a.gguf")[f"adm.{key}"] == value
+        assert "not the averaged" in summary.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("saving", "cause"),
+    [
+        ({"wrapper": "ECMPrecond"}, "ECT"),
+        ({"attributes": {f"{BLOCK}.skip_scale": np.float64(1)}}, "skip_scale is 1"),
+        ({"attributes": {"sigma_data": torch_files.tensor(1.0)}}, "sigma_data is no plain number"),
+    ],
+)
+def test_no_flag_makes_another_training_state_plain_edm(tmp_path, saving, cause):
+    source = edm_files.save_training_state(tmp_path / "a.pt", SONG, **saving)
+    with pytest.raises(convert.ConvertError, match=cause):
+        convert.recognise_checkpoint(source, flags="--training_mode edm")
+
+
+@pytest.mark.parametrize("around", [lambda n: n, lambda n: [3, n], lambda n: {"ema_0.9": {7: n}}])
+def test_the_class_is_found_wherever_the_network_lies(tmp_path, around):
+    source = torch_files.save(around(edm_files.network(SONG, "VPPrecond")), tmp_path / "a.pt")
+    model = convert.recognise_checkpoint(source).model
+    assert (model.diffusion.prediction, model.notes) == ("vp", ())
+
+
+@pytest.mark.parametrize(
+    ("before", "name", "after"),
+    [
+        ("0a" * 16 + "_https___nvlabs-fi-cdn.nvidia.com_edm_pretrained_", "edm", ""),
+        ("0a" * 16 + "_https___nvlabs-fi-cdn.nvidia.com_edm_pretrained_baseline_", "baseline", ""),
+        ("0a" * 16 + "_", "edm", ""),
+        ("", "edm", " (1)"),
+    ],
+)
+def test_a_download_keeps_its_published_name_and_licence(tmp_path, before, name, after):
+    name = f"{name}-cifar10-32x32-cond-vp{after}"
+    source = edm_files.save(tmp_path / f"{before}{name}.pkl", SONG, loss=None)
+    convert.to_gguf(source, tmp_path / "a.gguf")
+    keys = metadata(tmp_path / "a.gguf")
+    assert (keys["general.name"], keys["general.license"]) == (name, "cc-by-nc-sa-4.0")
+
+
 def test_a_bare_state_dict_converts_once_its_training_is_stated(tmp_path):
     convert.to_gguf(edm_files.save(tmp_path / "a.pkl", SONG), tmp_path / "a.gguf")
-    source = torch_files.save(torch_files.tensors(SONG), tmp_path / "b.pt")
+    source = torch_files.save(OrderedDict(torch_files.tensors(SONG)), tmp_path / "b.pt")
     with pytest.raises(convert.ConvertError, match="--training_mode edm"):
         convert.to_gguf(source, tmp_path / "b.gguf")
     convert.to_gguf(source, tmp_path / "b.gguf", flags="--training_mode edm")
@@ -99,6 +159,13 @@ def test_a_published_name_settles_the_kind_and_the_second_level(name, prediction
     assert second_sigma is None or diffusion.noise.second_sigma == pytest.approx(second_sigma, 1e-4)
 
 
+@pytest.mark.parametrize(("name", "index"), [("cd_cat256_lpips", 17), ("cd_cat256_l2", 18)])
+def test_the_cats_have_the_second_level_that_is_published_for_lsun(name, index):
+    (model,) = (model for model in consistency.FAMILY.published if model.is_called(name))
+    expected = (80 ** (1 / 7) * (39 - index) / 39 + 0.002 ** (1 / 7) * index / 39) ** 7
+    assert model.second_sigma == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -124,6 +191,23 @@ def test_torchcfms_wrapper_says_flow(tmp_path):
         networks.convert_object(tmp_path, saved, f"{flags} --noise_schedule cosine")
     with pytest.raises(convert.ConvertError, match="no --training_mode"):
         networks.convert_object(tmp_path, saved, f"{flags} --training_mode edm")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("si_cifar10_weights_step_400000.pt", ""),
+        ("si_cifar10_weights_step_20000 (1).pt", "--prediction flow"),
+        ("si/last.pt", ""),
+        ("faces-si.pt", ""),
+    ],
+)
+def test_torchcfms_curved_path_is_refused(tmp_path, name, flags):
+    state = torch_files.tensors(cases.weights("additive_non_square"))
+    (tmp_path / "si").mkdir()
+    source = torch_files.save({"net_model": state, "ema_model": state}, tmp_path / name)
+    with pytest.raises(convert.ConvertError, match="curved path"):
+        convert.recognise_checkpoint(source, flags=f"--image_size 32 --num_heads 1 {flags}")
 
 
 @pytest.mark.parametrize("line", ["prediction_type: v_prediction", "objective: pred_v"])

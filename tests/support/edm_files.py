@@ -95,7 +95,15 @@ def _module(class_name, arrays, attributes):
     )
 
 
+def network(arrays, wrapper="EDMPrecond", attributes=()):
+    return _module(wrapper, {f"model.{k}": v for k, v in arrays.items()}, dict(attributes))
+
+
 def save(path, arrays, wrapper="EDMPrecond", attributes=(), loss="EDMLoss"):
-    network = _module(wrapper, {f"model.{k}": v for k, v in arrays.items()}, dict(attributes))
     beside = {"loss_fn": persistent(loss), "dataset_kwargs": {}} if loss else {}
-    return torch_files.save_plain({"ema": network, **beside}, path)
+    return torch_files.save_plain({"ema": network(arrays, wrapper, attributes), **beside}, path)
+
+
+def save_training_state(path, *arguments, container=torch_files.save, **options):
+    optimiser = {"state": {0: torch_files.tensors({"exp_avg": np.ones(2)})}, "param_groups": []}
+    return container({"net": network(*arguments, **options), "optimizer_state": optimiser}, path)
