@@ -41,13 +41,20 @@ _side, _width = _whole(1, MAX_IMAGE_SIZE), _whole(1, 65536)
 _null, _switch = _among(None), _among(True, False)
 _DOWN_BLOCKS = ("DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D")
 _UP_BLOCKS = ("UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D")
-# The schedulers that are only another way to sample a model that was trained on betas.
-_SAMPLERS = """
-    DDIM DDIMInverse DDIMParallel DDPM DDPMParallel DEISMultistep DPMSolverMultistep
-    DPMSolverMultistepInverse DPMSolverSDE DPMSolverSinglestep EulerAncestralDiscrete EulerDiscrete
-    HeunDiscrete KDPM2AncestralDiscrete KDPM2Discrete LMSDiscrete PNDM RePaint SASolver
-    UniPCMultistep
-    """.split()  # noqa: SIM905
+# The schedulers that are only another way to sample a model that was trained on betas, each with
+# the defaults in which it differs. One with no clip_sample has no such option, and never clips.
+_LATENT_BETAS = {"beta_start": 0.00085, "beta_end": 0.012}
+SAMPLERS: dict[str, Mapping[str, Any]] = {
+    f"{name}Scheduler": defaults
+    for names, defaults in (
+        ("DDIM DDIMInverse DDIMParallel DDPM DDPMParallel RePaint", {"clip_sample": True}),
+        ("HeunDiscrete", {"clip_sample": False, **_LATENT_BETAS}),
+        ("DPMSolverSDE KDPM2AncestralDiscrete KDPM2Discrete", _LATENT_BETAS),
+        ("DEISMultistep DPMSolverMultistep DPMSolverMultistepInverse DPMSolverSinglestep", {}),
+        ("EulerAncestralDiscrete EulerDiscrete LMSDiscrete PNDM SASolver UniPCMultistep", {}),
+    )
+    for name in names.split()
+}
 
 # Each option's default in diffusers, and the values that we can honour. Shapes replace some.
 UNET: dict[str, tuple[Any, Test]] = {
@@ -81,11 +88,11 @@ UNET: dict[str, tuple[Any, Test]] = {
     "upsample_type": ("conv", _among("conv", "resnet")),
 }
 SCHEDULER: dict[str, tuple[Any, Test]] = {
-    "_class_name": ("DDPMScheduler", _among(*(f"{name}Scheduler" for name in _SAMPLERS))),
+    "_class_name": ("DDPMScheduler", _among(*SAMPLERS)),
     "beta_end": (0.02, _real(0, 1)),
     "beta_schedule": ("linear", _among("linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid")),
     "beta_start": (0.0001, _real(0, 1)),
-    "clip_sample": (True, _switch),
+    "clip_sample": (False, _switch),
     "clip_sample_range": (1.0, _among(1)),
     "num_train_timesteps": (1000, _whole(2, MAX_DIFFUSION_STEPS)),
     "predict_epsilon": (True, _switch),

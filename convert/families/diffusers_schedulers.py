@@ -15,15 +15,26 @@ from convert.architectures.diffusion import (
 )
 from convert.architectures.flags import Flags, Setting
 from convert.configs.diffusers_folder import ConfigFile
-from convert.configs.diffusers_options import CONSISTENCY, CONSISTENCY_CLASS, SCHEDULER, Options
+from convert.configs.diffusers_options import (
+    CONSISTENCY,
+    CONSISTENCY_CLASS,
+    SAMPLERS,
+    SCHEDULER,
+    Options,
+)
 from convert.families import consistency
 
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "xstart", "v_prediction": "v"}
 
 
 def scheduler_options(file: ConfigFile, flags: Flags) -> Options:
-    has_no_steps = "training_mode" in flags or file.values.get("_class_name") == CONSISTENCY_CLASS
-    return Options(file, CONSISTENCY if has_no_steps else SCHEDULER)
+    if "training_mode" in flags or file.values.get("_class_name") == CONSISTENCY_CLASS:
+        return Options(file, CONSISTENCY)
+    options = Options(file, SCHEDULER)
+    options.defaults |= (own := SAMPLERS[options["_class_name"]])
+    if "clip_sample" not in own:  # the file may keep it from the scheduler that this one replaced
+        options.stated.pop("clip_sample", None)
+    return options
 
 
 def _betas(scheduler: Options) -> list[float]:

@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 
@@ -8,6 +9,7 @@ from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from diffusers.training_utils import EMAModel
 
 import convert
+from convert.configs.diffusers_options import SAMPLERS
 from convert.sources.locate import locate_checkpoint
 from runtime_bridge import Model
 from tests.peers.ddpm_names import with_ddpm_names
@@ -139,6 +141,20 @@ def test_any_sampler_that_diffusers_swaps_in_leaves_the_model_as_it_is(tmp_path)
         kind.from_config(own.config, steps_offset=1).save_pretrained(tmp_path)
         betas = convert.recognise_checkpoint(tmp_path).model.diffusion.betas
         assert betas == pytest.approx(own.betas.tolist(), rel=1e-5)
+
+
+def test_each_scheduler_has_its_own_defaults_and_clips_only_if_it_can(tmp_path):
+    saved(tmp_path)
+    kinds = [getattr(diffusers, name) for name in SAMPLERS]
+    for kind in (kind for kind in kinds if "dummy" not in kind.__module__):
+        can_clip = "clip_sample" in inspect.signature(kind.__init__).parameters
+        for options in ({}, {"clip_sample": True}):
+            theirs = kind.from_config(options)
+            text = json.dumps({"_class_name": kind.__name__, **options})
+            (tmp_path / "scheduler_config.json").write_text(text)
+            ours = convert.recognise_checkpoint(tmp_path).model.diffusion
+            assert ours.clip_denoised == (can_clip and theirs.config.clip_sample), kind
+            assert ours.betas == pytest.approx(theirs.betas.tolist(), rel=1e-5), kind
 
 
 def test_the_recipe_for_the_images_of_ddpm_pipeline(tmp_path):
