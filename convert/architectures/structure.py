@@ -1,6 +1,6 @@
 """What shapes reveal about a network, and the layers that follow from it, under our names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -162,8 +162,8 @@ def _classifier_head(head: ClassifierHead, width: int, saved: int, classes: int)
     yield Layer("output.classes", (classes, width))
 
 
-def layers(structure: Structure) -> Iterator[Layer]:
-    """Every layer that has weights, in the order in which the network runs."""
+def layers(structure: Structure, body: Sequence[Block] = ()) -> Iterator[Layer]:
+    """Every layer that has weights, in the order of running. A `body` stands in for the levels."""
     embedding, width = structure.embedding_channels, structure.in_channels
     yield Layer("time.0", (embedding, structure.sinusoid_channels))
     yield Layer("time.1", (embedding, embedding))
@@ -171,7 +171,7 @@ def layers(structure: Structure) -> Iterator[Layer]:
         yield Layer("label", (structure.class_count, embedding), has_bias=False)
     saved: list[int] = []
     pyramid = width
-    for block in blocks(structure):
+    for block in body or blocks(structure):
         inputs, width = width + (saved.pop() if block.skip == "join" else 0), block.channels
         saved += [width] * (block.skip == "save")
         if block.kind == "conv":

@@ -3,6 +3,7 @@
 import getpass
 import json
 import shutil
+import struct
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from runtime_bridge import BridgeError, Model
+from runtime_bridge import Model
 from runtime_bridge.binding.models import LoadedModel
 from tests.fuzz.seeds import DESIGNS
 from tests.support import cases, edm_files, synthetic
@@ -64,11 +65,46 @@ def test_converting_again_never_hides_damage(tmp_path, converted, data):
     (tmp_path / "bad.gguf").write_bytes(whole)
     try:
         convert.to_gguf(tmp_path / "bad.gguf", tmp_path / "a.gguf")
-        Model(tmp_path / "a.gguf", "cpu")  # no checksum covers a tensor's name, but loading does
-    except (convert.ConvertError, BridgeError):
+    except convert.ConvertError:
         return
     assert tensors_in(tmp_path / "a.gguf") == tensors_in(source)
     assert metadata(tmp_path / "a.gguf")["adm.checksums"] == metadata(source)["adm.checksums"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "offset", "damage"),
+    [
+        (b"time.1.weight", -1, b"u"),
+        (b"output.conv.weight", 4, struct.pack("<QQ", 3, 32)),  # two axes change places
+        (b"input.bias", 12, b"\x01"),  # f16
+    ],
+)
+def test_tensors_must_be_those_that_the_settings_call_for(tmp_path, version, name, offset, damage):
+    source = synthetic.write(DESIGNS["plain"], tmp_path / "bad.gguf", version=version)
+    whole = bytearray(source.read_bytes())
+    place = whole.index(name) + len(name) + offset
+    whole[place : place + len(damage)] = damage
+    source.write_bytes(whole)
+    with pytest.raises(convert.ConvertError, match=f"no tensor '{name[:-1].decode()}.*damaged"):
+        convert.to_gguf(source, tmp_path / "a.gguf", "q8_0")
+    assert not (tmp_path / "a.gguf").exists()
+
+
+@settings(max_examples=8)
+@given(synthetic.designs(groups=[32]), st.sampled_from([1, 2]))
+def test_any_sound_design_converts_again(tmp_path, design, version):
+    source = synthetic.write(design, tmp_path / "old.gguf", version=version)
+    convert.to_gguf(source, tmp_path / "a.gguf")
+    assert tensors_in(tmp_path / "a.gguf") == tensors_in(source)
+
+
+@pytest.mark.parametrize("kind", edm_files.KINDS)
+def test_edms_networks_convert_again(tmp_path, kind):
+    source = edm_files.save(tmp_path / "a.pkl", edm_files.weights(kind))
+    convert.to_gguf(source, tmp_path / "a.gguf")
+    convert.to_gguf(tmp_path / "a.gguf", tmp_path / "b.gguf")
+    assert tensors_in(tmp_path / "b.gguf") == tensors_in(tmp_path / "a.gguf")
 
 
 def test_a_gguf_source_takes_no_flags_and_is_never_replaced(tmp_path, converted):
