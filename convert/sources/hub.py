@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,25 @@ _CONFIGS = [
 ]
 
 
+def _status(error: BaseException | None) -> int:
+    """Of the Hub's answer, which the client may have wrapped in another error; or else 0."""
+    if error is None:
+        return 0
+    return getattr(getattr(error, "response", None), "status_code", 0) or _status(error.__cause__)
+
+
+def _explained(error: Exception) -> str:
+    status, remedy = _status(error), "check the name and the network"
+    if status in (401, 403, 404):
+        remedy = (
+            "check the name; if the repository is gated or private, ask for access on its page, "
+            "and log in with `hf auth login`"
+        )
+    elif status == 429 or status >= 500:
+        remedy = "the Hub is busy or down, so try again later"
+    return f"the download failed ({' '.join(str(error).split())[:300]}); {remedy}"
+
+
 def _download(repository: str, revision: str | None, name: str) -> tuple[Path, list[str]]:
     import huggingface_hub
     from huggingface_hub.utils.tqdm import tqdm
@@ -36,28 +56,47 @@ def _download(repository: str, revision: str | None, name: str) -> tuple[Path, l
             style |= {"delay": 1, "leave": False}
             super().__init__(*arguments, **style)  # type: ignore[no-untyped-call]
 
-    def fetch(names: Iterable[str]) -> Path:
-        patterns = [*_CONFIGS, *map(glob.escape, names)]
+    def fetch(names: Iterable[str], offline: bool = False) -> Path:
         return Path(
             huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=patterns, tqdm_class=LateBar
+                repository,
+                revision=revision,
+                allow_patterns=[*_CONFIGS, *map(glob.escape, names)],
+                local_files_only=offline,
+                tqdm_class=LateBar,
             )
         )
 
-    folder, notes = fetch([name] if name else []), list[str]()
-    if not (folder / name).is_file():  # it is the repository, or a folder in it
-        try:
-            files = huggingface_hub.list_repo_files(repository, revision=revision)
-        except Exception:  # the Hub is out of reach, and fetch has fallen back on the cache
+    def listing() -> list[str]:
+        """list_repo_files comes second, since its retries keep an offline user waiting."""
+        brief = huggingface_hub.model_info(repository, revision=revision).siblings or []
+        names = [file.rfilename for file in brief]
+        return names or huggingface_hub.list_repo_files(repository, revision=revision)
+
+    try:
+        files, failure = listing(), None
+    except Exception as error:  # what was downloaded earlier may do
+        files, failure = [], error
+        with suppress(Exception):
+            folder = fetch([name] if name else [], offline=not name)
             files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+            files = [file for file in files if (folder / file).is_file()]
+    notes = list[str]()
+    if name not in files:  # it is the repository, or a folder in it
         home = f"{name}/" if name else ""
         below = [file.removeprefix(home) for file in files if file.startswith(home)]
-        if name and not below:
-            raise ConvertError(f"the repository has no file '{name}'; check the name")
         converted = [file for file in below if file.endswith(".gguf")]
         candidates = [*filter(is_checkpoint_name, below)] or converted
-        name, notes = choose(candidates, "repository", is_published=True)
-        folder = fetch([name := home + name])
+        if failure and not candidates:
+            lack = f"the Hub's cache has no file '{name}', and " if name else ""
+            raise ConvertError(lack + _explained(failure)) from failure
+        if name and not below:
+            raise ConvertError(f"the repository has no file '{name}'; check the name")
+        chosen, notes = choose(candidates, "repository", is_published=True)
+        name = home + chosen
+    folder = fetch([name], offline=bool(failure))
+    if not (folder / name).is_file():  # the client falls back on its cache without a word
+        raise ConvertError(f"the download of '{name}' failed; try again later")
     if INDEX_SUFFIX.search(name):
         shards = set(read_index(folder / name).values())
         fetch(shard.relative_to(folder).as_posix() for shard in shards)
@@ -80,7 +119,4 @@ def download(source: str) -> tuple[Path, list[str]]:
             "it needs huggingface_hub; run `pip install huggingface_hub`", source
         ) from error
     except Exception as error:  # the client raises those of its HTTP library too
-        cause = " ".join(str(error).split())[:300]
-        raise ConvertError(
-            f"the download failed ({cause}); check the name and the network", source
-        ) from error
+        raise ConvertError(_explained(error), source) from error

@@ -1,8 +1,12 @@
-"""hf: sources, from a Hub cache that the test lays out itself."""
+"""hf: sources, from a Hub cache that the test lays out itself, and from a mock of the Hub."""
 
 import json
 import shutil
 import socket
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +78,80 @@ def test_shards_that_are_links_into_a_store_of_blobs(tmp_path, offline, blobs):
 )
 def test_a_source_that_names_no_one_checkpoint(offline, source, cause):
     assert cause in refusal(CONVERT, source, "out.gguf", **offline)
+
+
+class MockHub(BaseHTTPRequestHandler):
+    """One repository. Its server has the `files`, and the `failures` by a part of the address."""
+
+    def do_GET(self):
+        files, path = self.server.files, self.path.partition("?")[0]
+        status = next((s for part, s in self.server.failures.items() if part in path), 200)
+        if "/resolve/" in path:
+            body = files[path.rpartition("/")[2]]
+        elif "/tree/" in path:
+            tree = [{"type": "file", "path": k, "size": len(v), "oid": k} for k, v in files.items()]
+            body = json.dumps(tree).encode()
+        else:
+            names = [{"rfilename": name} for name in files]
+            body = json.dumps({"id": "owner/faces", "sha": "a" * 40, "siblings": names}).encode()
+        body = body if status == 200 else b"{}"
+        self.send_response(status)
+        if status == 401:
+            self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", sha1(body).hexdigest())
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+
+@pytest.fixture
+def hub(tmp_path, converted):
+    with ThreadingHTTPServer(("127.0.0.1", 0), MockHub) as server:
+        server.files = {"faces.gguf": converted("digits16_diffusion", "f16").read_bytes()}
+        server.failures = {}
+        server.environment = ENVIRONMENT | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "127.0.0.1",
+        }
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+LISTING = "hf:owner/faces", "--list", "--json"
+
+
+def test_a_shared_gguf_comes_without_a_warning_and_outlasts_the_hub(hub):
+    for hub.failures in ({}, {"/api/": 503}):
+        result = succeeds(CONVERT, *LISTING, env=hub.environment)
+        assert json.loads(result.stdout)["source"].endswith("faces.gguf")
+        assert not result.stderr
+
+
+@pytest.mark.parametrize("status", [429, 502])
+def test_a_listing_that_fails_is_not_an_empty_repository(hub, status):
+    hub.files["README.md"] = b"# Faces"
+    succeeds(CONVERT, *LISTING, env=hub.environment)
+    next(Path(hub.environment["HF_HUB_CACHE"]).rglob("faces.gguf")).unlink()
+    hub.failures = {"/api/": status}
+    said = refusal(CONVERT, *LISTING, env=hub.environment)
+    assert str(status) in said
+    assert "try again later" in said
+
+
+@pytest.mark.parametrize("part", ["/resolve/", "/"])
+def test_a_gated_repository_asks_for_a_login(hub, part):
+    hub.failures = {part: 401}
+    assert "hf auth login" in refusal(CONVERT, *LISTING, env=hub.environment)
