@@ -56,6 +56,7 @@ add_library(adm_core STATIC
     src/sampling/boxes.cpp
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
+    src/sampling/inversion.cpp
     src/sampling/measurement.cpp
     src/sampling/noise.cpp
     src/sampling/parameterisation.cpp

@@ -70,6 +70,10 @@ ADM_API adm_status adm_list_devices(adm_device* rows, size_t capacity, size_t* c
  * quota allow. Processes that share those cores should divide this among them. */
 ADM_API int32_t adm_default_threads(void);
 
+/* The values of `kernels` that this CPU runs, the fastest first, with commas between. Machines that
+ * share a run should take the same, since each rounds in its own way. */
+ADM_API const char* adm_cpu_kernels(void);
+
 /* Models */
 
 typedef struct adm_model adm_model;
@@ -222,7 +226,8 @@ typedef bool (*adm_step_callback)(const adm_step* step, void* user);
 /* This sees x as the network does, and writes d log p / dx, as guided-diffusion's cond_fn does. */
 typedef bool (*adm_guidance)(const adm_step* step, float* gradient, void* user);
 
-/* adm_list_options gives each field's range and help. 0, NULL and NAN leave the choice to us. */
+/* adm_list_options gives each field's range and help. NULL, NAN and a count or a
+ * size of 0 leave the choice to us. */
 typedef struct adm_sample_options {
     size_t size;
     int32_t num_samples;
@@ -231,7 +236,7 @@ typedef struct adm_sample_options {
     int32_t steps;         /* or `respacing`, or `sigmas` */
     const char* respacing; /* guided-diffusion's timestep_respacing */
     double eta;            /* the share of fresh noise in a step of DDIM, DDNM or DiffPIR */
-    const int32_t* labels; /* [num_samples] */
+    const int32_t* labels; /* [num_samples]; a restoration needs them if there are classes */
     int32_t height;
     int32_t width;
     int32_t batch_size;
@@ -290,12 +295,14 @@ typedef struct adm_sample_plan {
     /* Lines of NAME=VALUE: all that decides an image but its seed, its class, its inputs and your
      * functions. Valid until this thread's next adm_plan. */
     const char* settings;
-    int64_t work; /* the `total` of adm_progress */
+    int64_t work;    /* the `total` of adm_progress */
+    bool adds_noise; /* after the first draw */
 } adm_sample_plan;
 
 /* Sets the defaults. Pass sizeof *options. */
 ADM_API void adm_sample_options_init(adm_sample_options* options, size_t size);
-/* Checks the options as adm_sample would, without sampling. Set plan->size first. */
+/* Checks the options as adm_sample would, without sampling, but does not insist on labels. Set
+ * plan->size first. */
 ADM_API adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                             adm_sample_plan* plan);
 /* Writes [num_samples][channels][height][width]. `capacity` counts the floats at `images`. */

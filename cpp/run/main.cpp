@@ -20,12 +20,15 @@ void refuse_mpi() {
     const bool is_of_shell = !variable("SLURM_PTY_PORT").empty() &&
                              variable("PMI_SIZE") == variable("SLURM_STEP_NUM_TASKS") &&
                              variable("MPI_LOCALNRANKS").empty();
-    for (const std::string& ranks : {variable("ADM_RANKS"), variable("OMPI_COMM_WORLD_SIZE"),
-                                     is_of_shell ? "" : variable("PMI_SIZE")}) {
+    const bool is_of_torchrun = !variable("RANK").empty() && variable("WORLD_SIZE") != "1";
+    for (const std::string& ranks :
+         {variable("ADM_RANKS"), is_of_torchrun ? variable("WORLD_SIZE") : "",
+          variable("OMPI_COMM_WORLD_SIZE"), is_of_shell ? "" : variable("PMI_SIZE")}) {
         if (ranks == "1") return;
         if (ranks.empty()) continue;
         throw std::runtime_error(
-            "under mpiexec each adm-run would do the same work; use `adm sample`, "
+            "under mpiexec or torchrun each adm-run would do the same work; use `mpiexec adm "
+            "sample`, "
             "or set ADM_RANKS=1 if this command is meant to run on its own");
     }
 }

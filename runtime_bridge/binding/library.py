@@ -131,6 +131,7 @@ class SamplePlan(Sized):
         ("full_batch_size", c_int32),
         ("settings", c_char_p),
         ("work", c_int64),
+        ("adds_noise", c_bool),
     )
 
 
@@ -156,6 +157,7 @@ _PLAIN = {
     "adm_version": (c_char_p, ()),
     "adm_last_error": (c_char_p, ()),
     "adm_default_threads": (c_int32, ()),
+    "adm_cpu_kernels": (c_char_p, ()),
     "adm_sample_options_init": (None, (c_void_p, c_size_t)),
     "adm_model_free": (None, (c_void_p,)),
     "adm_label_of_seed": (c_int32, (c_uint64, c_int32)),

@@ -272,7 +272,10 @@ class Model(LoadedModel):
         options = {name: value for name, value in locals().items() if name != "self"}
         if noise is not None and num_samples == 1:
             del options["num_samples"]
-        return self._request(image=options.pop("noise"), **options).run()
+        del options["noise"]
+        if noise is not None and seed is not None:  # then a sampler that adds noise has its source
+            options["sampler"] = self.plan(**options).sampler
+        return self._request(image=noise, **options).run()
 
     def restore(self, task: str, image: ArrayLike, **options: Any) -> Floats:
         """Inpaint, upscale, colorize, deblur or edit any size. It takes sample()'s options too.
@@ -286,7 +289,7 @@ class Model(LoadedModel):
         return self._request(task=task, image=image, **options).run()
 
     def invert(self, image: ArrayLike, **options: Any) -> Floats:
-        """The noise from which sample(noise=...), with the same steps, returns to the image."""
+        """The noise from which sample(noise=...), with the same options, returns to the image."""
         return self._request(task="invert", image=image, **options).run()
 
     def plan(self, **options: Any) -> Plan:

@@ -61,6 +61,7 @@ class Plan:
     full_batch_size: int  # what batch_size would be with samples enough
     settings: dict[str, str]  # all that decides an image but its seed, class, inputs and functions
     work: int  # the total that progress counts up to
+    adds_noise: bool  # after the first draw
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,11 @@ def listed(record: type[Record], struct: type[Structure], fill: Callable[..., An
 
 def default_threads() -> int:
     return int(library.library().adm_default_threads())
+
+
+def cpu_kernels() -> list[str]:
+    """Those that this CPU runs, the fastest first."""
+    return str(library.library().adm_cpu_kernels().decode()).split(",")
 
 
 def list_devices() -> list[Device]:

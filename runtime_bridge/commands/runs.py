@@ -76,28 +76,17 @@ class Run:
     def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
         """The images that one call can make, and where it starts."""
         stretches = list(seeds.stretches(self.seeds, images))
-        if len(stretches) > 1 and not self._adds_noise():
+        if len(stretches) > 1 and not self.plan.adds_noise:
             yield images, self._from_noise(images)
         else:
             yield from ((some, {"seed": self.seeds[some.start]}) for some in stretches)
-
-    def _adds_noise(self) -> bool:
-        return self.plan.eta > 0 or self.plan.sampler in ("ddpm", "consistency")
 
     def _noise(self, image: int) -> Floats:
         return self.model.noise(self.seeds[image], height=self.plan.height, width=self.plan.width)
 
     def _from_noise(self, images: range) -> dict[str, Any]:
-        """Given its noise, a run would have other defaults, so those are stated."""
-        args, plan = self.args, self.plan
-        steps = (plan.steps + 1) // 2 if plan.sampler == "heun" else plan.steps
-        return {
-            "noise": np.concatenate([*map(self._noise, images)]),
-            "sampler": plan.sampler,
-            "steps": None if args.respacing is not None or args.sigmas else steps,
-            "height": None,
-            "width": None,
-        }
+        noise = np.concatenate([*map(self._noise, images)])
+        return {"noise": noise, "height": None, "width": None}
 
     def sample(self, images: range, progress: options.Progress, **more: Any) -> Pixels:
         made = [
@@ -146,15 +135,17 @@ class Interpolation(Run):
         self.stride = args.interpolate + 1
         self.classes = self.classes or super().labels(range(1))
         self.count = (self.count - 1) * self.stride + 1
+        seeds.check_count(self.count)
         self.settings["interpolate"] = str(args.interpolate)
 
     def _usual_count(self) -> int:
         return 2
 
     def _planned(self, usual: Plan, count: int, low_res: Floats | None) -> Plan:
-        may_choose = not (self.args.sampler or self.args.classifier)
-        if may_choose and usual.sampler == "ddpm":  # whose first noise hardly counts
-            self.shared["sampler"] = "ipndm"
+        if not self.args.classifier:  # given noise, the library avoids what would wash it out
+            noise = self.model.noise()
+            given = self.shared | {"height": None, "width": None}
+            self.shared["sampler"] = self.model.plan(image=noise, low_res=low_res, **given).sampler
         return super()._planned(usual, count * (1 + self.args.interpolate), low_res)
 
     def labels(self, images: range) -> list[int] | None:
@@ -170,5 +161,5 @@ class Interpolation(Run):
 
     def calls(self, images: range) -> Iterator[tuple[range, dict[str, Any]]]:
         """Any later noise is the same for all images, or they would flicker."""
-        for some in [range(i, i + 1) for i in images] if self._adds_noise() else [images]:
+        for some in [range(i, i + 1) for i in images] if self.plan.adds_noise else [images]:
             yield some, self._from_noise(some) | {"seed": self.seeds[-1] + 1}

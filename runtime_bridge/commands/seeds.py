@@ -32,6 +32,14 @@ def parse_seeds(text: str) -> Sequence[int]:
     return ranges[0] if len(ranges) == 1 else [seed for part in ranges for seed in part]
 
 
+def check_count(count: int) -> None:
+    if count > MAX_SAMPLES:
+        raise ArgumentError(
+            f"{count:,} samples are past the limit of {MAX_SAMPLES:,} for one run; make "
+            "several runs, from different seeds"
+        )
+
+
 def seeds_of_run(given: Sequence[int], count: int | None, usual_count: int) -> Sequence[int]:
     """One seed is the first of `count`."""
     if len(given) > 1:
@@ -41,11 +49,7 @@ def seeds_of_run(given: Sequence[int], count: int | None, usual_count: int) -> S
             )
         return given
     count = count or usual_count
-    if count > MAX_SAMPLES:
-        raise ArgumentError(
-            f"{count:,} samples are past the limit of {MAX_SAMPLES:,} for one run; make "
-            "several runs, from different seeds"
-        )
+    check_count(count)
     if given[0] + count - 1 > MAX_SEED:
         raise ArgumentError(f"the last image's seed would be past {MAX_SEED}; start lower")
     return range(given[0], given[0] + count)

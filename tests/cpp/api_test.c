@@ -36,6 +36,25 @@ static adm_sample_options short_run(void) {
     return options;
 }
 
+/* Each stands for a release that had just the fields up to there. */
+static void test_structs_of_every_size(adm_model* model) {
+    adm_sample_options options = short_run();
+    options.blur = -1;
+    options.sigmas.count = -1;
+    for (size_t size = offsetof(adm_sample_options, sigmas); size <= sizeof options; ++size) {
+        options.size = size;
+        for (size_t part = offsetof(adm_sample_plan, eta); part <= sizeof(adm_sample_plan);
+             ++part) {
+            adm_sample_plan plan = {.size = part, .work = -1};
+            EXPECT(adm_plan(model, &options, &plan) == ADM_OK && plan.steps == 3);
+            EXPECT(plan.work == (part >= offsetof(adm_sample_plan, adds_noise) ? 3 : -1));
+        }
+    }
+    adm_sample_plan plan = {.size = sizeof plan};
+    options.size = sizeof options + 8;
+    EXPECT(adm_plan(model, &options, &plan) == ADM_ERROR_ARGUMENT);
+}
+
 static void test_bad_arguments(const char* path, adm_model* model) {
     float image[image_floats];
     adm_model* other = model;
@@ -178,17 +197,22 @@ static void test_step_by_step(const char* path) {
     adm_model_free(model);
 }
 
-/* A ggml that is built with assertions aborts on these. */
+/* A ggml that is built with assertions aborts on what overflows. */
 static void test_values_that_are_not_finite(const char* path, const char* kernels) {
     const adm_load_options options = {.size = sizeof options, .device = "cpu", .kernels = kernels};
-    const float x[image_floats] = {INFINITY};
-    const float timestep = NAN;
+    float x[image_floats] = {INFINITY};
+    float timestep = 0;
     const adm_batch batch = {
         .size = sizeof batch, .x = {x, 1, 3, side, side}, .timesteps = &timestep};
     float out[2 * image_floats] = {0};
+    const size_t room = sizeof out / sizeof *out;
     adm_model* model = NULL;
     EXPECT(adm_model_load(path, &options, &model) == ADM_OK);
-    EXPECT(adm_forward(model, &batch, out, sizeof out / sizeof *out) == ADM_OK && isnan(out[0]));
+    EXPECT(adm_forward(model, &batch, out, room) == ADM_ERROR_ARGUMENT);
+    for (int i = 0; i < image_floats; ++i) x[i] = i % 7 < 3 ? 3.4e38F : -3.4e38F;
+    EXPECT(adm_forward(model, &batch, out, room) == ADM_ERROR_COMPUTE);
+    timestep = NAN;
+    EXPECT(adm_forward(model, &batch, out, room) == ADM_ERROR_ARGUMENT);
     adm_model_free(model);
 }
 
@@ -242,6 +266,7 @@ int main(int argc, char** argv) {
         return 2;
     }
     float image[image_floats] = {0};
+    test_structs_of_every_size(model);
     test_bad_arguments(argv[1], model);
     test_sampling(model, image);
     test_restoring_defaults(model, image);

@@ -6,7 +6,7 @@ import pytest
 import convert
 from runtime_bridge import BridgeError, Classifier, Model, list_devices
 from tests.runner.test_references import DEVICE, KERNELS
-from tests.support import cases, edm_files
+from tests.support import cases, edm_files, torch_files
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
 
@@ -50,8 +50,8 @@ def test_a_pass_equals_the_portable_cpus(converted, name, weight_type):
     assert relative_error(ours, expected) <= TOLERANCE
 
 
-@pytest.mark.parametrize("kernels", KERNELS)
-def test_a_guided_run_equals_the_cpus(converted, kernels):
+@pytest.mark.parametrize("kernels", [k for k in KERNELS if (DEVICE, k) != ("cpu", "portable")])
+def test_a_guided_run_equals_the_portable_cpus(converted, kernels):
     """It starts below the noisiest step, whose estimate is the network's error times 20,000."""
 
     def images(device, kernels):
@@ -67,9 +67,25 @@ def test_a_guided_run_equals_the_cpus(converted, kernels):
     assert relative_error(images(DEVICE, kernels), images("cpu", "portable")) <= TOLERANCE
 
 
-def test_nan_stops_the_run(converted):
-    with pytest.raises(BridgeError, match="NaN or infinity"):
-        Model(converted("upsampler", "f16"), DEVICE).sample(low_res=np.full((1, 3, 4, 4), np.nan))
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_an_overflow_on_the_device_is_an_error(tmp_path, kernels):
+    """Each weight is finite, and so is the input."""
+    weights = cases.weights("grey")
+    for name in ("out.0.weight", "out.2.weight"):
+        weights[name] = weights[name] * np.float32(1e25)
+    source = torch_files.save(torch_files.tensors(weights), tmp_path / "a.pt")
+    flags = cases.case("grey")["flags"]
+    convert.to_gguf(source, tmp_path / "a.gguf", "f32", flags=flags, measure=False)
+    model = Model(tmp_path / "a.gguf", DEVICE, kernels=kernels)
+    x = model.noise(height=8, width=8)
+    for call in (
+        lambda: model.forward(x, 5),
+        lambda: model.denoise(x, 1),
+        lambda: model.vjp(x, 5, x),
+        lambda: model.sample(height=8, width=8),
+    ):
+        with pytest.raises(BridgeError, match=r"a\.gguf: the network gave NaN or infinity"):
+            call()
 
 
 def test_a_batch_too_large_for_the_device_suggests_a_smaller_one(converted):

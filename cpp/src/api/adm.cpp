@@ -61,17 +61,21 @@ constexpr size_t first_size<adm_sample_options> = offsetof(adm_sample_options, s
 template <typename Struct>
 size_t size_of(const Struct* pointer, const char* name) {
     const size_t size = required(pointer, name).size;
-    if (size == sizeof(Struct) || size == first_size<Struct>) return size;
+    if (size >= first_size<Struct> && size <= sizeof(Struct))
+        return size - size % alignof(Struct);  // never half of a pointer
     fail(Fault::argument, name, "->size is ", size, ", not ", sizeof(Struct),
          "; set it to the size of the struct in this release's adm.h");
 }
 
-// Fields that the caller does not know are zero.
+// Fields that the caller does not know keep their values in `whole`.
 template <typename Struct>
-Struct sized(const Struct* pointer, const char* name) {
-    Struct whole{};
+Struct sized(const Struct* pointer, const char* name, Struct whole = {}) {
     std::memcpy(&whole, pointer, size_of(pointer, name));
     return whole;
+}
+
+adm_sample_options whole_options(const adm_sample_options* options) {
+    return sized(options, "options", adm::default_options());
 }
 
 template <typename Struct>
@@ -130,6 +134,15 @@ int32_t adm_default_threads(void) {
     int32_t threads = 1;
     guarded([&] { threads = adm::default_threads(); });
     return threads;
+}
+
+const char* adm_cpu_kernels(void) {
+    const char* names = "";
+    guarded([&] {
+        static const std::string supported = adm::cpu_kernels();
+        names = supported.c_str();
+    });
+    return names;
 }
 
 adm_status adm_model_load(const char* path, const adm_load_options* options, adm_model** model) {
@@ -227,14 +240,14 @@ adm_status adm_list_options(adm_option* rows, size_t capacity, size_t* count) {
 adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                     adm_sample_plan* plan) {
     return guarded([&] {
-        const adm_sample_options whole = sized(options, "options");
+        const adm_sample_options whole = whole_options(options);
         const adm::Plan run = adm::plan_run(required(model, "model"), whole);
         last_settings() = adm::settings_of(*model, whole, run);
         deliver({.float_count = static_cast<size_t>(run.images.size()),
                  .channels = static_cast<int32_t>(run.images.channels),
                  .height = static_cast<int32_t>(run.images.height),
                  .width = static_cast<int32_t>(run.images.width),
-                 .steps = static_cast<int32_t>(run.walk.passes()),
+                 .steps = static_cast<int32_t>(run.passes()),
                  .batch_size = static_cast<int32_t>(run.canvas.batch),
                  .class_count = static_cast<int32_t>(run.class_count),
                  .sampler = run.sampler->name,
@@ -242,7 +255,8 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                  .strength = run.strength,
                  .full_batch_size = static_cast<int32_t>(run.full_batch),
                  .settings = last_settings().c_str(),
-                 .work = run.work()},
+                 .work = run.work(),
+                 .adds_noise = run.sampler->adds_noise(run.walk.eta)},
                 plan, "plan");
     });
 }
@@ -250,7 +264,7 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
 adm_status adm_sample(adm_model* model, const adm_sample_options* options, float* images,
                       size_t capacity) {
     return guarded([&] {
-        adm::sample_run(required(model, "model"), sized(options, "options"), {images, capacity});
+        adm::sample_run(required(model, "model"), whole_options(options), {images, capacity});
     });
 }
 

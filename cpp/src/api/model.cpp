@@ -102,17 +102,31 @@ double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
 void adm_model::forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
     network.forward(inputs, out, keep_going);
+    require_finite({out, static_cast<size_t>(out_size(inputs.x.shape))});
 }
 
 void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
     network.gradient(inputs, out, keep_going);
+    require_finite({out, inputs.x.values().size()});
 }
 
 void adm_model::pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
                           const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
     network.pull_back(inputs, cotangent, out, keep_going);
+    require_finite({out, inputs.x.values().size()});
+}
+
+adm::Index adm_model::out_size(const adm::Shape& x) const {
+    return x.batch * (config.kind == adm::Kind::classifier ? 1 : x.pixels()) *
+           config.unet.out_channels;
+}
+
+void adm_model::require_finite(std::span<const float> result) const {
+    if (adm::all_finite(result)) return;
+    fail(adm::Fault::compute, file.path(), ": the network gave NaN or infinity; check the size of ",
+         "the inputs and the model's flags, and convert the checkpoint again");
 }
 
 void adm_model::require_diffusion() const {

@@ -20,7 +20,9 @@ struct adm_model {
     void pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
                    const adm::KeepGoing& keep_going);
 
+    adm::Index out_size(const adm::Shape& x) const;  // the floats that forward() writes
     void require_diffusion() const;
+    void require_finite(std::span<const float> result) const;
 
     adm::GgufFile file;
     adm::ModelConfig config;

@@ -31,7 +31,7 @@ std::vector<Row> make_rows() {
     {{ADM_FIELD(sampler), "text", 0, 0, "generate,edit,invert",
       "--sampler NAME", "default: the file's, or ipndm; ddpm under guidance", samplers.c_str()}},
     {{ADM_FIELD(steps), "whole", 1, most_whole, nullptr,
-      "--steps N", "network passes for each image (default: the sampler's own)"}},
+      "--steps N", "noise levels for each image (default: the sampler's own)"}},
     {{ADM_FIELD(respacing), "text", 0, 0, nullptr,
       "--respacing TEXT", "guided-diffusion's timestep_respacing: 250, 10,20,30 or ddim25"}},
     {{ADM_FIELD(eta), "real", 0, 1, nullptr,
@@ -55,7 +55,7 @@ std::vector<Row> make_rows() {
       "--resample N", "take each step N times, so that large holes blend in (default: 1)"}, 1},
     {{ADM_FIELD(noise_level), "real", 0, 1, "inpaint,upscale,colorize,deblur",
       "--noise-level S", "the deviation of the image's noise, as a share of white (default: 0; "
-      "deblur measures it)"}},
+      "deblur measures it)"}, NAN},
     {{ADM_FIELD(strength), "real", 0, 1, "edit",
       "--strength S", "from 0, which keeps the image, to 1 (default: enough to change details)"}, NAN},
     {{ADM_FIELD(progress), "pointer"}},

@@ -7,6 +7,11 @@
 namespace adm {
 namespace {
 
+void require_finite(const char* name, std::span<const float> values) {
+    if (!all_finite(values))
+        fail(Fault::argument, name, " holds NaN or infinity; pass finite values");
+}
+
 // `times` are the batch's timesteps, or what stands for them.
 Inputs inputs_of(const adm_model& model, const adm_batch& batch, const void* times) {
     const Planes x = planes_of(batch.x, batch.x.count, "x");
@@ -14,10 +19,15 @@ Inputs inputs_of(const adm_model& model, const adm_batch& batch, const void* tim
     if (x.data == nullptr || times == nullptr)
         fail(Fault::argument, "the batch needs both x and its timesteps or sigmas");
     const auto count = static_cast<size_t>(x.shape.batch);
-    return {.x = x,
-            .timesteps = {batch.timesteps, batch.timesteps != nullptr ? count : 0},
-            .labels = {batch.labels, batch.labels != nullptr ? count : 0},
-            .low_res = planes_of(batch.low_res, x.shape.batch, "low_res")};
+    const Inputs inputs{.x = x,
+                        .timesteps = {batch.timesteps, times == batch.timesteps ? count : 0},
+                        .labels = {batch.labels, batch.labels != nullptr ? count : 0},
+                        .low_res = planes_of(batch.low_res, x.shape.batch, "low_res")};
+    model.network.check_low_res(inputs.low_res);
+    require_finite("x", x.values());
+    require_finite("the time", inputs.timesteps);
+    require_finite("low_res", inputs.low_res.values());
+    return inputs;
 }
 
 Progress progress_of(const adm_batch& batch) { return {batch.progress, batch.user, batch.x.count}; }
@@ -32,19 +42,21 @@ std::vector<Level> levels_of(const adm_model& model, std::span<const double> sig
 // It is shaped like x, or has `channels`.
 Planes cotangent_of(const adm_images& given, const Shape& x, Index channels) {
     const Shape shape{given.count, given.height, given.width, given.channels};
-    if (given.data != nullptr &&
-        (shape == x || shape == Shape{x.batch, x.height, x.width, channels}))
-        return {shape, given.data};
-    fail(Fault::argument, "the cotangent does not fit the result; give it the shape [", x.batch,
-         ", ", channels, ", ", x.height, ", ", x.width, "]");
+    if (given.data == nullptr ||
+        (shape != x && shape != Shape{x.batch, x.height, x.width, channels})) {
+        fail(Fault::argument, "the cotangent does not fit the result; give it the shape [", x.batch,
+             ", ", channels, ", ", x.height, ", ", x.width, "]");
+    }
+    const Planes cotangent{shape, given.data};
+    require_finite("the cotangent", cotangent.values());
+    return cotangent;
 }
 
 }  // namespace
 
 void forward(adm_model& model, const adm_batch& batch, std::span<float> out) {
     const Inputs inputs = inputs_of(model, batch, batch.timesteps);
-    const Index pixels = model.config.kind == Kind::classifier ? 1 : inputs.x.shape.pixels();
-    require_capacity(out, batch.x.count * pixels * model.config.unet.out_channels);
+    require_capacity(out, model.out_size(inputs.x.shape));
     model.forward(inputs, out.data(), progress_of(batch).keep_going());
 }
 
@@ -63,12 +75,13 @@ void denoise(adm_model& model, const adm_batch& batch, const double* sigmas, std
     const std::vector<Level> levels = levels_of(model, {sigmas, sigmas + batch.x.count});
     const Images x(inputs.x.data, inputs.x.data + inputs.x.shape.size());
     const auto network = [&](const Images& input, std::span<const float> times) {
-        Images found(x.size() / model.config.image.channels * model.config.unet.out_channels);
+        Images found(model.out_size(inputs.x.shape));
         model.forward({{inputs.x.shape, input.data()}, times, inputs.labels, inputs.low_res},
                       found.data(), progress_of(batch).keep_going());
         return found;
     };
     std::ranges::copy(estimate(network, model.schedule, x, levels).x0, out.begin());
+    model.require_finite(out.first(x.size()));
 }
 
 void vjp(adm_model& model, const adm_batch& batch, const adm_images& cotangent,
@@ -101,6 +114,7 @@ void denoise_vjp(adm_model& model, const adm_batch& batch, const double* sigmas,
                                          levels_of(model, {sigmas, sigmas + shape.batch}),
                                          values(cotangent_of(cotangent, shape, shape.channels))),
                       out.begin());
+    model.require_finite(out.first(shape.size()));
 }
 
 }  // namespace adm

@@ -6,6 +6,7 @@
 
 #include "api/options.h"
 #include "api/tasks.h"
+#include "sampling/inversion.h"
 
 namespace adm {
 namespace {
@@ -15,26 +16,22 @@ using Options = adm_sample_options;
 // Small images share a pass, so that each weight that is read from memory does more work.
 constexpr Index pixels_per_pass = 16384;
 constexpr Index max_default_batch = 16;
-constexpr Index round_trip_steps = 30;  // a photograph lies off the paths that the model knows
 
 bool is_guided(const Options& options) {
     return options.classifier != nullptr || options.guidance != nullptr;
 }
 
-// An inversion, or the way back from one. Both must choose alike.
-bool is_round_trip(const Options& options) {
-    return options.task == ADM_INVERT ||
-           (options.task == ADM_GENERATE && options.image.data != nullptr);
-}
-
 std::string usual_sampler(const Options& options, const DiffusionConfig& model) {
-    const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
     if (model.prediction == "consistency") return "consistency";
-    if (options.eta > 0) return "ddim";
-    if (is_round_trip(options)) return is_literal || options.steps != 0 ? "ddim" : "ipndm";
-    if (is_guided(options)) return "ddpm";
-    if (options.task == ADM_EDIT) return "dpmpp2m";  // a strength is a share of even steps
-    if (!model.sampler.empty()) return model.sampler;
+    if (!std::isnan(options.eta)) return "ddim";
+    if (options.task == ADM_EDIT && !is_guided(options))
+        return "dpmpp2m";  // a strength is a share of even steps
+    const std::string preferred = is_guided(options) ? "ddpm" : model.sampler;
+    // Fresh noise would wash out the noise that is given, or that an inversion finds.
+    const bool needs_first_noise = options.task != ADM_EDIT && options.image.data != nullptr;
+    if (!preferred.empty() && !(needs_first_noise && sampler_named(preferred).adds_noise(0)))
+        return preferred;
+    const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
     return is_literal ? "dpmpp2m" : "ipndm";  // whose weights need levels that suit them
 }
 
@@ -53,8 +50,6 @@ const Sampler& plan_sampler(const Options& options, const Task& task,
         fail(Fault::argument, "the ", name, " sampler does not suit this model, which is ",
              name == "consistency" ? "no" : "a", " consistency model; leave the sampler out");
     }
-    if (options.task == ADM_INVERT && ((name != "ddim" && name != "ipndm") || options.eta > 0))
-        fail(Fault::argument, "only ipndm, and ddim with no eta, can invert; use one of those");
     return sampler;
 }
 
@@ -80,8 +75,6 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
     if (options.respacing != nullptr) return respaced_levels(schedule, options.respacing);
     Index usual =
         task_of(options).usual_steps != 0 ? task_of(options).usual_steps : sampler.usual_steps;
-    if (is_round_trip(options) && schedule.config().prediction != "consistency")
-        usual = std::max(usual, round_trip_steps);
     if (!schedule.is_continuous()) usual = std::min(usual, schedule.steps());
     const Index count = options.steps != 0 ? options.steps : usual;
     // On a cosine schedule the noisiest step has next to no signal, so unclipped guidance explodes.
@@ -180,12 +173,16 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
 
 }  // namespace
 
+Index Plan::passes() const {
+    return is_inversion ? passes_to_invert(*sampler, walk) : walk.passes();
+}
+
 Index Plan::work() const {
     Index windows = 0;
     for (const std::vector<Region>& own : regions) {
         for (const Region& region : own) windows += std::ssize(region.windows);
     }
-    return windows * (images.batch / std::ssize(regions)) * walk.passes();
+    return windows * (images.batch / std::ssize(regions)) * passes();
 }
 
 Plan plan_run(const adm_model& model, const adm_sample_options& options) {
@@ -204,6 +201,7 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
               .sampler = &plan_sampler(options, task, model.config.diffusion)};
     model.network.check_low_res(plan.low_res);
     plan.walk = plan_walk(model, options, *plan.sampler);
+    plan.steps = plan.walk.steps();
     // Without steps a model starts from noise of the level's own size, and with them from unit
     // noise.
     if (model.schedule.is_continuous()) plan.start.of_noise = plan.walk.levels[0].noise;
@@ -233,7 +231,7 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
     add("precision", model.backend.precision());
     add("size", plan.images.width, "x", plan.images.height);
     add("sampler", plan.sampler->name);
-    add("steps", plan.walk.passes());
+    add("steps", plan.steps);
     if (options.respacing != nullptr) add("respacing", options.respacing);
     if (options.sigmas.data != nullptr) {
         std::string sigmas;
@@ -246,7 +244,10 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
     if (options.task == ADM_UPSCALE) add("factor", options.factor);
     if (options.task == ADM_EDIT) add("strength", plan.strength);
     if (options.task == ADM_DEBLUR && options.blur != 0) add("blur", options.blur);
-    if (plan.measure) add("noise_level", options.noise_level);
+    if (plan.measure)
+        add("noise_level", std::isnan(plan.noise_level)
+                               ? "measured"
+                               : join(std::setprecision(15), plan.noise_level));
     if (plan.sampler == &null_space_sampler) add("resample", options.resample);
     if (options.classifier != nullptr) add("classifier_checksum", options.classifier->checksum);
     if (is_guided(options)) add("classifier_scale", options.classifier_scale);

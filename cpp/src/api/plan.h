@@ -29,13 +29,17 @@ struct Plan {
     // Of some images, in a box of the canvas. Empty for a task that measures nothing.
     std::function<Measurement(Range images, const Box& box)> measure;
     const Sampler* sampler;
-    Walk walk;        // without what belongs to a batch
-    double strength;  // of an edit
+    Walk walk;           // without what belongs to a batch
+    Index steps;         // of a whole walk from noise, of which an edit takes the last
+    double strength;     // of an edit
+    double noise_level;  // of the input, as a share of white; NAN where it is measured
+    bool is_inversion;   // of the walk
 
     const std::vector<Region>& regions_of(Index index) const {
         return regions[regions.size() == 1 ? 0 : index];
     }
-    Index work() const;  // passes over one window, in the whole run
+    Index passes() const;  // for each image
+    Index work() const;    // passes over one window, in the whole run
 };
 
 Plan plan_run(const adm_model& model, const adm_sample_options& options);

@@ -1,19 +1,20 @@
 #include "api/run.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/plan.h"
 #include "api/progress.h"
+#include "api/tasks.h"
+#include "sampling/inversion.h"
 #include "sampling/noise.h"
 
 namespace adm {
 namespace {
 
 void require_finite(const Images& values, const Level& level) {
-    if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+    if (all_finite(values)) return;
     fail(Fault::compute, "sampling gave NaN or infinity at timestep ", level.timestep,
-         "; check the inputs and the model's flags, and convert the checkpoint again");
+         "; check the guidance, the callback and the noise levels");
 }
 
 // One batch of a run. No model is locked between passes, so the caller's functions may use it.
@@ -29,9 +30,7 @@ public:
           shape_(plan.canvas) {
         shape_.batch = images.count;
         reserve_memory();
-        for (Index i = images.first; i < images.end(); ++i) {
-            noise_.emplace_back(options.seed + i);
-            if (plan.class_count == 0) continue;
+        for (Index i = images.first; plan.class_count > 0 && i < images.end(); ++i) {
             labels_.push_back(options.labels != nullptr
                                   ? options.labels[i]
                                   : label_of_seed(options.seed + i, plan.class_count));
@@ -53,15 +52,20 @@ public:
 
 private:
     Images walk_region() {
-        const auto [of_input, of_noise] = plan_.start;
-        Images x = of_input != 0 ? cut_out(plan_.image.from(first_), region_->box, shape_.batch)
-                                 : Images(shape_.size());
-        x = sum(of_input * x, of_noise * (of_noise != 0 ? draw() : Images{}));
+        noise_.clear();  // so that no other region has a say in this one
+        for (Index i = 0; i < shape_.batch; ++i) noise_.emplace_back(options_.seed + first_ + i);
         Walk walk = plan_.walk;
         walk.denoise = denoiser();
         walk.draw = [this] { return draw(); };
         if (plan_.measure) walk.measurement = plan_.measure({first_, shape_.batch}, region_->box);
-        x = plan_.sampler->walk(walk, std::move(x));
+        const auto [of_input, of_noise] = plan_.start;
+        const Images input = of_input != 0 || plan_.is_inversion
+                                 ? cut_out(plan_.image.from(first_), region_->box, shape_.batch)
+                                 : Images{};
+        // Given noise stands in for the first draw, and leaves the later ones as they were.
+        Images x = plan_.is_inversion
+                       ? sum(1 / of_noise * inverted(*plan_.sampler, walk, input))
+                       : plan_.sampler->walk(walk, sum(of_noise * draw(), of_input * input));
         require_finite(x, walk.levels.back());
         return x;
     }
@@ -196,6 +200,8 @@ private:
 void sample_run(adm_model& model, const adm_sample_options& options, std::span<float> images) {
     const Plan plan = plan_run(model, options);
     require_capacity(images, plan.images.size());
+    if (task_of(options).takes_any_size && plan.class_count > 0 && options.labels == nullptr)
+        fail(Fault::argument, "the model needs the class of what the image shows; pass the labels");
     const Index count = plan.images.batch;
     Progress progress(options.progress, options.user, plan.work());
     for (Index first = 0; first < count; first += plan.canvas.batch) {

@@ -80,7 +80,8 @@ using MakeOperator = std::function<std::shared_ptr<LinearOperator>(
 
 void measure(Plan& plan, const Options& options, Index channels, Index factor,
              const MakeOperator& make) {
-    const double noise = 2 * options.noise_level;  // a share of the images' span
+    plan.noise_level = std::isnan(options.noise_level) ? 0 : options.noise_level;
+    const double noise = 2 * plan.noise_level;  // a share of the images' span
     require_picture("the image", plan.image, channels, noise);
     take_size_of_input(plan, options, factor);
     plan.measure = [=, input = plan.image, own_channels = plan.images.channels](Range images,
@@ -113,7 +114,7 @@ void measure_means(Plan& plan, const Options& options, Index channels, Index fac
 void inpaint(Plan& plan, const Options& options, const adm_model& /*model*/) {
     const Planes mask = planes_of(options.mask, options.num_samples, "the mask");
     measure_means(plan, options, plan.images.channels, 1, mask);
-    if (options.noise_level == 0) plan.holes = mask;
+    if (plan.noise_level == 0) plan.holes = mask;
     require_planes("the mask", mask, 1, 2, "pass 1 for the hole, and 0 for the rest");
     if (mask.shape.height != plan.images.height || mask.shape.width != plan.images.width) {
         fail(Fault::argument, "the mask is ", mask.shape.width, "x", mask.shape.height,
@@ -165,7 +166,8 @@ void deblur(Plan& plan, const Options& options, const adm_model& model) {
                 const Shape& canvas, const Shape& measured, Range /*images*/, const Box& /*box*/) {
                 return std::make_shared<Blur>(canvas, measured, kernel, threads);
             });
-    if (options.noise_level != 0) return;
+    if (!std::isnan(options.noise_level)) return;
+    plan.noise_level = NAN;
     plan.measure = [as_stated = plan.measure, input = plan.image](Range images, const Box& box) {
         Measurement found = as_stated(images, box);
         for (Index i = 0; i < images.count; ++i)
@@ -192,15 +194,14 @@ void edit(Plan& plan, const Options& options, const adm_model& model) {
     plan.start = {levels[0].signal, levels[0].noise};
 }
 
-// The sampler's way, from the image up to the noisiest level.
 void invert(Plan& plan, const Options& options, const adm_model& model) {
     require_picture("the image", plan.image, model.config.image.channels);
     take_size_of_input(plan, options);
-    std::vector<Level>& levels = plan.walk.levels;
-    levels.pop_back();
-    if (levels.size() < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
-    std::ranges::reverse(levels);
-    plan.start = {.of_input = 1, .of_noise = 0};
+    if (plan.sampler->adds_noise(plan.walk.eta))
+        fail(Fault::argument,
+             "a sampler that adds noise cannot invert; use ipndm, or ddim with no eta");
+    if (plan.steps < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
+    plan.is_inversion = true;
 }
 
 // In the order of adm_task. docs/restoring.md has the measurements behind the steps.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <limits>
+#include <span>
 
 namespace adm {
 
@@ -30,6 +33,9 @@ struct Planes {
     Shape shape;
     const float* data = nullptr;
 
+    std::span<const float> values() const {
+        return {data, data != nullptr ? static_cast<size_t>(shape.size()) : 0};
+    }
     // The images from `first` on. A batch of one serves for any.
     Planes from(Index first) const {
         if (shape.batch == 1 || data == nullptr) return *this;
@@ -37,6 +43,14 @@ struct Planes {
                 data + first * shape.pixels() * shape.channels};
     }
 };
+
+// With no early exit, so that it is vectorised.
+inline bool all_finite(std::span<const float> values) {
+    int bad = 0;
+    for (const float value : values)
+        bad |= std::abs(value) <= std::numeric_limits<float>::max() ? 0 : 1;
+    return bad == 0;
+}
 
 constexpr Index divide_up(Index value, Index unit) { return (value + unit - 1) / unit; }
 constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }

@@ -30,6 +30,12 @@ Device choose_device(const BackendChoice& choice) {
 
 int default_threads() { return std::min(usable_cores(), max_threads); }
 
+std::string cpu_kernels() {
+    std::string names;
+    for (const Primitives* simd : supported_primitives()) names += join(simd->name, ",");
+    return names + "portable";
+}
+
 Backend::Backend(const BackendChoice& choice, NetworkTraits network)
     : device_(choose_device(choice)),
       threads_(choice.threads != 0 ? choice.threads : default_threads()),

@@ -15,6 +15,7 @@ namespace adm {
 
 constexpr int max_threads = 512;
 int default_threads();
+std::string cpu_kernels();  // those that run here, the fastest first, with commas between
 
 // Where the stock graph gives up a little accuracy for speed. The CPU's is the reference, and does
 // not.

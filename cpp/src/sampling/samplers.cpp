@@ -28,16 +28,16 @@ struct Step {
     double beta() const { return sigma_t * sigma_t * (1 - ratio() * ratio()); }
     double posterior_variance() const { return sigma_s * sigma_s * (1 - ratio() * ratio()); }
 
-    Images noise_in(const Images& x, const Images& x0) const {
-        return sum(1 / sigma_t * x, -alpha_t / sigma_t * x0);
-    }
-
     // alpha_s x0 + kept * eps + fresh * z, where eps = (x - alpha_t x0) / sigma_t.
     Images toward(const Images& x0, const Images& x, double kept, double fresh = 0,
                   const Images& z = {}) const {
         return sum((alpha_s - kept / sigma_t * alpha_t) * x0, kept / sigma_t * x, fresh * z);
     }
 };
+
+Images noise_in(const Images& x, const Images& x0, const Level& level) {
+    return sum(1 / level.noise * x, -level.signal / level.noise * x0);
+}
 
 // The log variance of a DDPM step is offset + slope * the network's variance channel.
 std::pair<double, double> log_variance(const Walk& w, size_t i) {
@@ -78,7 +78,7 @@ Images ddpm(const Walk& w, Images x) {
     return x;
 }
 
-// Song et al. 2021, equations 12 and 16. With an eta of 0 the levels may also rise.
+// Song et al. 2021, equations 12 and 16.
 Images ddim(const Walk& w, Images x) {
     for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
         const Step step(w, i);
@@ -107,7 +107,7 @@ Images dpmpp2m(const Walk& w, Images x) {
 }
 
 // Zhang and Chen 2023, iPNDM: Adams-Bashforth steps along the noise, whose weights take no heed of
-// the steps' lengths. A high order is unstable over few steps. The levels may also rise.
+// the steps' lengths. A high order is unstable over few steps.
 Images ipndm(const Walk& w, Images x) {
     constexpr std::array<std::array<double, 4>, 4> weights{{
         {1},
@@ -122,7 +122,7 @@ Images ipndm(const Walk& w, Images x) {
         Images x0 = w.denoise(x, w.levels[i]).x0;
         if (step.is_last()) return x0;
         std::ranges::rotate(eps, eps.end() - 1);
-        eps[0] = step.noise_in(x, x0);
+        eps[0] = noise_in(x, x0, w.levels[i]);
         const auto [b0, b1, b2, b3] = weights.at(std::min(i, order - 1));
         // What it adds to a step of first order. The first may start from no signal at all.
         const double h = i == 0 ? 0 : step.length();
@@ -139,9 +139,10 @@ Images heun(const Walk& w, Images x) {
         Images x0 = w.denoise(x, w.levels[i]).x0;
         if (step.is_last()) return x0;
         const Images next = step.toward(x0, x, step.sigma_s);
-        const Images eps_next = Step(w, i + 1).noise_in(next, w.denoise(next, w.levels[i + 1]).x0);
+        const Images eps_next =
+            noise_in(next, w.denoise(next, w.levels[i + 1]).x0, w.levels[i + 1]);
         const double h = step.alpha_t == 0 ? 0 : step.length();
-        x = sum(1 * next, h / 2 * eps_next, -h / 2 * step.noise_in(x, x0));
+        x = sum(1 * next, h / 2 * eps_next, -h / 2 * noise_in(x, x0, w.levels[i]));
     }
     return x;
 }
@@ -208,21 +209,24 @@ Images diffpir(const Walk& w, Images x) {
 }
 
 // docs/sampling.md has the measurements behind the steps.
+// clang-format off
 constexpr std::array<Sampler, 7> samplers{{
-    {"ddpm", ddpm, even_levels, 50, Sampler::by_itself, false},
-    {"ddim", ddim, even_levels, 50, Sampler::after_clipping, true},
-    {"dpmpp2m", dpmpp2m, even_levels_ending_early, 30, Sampler::then_clipped, false},
-    {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, false},
-    {"euler", ddim, euler_levels, 50, Sampler::then_clipped, false},  // the same step as DDIM's
-    {"heun", heun, karras_levels, 18, Sampler::then_clipped, false, 2},
-    {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, false},
+    {"ddpm", ddpm, even_levels, 50, Sampler::by_itself, Sampler::impossible},
+    {"ddim", ddim, even_levels, 50, Sampler::after_clipping, Sampler::plain, true},
+    {"dpmpp2m", dpmpp2m, even_levels_ending_early, 30, Sampler::then_clipped, Sampler::corrected},
+    {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, Sampler::corrected},
+    {"euler", ddim, euler_levels, 50, Sampler::then_clipped, Sampler::plain},  // DDIM's step
+    {"heun", heun, karras_levels, 18, Sampler::then_clipped, Sampler::corrected, false, 2},
+    {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, Sampler::impossible},
 }};
+// clang-format on
 
 }  // namespace
 
-constexpr Sampler null_space_sampler{"ddnm", ddnm, even_levels, 50, Sampler::then_clipped, true};
-constexpr Sampler proximal_sampler{"diffpir", diffpir, fitted_levels, 25, Sampler::then_clipped,
-                                   true};
+constexpr Sampler null_space_sampler{
+    "ddnm", ddnm, even_levels, 50, Sampler::then_clipped, Sampler::impossible, true};
+constexpr Sampler proximal_sampler{
+    "diffpir", diffpir, fitted_levels, 25, Sampler::then_clipped, Sampler::impossible, true};
 
 std::string sampler_names() {
     std::string names;

@@ -11,7 +11,7 @@ namespace adm {
 
 // What a sampler is given, besides the state at the first level.
 struct Walk {
-    std::vector<Level> levels;  // with the one that it ends at
+    std::vector<Level> levels;  // with the one that it ends at; they rise in an inversion
     double eta = 0;             // the share of fresh noise in a step
     Variance variance = Variance::fixed_small;
     double least_sigma = 0;  // of the model
@@ -21,21 +21,27 @@ struct Walk {
     std::function<Images()> draw;  // fresh unit noise
     Measurement measurement;
 
-    Index passes() const { return levels.size() < 2 ? 0 : (std::ssize(levels) - 2) * repeats + 1; }
+    Index steps() const { return std::ssize(levels) - 1; }
+    Index passes() const { return steps() < 1 ? 0 : (steps() - 1) * repeats + 1; }
 };
 
 struct Sampler {
     // Guidance is divided by the signal, so near pure noise it is huge. Each sampler treats that
     // as its authors do.
     enum Guidance : uint8_t { by_itself, then_clipped, after_clipping };
+    // A sampler that adds noise has no way back. DDIM's is its authors' own.
+    enum Inversion : uint8_t { impossible, plain, corrected };
 
     const char* name;
     Images (*walk)(const Walk& w, Images x);
     Spacing spacing;
     Index usual_steps;
     Guidance guidance;
-    bool has_eta;
+    Inversion inversion;
+    bool has_eta = false;
     Index repeats = 1;  // its passes for each step but the last
+
+    bool adds_noise(double eta) const { return inversion == impossible || eta > 0; }
 };
 
 // Those that users can name, and their names with commas between.
