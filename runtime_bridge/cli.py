@@ -4,12 +4,14 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import convert.cli
 from convert import ConvertError, __version__
 from convert.plumbing.terminal import run_command
 from runtime_bridge.commands import check, info, options, record, restore, sample, spelling, verify
+from runtime_bridge.commands.ranks import Ranks
 from runtime_bridge.errors import BridgeError
 
 _RESTORATIONS = {
@@ -79,4 +81,10 @@ def main(program: str = "adm") -> int:
             os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         return int(run(args))
 
-    return run_command(parse_and_run, (BridgeError, ConvertError))
+    def in_step_with_other_ranks() -> int:
+        """They may be waiting for this one, even if its words are wrong."""
+        may_be_awaited = name == "sample" or (name.isalpha() and name not in _COMMANDS)
+        with Ranks().failing_together() if may_be_awaited else nullcontext():
+            return parse_and_run()
+
+    return run_command(in_step_with_other_ranks, (BridgeError, ConvertError))

@@ -84,8 +84,8 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
     left = run.count - sum(map(len, finished))
     if finished and not quiet:
         say([f"carrying on after {run.count - left} of {run.count} images"])
-    # Smaller batches than usual, if that is what it takes to give each rank some.
-    size = max(1, min(run.plan.batch_size, -(-left // ranks.size)))
+    # The ranks take batches of one size in turn. It is small enough to give each rank some.
+    size = max(1, min(*ranks.gathered(run.plan.batch_size), -(-left // ranks.size)))
 
     def batches() -> Iterator[range]:
         return islice(_remaining(run.count, finished, size), ranks.rank, None, ranks.size)
@@ -100,8 +100,10 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
 
 def _sample_into_folder(run: Run, ranks: Ranks) -> None:
     folder = Folder(run.args.output, run.seeds, run.guard, run.record)
-    folder.write(_sampled(run, ranks.from_first(lambda: folder.claim(run.plan)), ranks))
-    ranks.from_first(lambda: None)  # the summary waits for every rank
+    finished = ranks.from_first(lambda: folder.claim(run.plan))
+    ranks.require_shared(Path(run.args.output))
+    folder.write(_sampled(run, finished, ranks))
+    ranks.wait()
 
 
 def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
@@ -112,6 +114,7 @@ def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
         output.write(_sampled(run, [], ranks))
         return
     journal = Journal(folder, run.identity())
+    ranks.require_shared(folder.parent)
     if ranks.size > 1 or folder.exists():
         ranks.from_first(lambda: journal.open(run.args.overwrite))
     for images, pixels in _sampled(run, ranks.from_first(journal.finished), ranks):
@@ -171,23 +174,29 @@ def _check_output(args: argparse.Namespace, kind: str) -> None:
 def run_command(args: argparse.Namespace) -> int:
     kind, ranks = kind_of_output(args.output), Ranks()
     _check_output(args, kind)
-    with ranks.failing_together():
-        args.device = ranks.own_device(args.device)
-        args.threads = args.threads or ranks.own_threads()
-        args.quiet = args.quiet or ranks.rank > 0
-        run = (Interpolation if args.interpolate else Run)(args)
-        say([] if args.quiet else run.warnings())
-        started = time.monotonic()
-        if kind == "folder":
-            _sample_into_folder(run, ranks)
-        elif kind == "animation":
-            _animate(run)
-        elif kind == "grid":
-            _sample_into_file(
-                run, Grid(args.output, run.count, run.guard, run.record, args.zoom), ranks
-            )
-        else:
-            _sample_into_file(run, Archive(args.output, run.count, run.guard, run.labels), ranks)
+    ranks.wait()
+    threads = ranks.own_threads()
+    args.threads, args.device = args.threads or threads, ranks.own_device(args.device)
+    args.quiet = args.quiet or ranks.rank > 0
+    if ranks.size > 1:
+        args.kernels = ranks.common_kernels(args.device, args.kernels)
+    run = (Interpolation if args.interpolate else Run)(args)
+    if ranks.size > 1:
+        output = "a folder" if kind == "folder" else Path(args.output).name
+        writing = {"output": output, "zoom": str(args.zoom), "--overwrite": str(args.overwrite)}
+        ranks.agree(run.identity() | writing)
+    say([] if args.quiet else run.warnings())
+    started = time.monotonic()
+    if kind == "folder":
+        _sample_into_folder(run, ranks)
+    elif kind == "animation":
+        _animate(run)
+    elif kind == "grid":
+        _sample_into_file(
+            run, Grid(args.output, run.count, run.guard, run.record, args.zoom), ranks
+        )
+    else:
+        _sample_into_file(run, Archive(args.output, run.count, run.guard, run.labels), ranks)
     if not args.quiet:
         say(run.summary(time.monotonic() - started))
     return 0

@@ -61,3 +61,57 @@ def test_a_refusal_on_one_rank_ends_them_all(tmp_path, converted):
     )
     assert result.returncode != 0
     assert "cannot be written" in result.stderr
+
+
+def unlike(first, second):
+    return [MPIEXEC[0], "-n", 1, *first, ":", "-n", 1, *second]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alone"),
+    [
+        (["--batch-size", 16], ["--batch-size", 4, "--threads", 1], []),
+        ([], ["--kernels", "generic"], ["--kernels", "generic"]),  # as an older CPU would offer
+    ],
+)
+def test_ranks_settle_what_they_can(tmp_path, converted, first, second, alone):
+    command = [*SAMPLE, converted("digits16_diffusion"), "-o"]
+    succeeds(command, tmp_path / "one", *alone)
+    succeeds(unlike([*command, tmp_path / "two", *first], [*command, tmp_path / "two", *second]))
+    assert contents(tmp_path / "two") == contents(tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        (["--seed", 99], 1, "another seed"),
+        (["--steps", 7], 1, "another steps"),
+        (["--kernels", "portable"], 1, "another kernels"),
+        (["-o", "elsewhere"], 1, "the same folder"),
+        (["--bogus"], 2, "--bogus"),
+        (["--zoom", 2], 2, "--zoom is for viewing"),
+    ],
+)
+def test_ranks_that_disagree_do_no_work(tmp_path, converted, words, status, cause):
+    command = [*SAMPLE, converted("digits16_diffusion"), "-o", "out", "--kernels", "generic"]
+    result = run(unlike(command, [*command, *words]), cwd=tmp_path, timeout=60)
+    assert (result.returncode, result.stderr.count("error: ")) == (status, 1)
+    assert cause in result.stderr
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_rank_that_waits_for_another_hears_sigterm(tmp_path, converted):
+    command = [*SAMPLE, converted("digits16_diffusion"), "-o", tmp_path]
+    with start(unlike(command, ["sleep", 100])) as launcher:
+
+        def waiting():
+            maps = {pid: Path(f"/proc/{pid}/maps").read_text() for pid in descendants(launcher.pid)}
+            return [pid for pid, text in maps.items() if "mpi4py" in text]
+
+        wait_until(waiting, launcher)
+        (rank,) = waiting()
+        os.kill(rank, signal.SIGTERM)
+        try:
+            wait_until(lambda: launcher.poll() is not None or rank not in waiting(), launcher)
+        finally:
+            launcher.terminate()
