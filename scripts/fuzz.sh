@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# scripts/fuzz.sh loader|arguments [SECONDS] runs libFuzzer under AddressSanitizer and
+# scripts/fuzz.sh loader|arguments [SECONDS [FLAG...]] runs libFuzzer under AddressSanitizer and
 # UndefinedBehaviorSanitizer, in build-fuzz. It needs Debian's clang and libclang-rt-dev.
 case ${1:-} in
 loader) corpus=headers ;;
@@ -18,4 +18,4 @@ python -m tests.fuzz.seeds build-fuzz
 cd build-fuzz
 mkdir -p "$corpus"
 ADM_FUZZ_MODELS=models "bin/fuzz-$1" "$corpus" -max_total_time="${2:-900}" -timeout=20 \
-    -len_control=0 -print_funcs=0 -print_final_stats=1
+    -len_control=0 -print_funcs=0 -print_final_stats=1 "${@:3}"

@@ -49,6 +49,20 @@ public:
                                         Limits::infinity(), Limits::quiet_NaN()});
     }
 
+    double real_or_unset() { return either() ? real() : std::numeric_limits<double>::quiet_NaN(); }
+
+    // Mostly falling.
+    const double* reals(int32_t count) {
+        std::vector<double>& values = reals_.emplace_back(std::max(count, 1));
+        for (int32_t i = 0; i < count; ++i) values[i] = count - i + real();
+        return values.data();
+    }
+
+    adm_reals sigmas() {
+        const int32_t count = std::min(whole(1, 3), most_images);
+        return either() ? adm_reals{reals(count), count} : adm_reals{};
+    }
+
     adm_model* model() {
         static const auto& models = *new std::vector(load_models());  // reachable to the end
         return models[bytes_.ConsumeIntegralInRange<size_t>(0, models.size() - 1)];
@@ -56,7 +70,9 @@ public:
 
     const char* text() {
         if (!either()) return nullptr;
-        if (!seldom()) return bytes_.PickValueInArray({"ddpm", "ddim", "dpmpp2m", "ddim2", "1,2"});
+        if (!seldom())
+            return bytes_.PickValueInArray(
+                {"ddpm", "ddim", "dpmpp2m", "ipndm", "heun", "ddim2", "1,2"});
         return texts_.emplace_back(bytes_.ConsumeRandomLengthString(24)).c_str();
     }
 
@@ -85,16 +101,24 @@ private:
     FuzzedDataProvider bytes_;
     std::deque<std::string> texts_;
     std::deque<std::vector<float>> floats_;
+    std::deque<std::vector<double>> reals_;
     std::deque<std::vector<int32_t>> labels_;
 };
 
 void pass(Arguments& any) {
     adm_model* model = any.model();
     adm_batch batch{.size = sizeof batch, .x = any.images(), .low_res = any.images()};
-    if (batch.x.count <= most_images) batch.timesteps = any.floats(std::max(batch.x.count, 1));
+    const bool is_small = batch.x.count <= most_images;
+    if (is_small) batch.timesteps = any.floats(std::max(batch.x.count, 1));
+    const double* sigmas = is_small ? any.reals(batch.x.count) : nullptr;
+    const adm_images cotangent = any.seldom() ? any.images() : batch.x;
     batch.labels = any.labels(batch.x.count);
     std::vector<float> out(most_floats >> std::clamp(any.whole(0, 6), 0, 13));
-    (any.either() ? adm_forward : adm_gradient)(model, &batch, out.data(), out.size());
+    if (any.either()) adm_forward(model, &batch, out.data(), out.size());
+    if (any.either()) adm_gradient(model, &batch, out.data(), out.size());
+    if (any.either()) adm_vjp(model, &batch, &cotangent, out.data(), out.size());
+    if (any.either()) adm_denoise(model, &batch, sigmas, out.data(), out.size());
+    if (any.either()) adm_denoise_vjp(model, &batch, sigmas, &cotangent, out.data(), out.size());
 
     std::vector<adm_timing> rows(any.either() ? 3 : 0);
     size_t count = 0;
@@ -109,25 +133,31 @@ void sample(Arguments& any) {
                                .sampler = any.text(),
                                .steps = any.whole(0, 4),
                                .respacing = any.text(),
-                               .eta = any.real(),
+                               .eta = any.real_or_unset(),
                                .height = any.whole(0, 8),
                                .width = any.whole(0, 8),
                                .batch_size = any.whole(0, 3),
                                .classifier = any.model(),
                                .classifier_scale = any.real(),
                                .low_res = any.images(),
-                               .task = any.whole(ADM_GENERATE, ADM_INVERT),
+                               .task = any.whole(ADM_GENERATE, ADM_DEBLUR),
                                .image = any.images(),
                                .mask = any.images(),
                                .factor = any.whole(1, 3),
                                .resample = any.whole(1, 2),
-                               .noise_level = any.real(),
-                               .strength = any.real()};
+                               .noise_level = any.real_or_unset(),
+                               .strength = any.real_or_unset(),
+                               .sigmas = any.sigmas(),
+                               .kernel = any.images(),
+                               .blur = any.real()};
     options.labels = any.labels(options.num_samples);
     options.progress = [](int64_t done, int64_t /*total*/, void* /*user*/) { return done < 6; };
     adm_sample_plan plan{.size = sizeof plan};
     if (adm_plan(model, &options, &plan) != ADM_OK || plan.float_count > most_floats) return;
     std::vector<float> images(plan.float_count);
+    const std::vector<int32_t> labels(options.num_samples);
+    if (plan.class_count > 0 && options.labels == nullptr && options.task != ADM_GENERATE)
+        options.labels = labels.data();
     // What the plan accepts, the run must not refuse.
     if (adm_sample(model, &options, images.data(), images.size()) == ADM_ERROR_ARGUMENT) abort();
 }

@@ -1,49 +1,50 @@
-// Fuzzes the GGUF loader with libFuzzer; see scripts/fuzz.sh. An input is a
-// header. Zeros stand for the tensors' data, so that mutations fall where they matter.
-#include <sys/mman.h>
-#include <unistd.h>
+// Fuzzes the GGUF loader with libFuzzer; see scripts/fuzz.sh. An input is a header. Zeros stand
+// for the tensors' data, so that mutations fall where they matter.
+#include <adm.h>
 
+#include <algorithm>
 #include <vector>
-
-#include "api/plan.h"
-#include "api/run.h"
 
 namespace {
 
 constexpr size_t data_bytes = 6 << 20;
-constexpr adm::Index most_pixels = 256;  // a valid header can ask for any amount of work
+constexpr int64_t most_pixels = 256;  // a valid header can ask for any amount of work
 
-void use(adm_model& model) {
-    model.describe();
-    const adm::Shape& shape = model.config.image;
-    if (shape.pixels() == 0 || shape.pixels() > most_pixels) return;
-    const std::vector<float> x(shape.size());
-    const adm_images image{x.data(), 1, static_cast<int32_t>(shape.channels),
-                           static_cast<int32_t>(shape.height), static_cast<int32_t>(shape.width)};
+void use(adm_model* model) {
+    adm_model_info info{.size = sizeof info};
+    adm_model_describe(model, &info);
+    const int64_t pixels = int64_t{info.height} * info.width;
+    if (pixels == 0 || pixels > most_pixels) return;
+    const std::vector<float> x(pixels * info.channels);
     std::vector<float> out(x.size());
-    if (model.config.kind == adm::Kind::classifier) {
-        const int32_t label = 0;
-        model.gradient({.x = image, .timesteps = x.data(), .labels = &label}, out);
-        return;
-    }
-    adm_sample_options options{.num_samples = 1, .sampler = "ddpm", .steps = 1};
-    if (model.config.kind == adm::Kind::upsampler)
-        options.low_res = {x.data(), 1, image.channels, 1, 1};
-    adm::sample_run(model, options, out);
+    const int32_t label = 0;
+    adm_batch batch{
+        .size = sizeof batch,
+        .x = {x.data(), 1, info.channels, info.height, info.width},
+        .timesteps = x.data(),
+        .labels = info.kind == ADM_CLASSIFIER || info.class_count > 0 ? &label : nullptr};
+    if (info.kind == ADM_UPSAMPLER) batch.low_res = {x.data(), 1, info.channels, 1, 1};
+    adm_gradient(model, &batch, out.data(), out.size());
+    adm_vjp(model, &batch, &batch.x, out.data(), out.size());
+
+    adm_sample_options options;
+    adm_sample_options_init(&options, sizeof options);
+    options.steps = 1;
+    options.low_res = batch.low_res;
+    adm_sample(model, &options, out.data(), out.size());
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-    static const int file = memfd_create("model", 0);
-    if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) < 0 ||
-        ftruncate(file, static_cast<off_t>(size + data_bytes)) != 0)
-        return -1;
-    try {
-        adm_model model({adm::join("/proc/self/fd/", file)},
-                        {"cpu", size % 2 == 0 ? "auto" : "portable", 1});
+    static std::vector<uint8_t> file(2 * data_bytes);
+    if (size > data_bytes) return -1;
+    std::copy_n(data, size, file.begin());
+    const adm_load_options options{sizeof options, "cpu", size % 2 == 0 ? "auto" : "portable", 1};
+    adm_model* model = nullptr;
+    if (adm_model_load_memory(file.data(), size + data_bytes, &options, &model) == ADM_OK)
         use(model);
-    } catch (const adm::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is the right outcome
-    }
+    adm_model_free(model);
+    std::fill_n(file.begin(), size, 0);
     return 0;
 }
