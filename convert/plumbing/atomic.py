@@ -57,13 +57,14 @@ def replacing(
     final = Path(os.path.realpath(target))  # a link stays a link
     partial = final.parent / f".{_shortened(final.name)}.{secrets.token_hex(4)}.part"
     try:
-        with writing(target):
-            with partial.open("xb") as held:
-                with suppress(OSError):  # without locks, nobody can take it for a leftover either
-                    _lock(held)
-                yield partial
-                if durable:
-                    os.fsync(held.fileno())
+        with writing(target), partial.open("xb") as held:
+            with suppress(OSError):  # without locks, nobody can take it for a leftover either
+                _lock(held)
+            yield partial
+            if durable:
+                os.fsync(held.fileno())
+            if sys.platform == "win32":  # which renames no file that is open
+                held.close()
             with suppress(FileNotFoundError):
                 partial.chmod(stat.S_IMODE(final.stat().st_mode))
             last_check()

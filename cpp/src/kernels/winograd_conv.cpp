@@ -186,7 +186,7 @@ void WinogradConv::transform_inputs(const Source& source, Range tiles, float* pa
     for (Index i = 0; i < tiles.count; ++i) {
         const Position at = locate(tiles.first + i);
         // A patch starts with the last two columns of the one to its left.
-        std::ranges::rotate(columns, columns.begin() + winograd_tile);
+        std::rotate(columns.begin(), columns.begin() + winograd_tile, columns.end());
         for (Index x = i > 0 && at.x > 0 ? 2 : 0; x < winograd_patch; ++x)
             transform_column(source, {at.image, at.y - 1, at.x + x - 1}, {columns[x], stride});
         for (Index y = 0; y < winograd_patch; ++y) {

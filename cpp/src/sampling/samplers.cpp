@@ -121,7 +121,7 @@ Images ipndm(const Walk& w, Images x) {
         const Step step(w, i);
         Images x0 = w.denoise(x, w.levels[i]).x0;
         if (step.is_last()) return x0;
-        std::ranges::rotate(eps, eps.end() - 1);
+        std::rotate(eps.begin(), eps.end() - 1, eps.end());
         eps[0] = noise_in(x, x0, w.levels[i]);
         const auto [b0, b1, b2, b3] = weights.at(std::min(i, order - 1));
         // What it adds to a step of first order. The first may start from no signal at all.
