@@ -18,4 +18,4 @@ python -m tests.fuzz.seeds build-fuzz
 cd build-fuzz
 mkdir -p "$corpus"
 ADM_FUZZ_MODELS=models "bin/fuzz-$1" "$corpus" -max_total_time="${2:-900}" -timeout=20 \
-    -len_control=0 -print_funcs=0 -print_final_stats=1 "${@:3}"
+    -len_control=0 -print_funcs=0 -print_final_stats=1 "${@:3}" 2>&1 | grep --line-buffered -v " # Uses: "

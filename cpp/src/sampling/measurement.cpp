@@ -71,17 +71,15 @@ Images Measurement::reconciled(const Images& x0, double weight) const {
 double noise_in(const Planes& image) {
     const auto [batch, height, width, channels] = image.shape;
     const Index stride = divide_up(image.shape.pixels(), Index{1} << 20);
+    const auto across = [](const float* at) { return at[-1] - 2 * at[0] + at[1]; };
     std::vector<float> responses;
     for (Index channel = 0; channel < channels; ++channel) {
         for (Index y = 1; y + 1 < height; y += stride) {
             for (Index x = 1; x + 1 < width; ++x) {
-                const auto across = [&](Index row) {
-                    const float* at = image.data + (channel * height + row) * width + x;
-                    return at[-1] - 2 * at[0] + at[1];
-                };
-                // Where the picture is burnt out, the noise was cut off.
-                if (std::abs(image.data[(channel * height + y) * width + x]) != 1)
-                    responses.push_back(std::abs(across(y - 1) - 2 * across(y) + across(y + 1)));
+                const float* at = image.data + (channel * height + y) * width + x;
+                if (std::abs(*at) == 1) continue;  // burnt out, so the noise was cut off
+                responses.push_back(
+                    std::abs(across(at - width) - 2 * across(at) + across(at + width)));
             }
         }
     }
