@@ -2,21 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import yaml
 
 from convert.architectures.flags import Flags, parse_pairs
+from convert.configs.batch import batch_flags
 from convert.configs.keys import Entry, Unclear, understand
-from convert.configs.python_text import python_entries
-from convert.configs.shell import shell_commands
+from convert.configs.python_text import is_python, python_entries
+from convert.configs.script import Pair
 from convert.containers import json_files
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 
-MAX_BYTES = 100_000
-_YAML_KEY = re.compile(r"""^\s*["']?[\w.]+["']?\s*:(\s|$)""", re.MULTILINE)
-_SCRIPT = re.compile(r"^(#!|@echo|(export |set )?\w+=)", re.MULTILINE | re.IGNORECASE)
+MAX_CHARACTERS = 100_000
+_YAML_KEY = re.compile(r"""["']?[\w.-]+["']?\s*:\s""")
 
 
 def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
@@ -38,43 +38,78 @@ def _yaml_entries(text: str) -> list[Entry]:
             raise ConvertError(
                 "it is not a mapping of names to values; write one `name: value` on each line"
             )
-        entries = list(itertools.islice(_flatten(document, ()), MAX_BYTES))  # aliases multiply
+        entries = list(itertools.islice(_flatten(document, ()), MAX_CHARACTERS))  # aliases multiply
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise ConvertError(f"the YAML is malformed ({cause}); correct it") from error
-    if len(entries) == MAX_BYTES:
+    if len(entries) == MAX_CHARACTERS:
         raise ConvertError("its aliases expand without end; keep only the flags")
     return entries
 
 
-def _entries(text: str) -> list[Entry]:
-    if (entries := python_entries(text)) is not None:
-        return entries
-    if text.lstrip().startswith("{"):
+def _json_entries(text: str) -> list[Entry]:
+    if not is_python(text):  # which allows the comments and last commas of a file written by hand
         json_files.parse_object(text.encode())  # to say what is wrong with it
-    if _YAML_KEY.search(text) and not _SCRIPT.search(text):
-        return _yaml_entries(text)
+    return python_entries(text)
+
+
+def _script_entries(commands: list[list[Pair]]) -> list[Entry]:
     entries = []
-    for pairs in shell_commands(text):
+    for pairs in commands:
         parse_pairs((pair for pair in pairs if pair[0] is None), "")  # names a stray word
         # Within a command, a later flag replaces an earlier one.
         entries += [Entry((), name, value) for name, value in dict(pairs).items() if name]
     return entries
 
 
+def _shell_entries(text: str) -> list[Entry]:
+    from convert.configs.shell import shell_flags  # only scripts need tree-sitter
+
+    return _script_entries(shell_flags(text))
+
+
+_READERS: dict[str, Callable[[str], list[Entry]]] = {
+    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch", ".pbs", ".flags"), _shell_entries),
+    **dict.fromkeys((".bat", ".cmd"), lambda text: _script_entries(batch_flags(text))),
+    **dict.fromkeys((".yaml", ".yml"), _yaml_entries),
+    ".json": _json_entries,
+    ".py": python_entries,
+}
+
+
+def _unlabelled_entries(text: str) -> list[Entry]:
+    """The whole text must be of the one kind that its first statement can begin."""
+    first = re.sub(r"(?m)^[ \t]*(#.*|--- *$)", "", text).lstrip()
+    try:
+        if is_python(text):
+            return python_entries(text)
+        if first.startswith("{"):
+            return _json_entries(text)
+        return _yaml_entries(text) if _YAML_KEY.match(first) else _shell_entries(text)
+    except ConvertError as error:
+        raise ConvertError(
+            f"{error.message}. If it was taken for the wrong kind of file, end its name in .sh, "
+            ".bat, .yaml, .json or .py"
+        ) from error
+
+
 def _read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1).replace("\N{NO-BREAK SPACE}", " ")
+            text = file.read(MAX_CHARACTERS + 1).replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError as error:
         raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
-    if len(text) > MAX_BYTES:
-        raise ConvertError(f"it is past the limit of {MAX_BYTES:,} characters; keep only the flags")
+    if re.search("[\0-\3]", text):  # as in UTF-16 with no byte-order mark
+        raise ConvertError("it is not UTF-8 text; save it as UTF-8")
+    if len(text) > MAX_CHARACTERS:
+        raise ConvertError(
+            f"it is past the limit of {MAX_CHARACTERS:,} characters; keep only the flags"
+        )
     return text
 
 
 def _read(path: Path) -> tuple[Flags, list[Unclear]]:
-    entries = _entries(_read_text(path))
+    entries = _READERS.get(path.suffix.lower(), _unlabelled_entries)(_read_text(path))
     if any(entry.key == "_class_name" for entry in entries):
         raise ConvertError(
             "this is a diffusers configuration, and the weights are not diffusers'; leave it out"

@@ -5,6 +5,9 @@ import warnings
 from collections.abc import Iterator
 
 from convert.configs.keys import Entry
+from convert.plumbing.errors import ConvertError
+
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 def _name(node: ast.expr | None) -> list[str]:
@@ -37,10 +40,23 @@ def _members(node: ast.AST) -> list[tuple[list[str], ast.expr]]:
     return []
 
 
+def _assignments(node: ast.AST) -> list[tuple[list[str], ast.expr]]:
+    match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            return [*zip(map(_name, targets), values, strict=False)]
+        case ast.Assign(targets=targets, value=value):
+            return [(_name(target), value) for target in targets]
+        case ast.AnnAssign(target=target, value=ast.expr() as value):
+            return [(_name(target), value)]
+        case ast.AugAssign(target=target, op=operator, value=value):
+            return [(_name(target), ast.BinOp(target, operator, value))]
+    return []
+
+
 def _entries(node: ast.AST, sections: tuple[str, ...]) -> Iterator[Entry]:
     members = _members(node)
-    if isinstance(node, ast.Assign) and not any(map(_members, ast.walk(node.value))):
-        members = [(_name(node.targets[0]), node.value)]
+    if not any(any(map(_members, ast.walk(value))) for _, value in _assignments(node)):
+        members += _assignments(node)
     for path, value in members:
         *above, key = *sections, *path
         if any(map(_members, ast.walk(value))):
@@ -52,14 +68,24 @@ def _entries(node: ast.AST, sections: tuple[str, ...]) -> Iterator[Entry]:
         yield from _entries(child, sections)
 
 
-def python_entries(text: str) -> list[Entry] | None:
-    """None if the text is something else."""
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of escapes that only JSON has
+        return ast.parse(text.strip())
+
+
+def is_python(text: str) -> bool:
+    """Whether it has a dict or a keyword argument, and can be neither YAML nor a script."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of escapes that only JSON has
-            tree = ast.parse(text.strip())
-        nodes = list(ast.walk(tree))
-        is_yaml = any(isinstance(node, ast.AnnAssign) and not node.value for node in nodes)
-        return list(_entries(tree, ())) if any(map(_members, nodes)) and not is_yaml else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+        nodes = list(ast.walk(_parse(text)))
+    except _UNPARSABLE:
+        return False
+    is_yaml = any(isinstance(node, ast.AnnAssign) and not node.value for node in nodes)
+    return any(map(_members, nodes)) and not is_yaml
+
+
+def python_entries(text: str) -> list[Entry]:
+    try:
+        return list(_entries(_parse(text), ()))
+    except _UNPARSABLE as error:
+        raise ConvertError(f"the Python is malformed ({error}); correct it") from error

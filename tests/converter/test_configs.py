@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -56,17 +58,15 @@ mpiexec -n 4 python scripts/image_sample.py $FLAGS --learn_sigma=True \\
 """,
     "defaults": """#!/bin/bash
 #SBATCH --nodes 1
-: "${HEAD:=64}"
+HEAD="${HEAD:-64}"
 SIZE=${1:-256}; UNPASSED="--noise_schedule cosine"
 ARGS=(--image_size "$SIZE"
       --attention_resolutions ${ATTENTION-32,16,8})
 if [ -n "$RESUME" ]; then
-    EXTRA="--resume_checkpoint $RESUME"
-else
-    EXTRA="--lr $LR"
+    DATA=$RESUME/data
 fi
 echo "it's $UNPASSED"
-cd "$(dirname "$0")" && mpiexec -n $GPUS python $HOME/image_train.py "${ARGS[@]}" $EXTRA \\
+cd "$(dirname "$0")" && mpiexec -n $GPUS python $HOME/image_train.py "${ARGS[@]}" \\
     --learn_sigma True --num_head_channels $HEAD --data_dir $DATA "$@" 2>&1 | tee $LOG
 python image_sample.py --image_size 64 $UNPASSED
 """,
@@ -76,9 +76,9 @@ set size=256
 SET "MODEL_FLAGS=--image_size %SIZE% --attention_resolutions 32,16,8"
 set MODEL_FLAGS=%MODEL_FLAGS% --learn_sigma True
 set UNPASSED=--noise_schedule cosine
-if exist out\\last.pt set RESUME=--resume_checkpoint out\\last.pt
-python scripts\\image_train.py --data_dir "C:\\my data\\" %model_flags% %RESUME% ^
-    --num_head_channels 64 %*
+if exist out\\last.pt set RESUME=out\\last.pt
+python scripts\\image_train.py --data_dir "C:\\my data\\" %model_flags% ^
+    --resume_checkpoint %RESUME% --num_head_channels 64 %*
 pause
 """,
     "python": """model_config = model_and_diffusion_defaults()
@@ -107,17 +107,69 @@ n_channels: 3
 }
 
 
-def values_of(tmp_path, text, encoding="utf-8", flags=""):
-    (path := tmp_path / "config").write_bytes(text.encode(encoding))
+SUFFIXES = {
+    ".yaml": "dps repaint sections",
+    ".JSON": "json",
+    ".sh": "variables command defaults",
+    ".bat": "batch",
+    ".py": "python namespace",
+}
+NAMED = [(layout, suffix) for suffix, layouts in SUFFIXES.items() for layout in layouts.split()]
+
+
+def values_of(tmp_path, text, encoding="utf-8", flags="", suffix=""):
+    (path := tmp_path / f"config{suffix}").write_bytes(text.encode(encoding))
     return plain(read_flag_files([path], parse_flags(flags)))
 
 
 @pytest.mark.parametrize(
     ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", " \r")]
 )
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_each_layout_however_it_is_saved(tmp_path, layout, encoding, line_end):
-    assert values_of(tmp_path, LAYOUTS[layout].replace("\n", line_end), encoding) == EXPECTED
+@pytest.mark.parametrize(("layout", "suffix"), NAMED)
+def test_each_layout_however_it_is_saved(tmp_path, layout, suffix, encoding, line_end):
+    # A space after a continuation changes a command, so that is tested among the faults.
+    text = re.sub(r"([\\^]) \r", "\\1\r", LAYOUTS[layout].replace("\n", line_end))
+    assert values_of(tmp_path, text, encoding, suffix=suffix) == EXPECTED
+    if suffix != ".bat":
+        assert values_of(tmp_path, text, encoding) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        (".sh", "# first set N=3\ncat <<END\nnote: {a: 1}\nEND\npython t.py --image_size 8"),
+        (".yaml", "image_size: 8\nnotes: |\n  N=3\n  set N=4\n"),
+        (".py", "image_size = 8"),
+        (".py", "class Config:\n    image_size: int = 8\n    name: str"),
+        (".py", "lr, image_size = 1, 8"),
+        (".py", "size = image_size = 8"),
+        (".txt", "--lr 1 \\ \n--image_size 8\n--dropout 0"),
+        (".cmd", "set N=8\npython t.py --image_size %N% >log 2>&1\nexit /b\npy t.py --num_heads 1"),
+    ],
+)
+def test_the_suffix_decides_the_reader(tmp_path, suffix, text):
+    assert values_of(tmp_path, text, suffix=suffix) == {"image_size": 8}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "cause"),
+    [
+        (".yaml", "F='--image_size 8'", "not a mapping"),
+        (".json", "image_size: 8", "JSON is malformed"),
+        (".py", "python t.py --image_size 8", "Python is malformed"),
+        (".py", "image_size = 8\nimage_size *= 2", "whole number"),
+        (".txt", LAYOUTS["batch"], "end its name in"),
+        (".bat", "set S=8\nif a==%1 set S=9\npython t.py --image_size %S%", "line 2 may set S"),
+        (".bat", "set S=8\nif a==%1 (\nset S=9\n)\npython t.py --image_size %S%", "line 3 may"),
+        (".bat", "set S=8\nset /a S*=2\npython t.py --image_size %S%", "line 2 may set S"),
+        (".bat", "set S=8\ncall site\npython t.py --image_size %S%", "line 2 runs other code"),
+        (".bat", "set S=8\ngoto a\nset S=9\n:a\npython t.py --image_size %S%", "line 2: jumps"),
+        (".bat", "python t.py --image_size 8 ^ \n--num_heads 2", "line 2: .* continuation"),
+    ],
+)
+def test_a_file_is_held_to_its_kind(tmp_path, suffix, text, cause):
+    with pytest.raises(convert.ConvertError, match=cause):
+        values_of(tmp_path, text, suffix=suffix)
 
 
 def test_the_second_file_of_dps(tmp_path):
@@ -179,11 +231,15 @@ def test_ddrm_with_ddpm_weights(tmp_path):
         ("python t.py --image_size $(cat size)", "depend on the environment"),
         ("python t.py --image_size 64 $EXTRA", "depend on the environment"),
         ("S=64\nif true; then S=32; fi\npython t.py --image_size $S", "under a condition"),
-        ('F="--lr 1"\n[ "$X" ] && F="$F --num_heads 2"\npython t.py $F', "under a condition"),
+        ('F="--lr 1"\n[ "$X" ] && F="$F --num_heads 2"\npython t.py $F', "line 2: .* only plain"),
         ("case $1 in\na) S=8;;\nb) S=9;;\nesac\npython t.py --image_size $S", "under a condition"),
-        ("set S=8\nif a==%1 set S=9\npython t.py --image_size %S%", "under a condition"),
-        ("set S=8\nif a==%1 (\nset S=9\n)\npython t.py --image_size %S%", "under a condition"),
-        ("python train.py --image_size 8\npython train.py --num_heads 1", "several models"),
+        ("python t.py --image_size 8 \\ \n--num_heads 2", "line 2: .* continuation"),
+        ("python t.py --image_size 8 --use_new True", "unclear which flag"),
+        ("python t.py --channel_mult 1 2", "'2' belongs to no flag"),
+        ("A='--image_size 8'\nB='--image_size 16'", "given twice"),
+        ("python main.py\npython sample.py --image_size 8", "line 2: .* or line 1 trained"),
+        ("F='--image_size 8'\necho python train.py $F --num_heads 2 | sbatch", "only plain"),
+        ("python train.py --image_size 8\npython train.py --num_heads 1", "line 1 trained"),
         ("python t.py --image_size 8 --predict_v True", "predict_v is 'True'"),
         ("{'diffusion_steps': steps * 2}", "make it a whole number"),
         ("image_size: 8\ntimesteps: 4000", "timesteps is '4000'.*--diffusion_steps"),
@@ -206,6 +262,7 @@ def test_ddrm_with_ddpm_weights(tmp_path):
         ),
         ("python sample.py --image_size 64 -num_heads 2", "belongs to no flag"),
         ("A=x\n" + 'A="$A $A"\n' * 60, "expand without end"),
+        ("F='--image_size 8'\necho \"python t.py $F --num_heads 2\" >job", "none of the model's"),
         ("name: run", "none of the model's flags"),
         ("#" * 200_000, "past the limit"),
     ],
@@ -235,8 +292,9 @@ def test_a_flag_settles_the_key_that_is_not_understood(tmp_path):
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(list(LAYOUTS.values())), st.data())
-def test_a_mangled_file_is_read_or_refused(tmp_path, text, data):
+@given(st.sampled_from(NAMED), st.data())
+def test_a_mangled_file_is_read_or_refused(tmp_path, named, data):
+    text, suffix = LAYOUTS[named[0]], data.draw(st.sampled_from(["", named[1]]))
     start, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 20))
     text = (
         text[:start]
@@ -244,9 +302,9 @@ def test_a_mangled_file_is_read_or_refused(tmp_path, text, data):
         + text[start + length :]
     )
     try:
-        found = values_of(tmp_path, text)
+        found = values_of(tmp_path, text, suffix=suffix)
     except convert.ConvertError as error:
-        found = {error.path.name}
+        found = {error.path.stem}
     assert set(found) <= {*PARSERS, "config"}
 
 
