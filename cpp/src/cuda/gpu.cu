@@ -26,18 +26,16 @@ void follow(cudaStream_t later, cudaStream_t earlier) {
     check(cudaStreamWaitEvent(later, event));
 }
 
-// How many of the first launches are linear layers of one input, as each block has for the time.
-// Each alone would leave the GPU all but idle.
-size_t count_siblings(std::span<const Launch> launches) {
-    const auto input_of = [](const Launch& launch) {
-        const auto* conv = std::get_if<Convolution>(&launch);
-        return conv != nullptr && conv->is_linear() ? conv->source.parts[0].data : nullptr;
-    };
-    const Half* input = input_of(launches[0]);
-    size_t count = 1;
-    while (input != nullptr && count < launches.size() && input_of(launches[count]) == input)
-        ++count;
-    return count;
+std::string version_of(cudaError_t (*ask)(int*)) {
+    int version = 0;
+    ask(&version);
+    return version == 0 ? "" : join(version / 1000, ".", version % 1000 / 10);
+}
+
+std::string old_driver() {
+    return join("the NVIDIA driver is for CUDA ", version_of(cudaDriverGetVersion),
+                ", and this build needs ", version_of(cudaRuntimeGetVersion),
+                "; update the driver, or build with an older toolkit");
 }
 
 class Device final : public Gpu {
@@ -48,9 +46,9 @@ public:
 
     int multiprocessors() const override { return multiprocessors_; }
 
-    std::function<void()> record(const std::vector<Launch>& launches) const override {
+    std::function<void()> record(const std::vector<SideBySide>& groups) const override {
         cudaGraphExec_t executable = nullptr;
-        check(cudaGraphInstantiateWithFlags(&executable, capture(launches).get(), 0));
+        check(cudaGraphInstantiateWithFlags(&executable, capture(groups).get(), 0));
         return [this, owned = Owned<cudaGraphExec_t>(executable, cudaGraphExecDestroy)] {
             check(cudaSetDevice(number_));
             check(cudaGraphLaunch(owned.get(), stream_.get()));
@@ -59,23 +57,21 @@ public:
     }
 
 private:
-    Owned<cudaGraph_t> capture(const std::vector<Launch>& launches) const {
+    Owned<cudaGraph_t> capture(const std::vector<SideBySide>& groups) const {
         check(cudaSetDevice(number_));
         std::vector<Owned<cudaStream_t>> sides;
         check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed));
         std::exception_ptr failure;
         try {
-            for (std::span rest(launches); !rest.empty();) {
-                const size_t count = count_siblings(rest);
+            for (const std::span<const Launch> group : groups) {
                 const size_t first_side = sides.size();
-                for (const Launch& launch : rest.subspan(1, count - 1)) {
+                for (const Launch& launch : group.subspan(1)) {
                     follow(sides.emplace_back(new_stream()).get(), stream_.get());
                     enqueue({sides.back().get()}, launch);
                 }
-                enqueue({stream_.get()}, rest[0]);
+                enqueue({stream_.get()}, group[0]);
                 for (const auto& side : std::span(sides).subspan(first_side))
                     follow(stream_.get(), side.get());
-                rest = rest.subspan(count);
             }
         } catch (...) {  // the capture must end all the same
             failure = std::current_exception();
@@ -98,11 +94,31 @@ std::unique_ptr<Gpu> open_gpu(const std::string& kind, int number) {
     if (kind != "cuda") return nullptr;
     check(cudaSetDevice(number));
     cudaFuncAttributes compiled{};
-    if (cudaFuncGetAttributes(&compiled, probe) != cudaSuccess) {  // the device is too old
-        cudaGetLastError();
-        return nullptr;
-    }
-    return std::make_unique<Device>(number);
+    const cudaError_t status = cudaFuncGetAttributes(&compiled, probe);
+    if (status == cudaSuccess) return std::make_unique<Device>(number);
+    cudaGetLastError();
+    int major = 0;
+    int minor = 0;
+    check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number));
+    check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, number));
+    if (major < 8)
+        fail(Fault::device, "the GPU has compute capability ", major, ".", minor,
+             ", and they need 8.0");
+    // The driver compiles the kernels for a GPU that the build does not name.
+    if (status == cudaErrorUnsupportedPtxVersion) fail(Fault::device, old_driver());
+    fail(Fault::device, "they did not load (", cudaGetErrorString(status), "); build with ",
+         "-DADM_CUDA_ARCHITECTURES=", major, minor);
+}
+
+std::string driver_trouble() {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    cudaGetLastError();
+    if (status == cudaSuccess || status == cudaErrorNoDevice) return "";
+    if (version_of(cudaDriverGetVersion).empty()) return "";  // a machine without NVIDIA's GPUs
+    if (status == cudaErrorInsufficientDriver) return old_driver();
+    return join("the NVIDIA driver did not start (", cudaGetErrorString(status),
+                "); check it with nvidia-smi");
 }
 
 }  // namespace adm::cuda

@@ -5,4 +5,6 @@ namespace adm::cuda {
 
 std::unique_ptr<Gpu> open_gpu(const std::string& /*kind*/, int /*number*/) { return nullptr; }
 
+std::string driver_trouble() { return ""; }
+
 }  // namespace adm::cuda

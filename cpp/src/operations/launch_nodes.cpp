@@ -5,6 +5,28 @@
 #include <utility>
 
 namespace adm {
+namespace {
+
+bool overlap(const ggml_tensor* a, const ggml_tensor* b) {
+    const auto starts_in = [](const ggml_tensor* inner, const ggml_tensor* outer) {
+        return reinterpret_cast<uintptr_t>(inner->data) - reinterpret_cast<uintptr_t>(outer->data) <
+               ggml_nbytes(outer);
+    };
+    return a != nullptr && b != nullptr && (starts_in(a, b) || starts_in(b, a));
+}
+
+bool disturbs(const ggml_tensor* writer, const ggml_tensor* other) {
+    return overlap(writer, other) || std::ranges::any_of(other->src, [&](const ggml_tensor* read) {
+               return overlap(writer, read);
+           });
+}
+
+bool is_linear(const cuda::Launch& launch) {
+    const auto* conv = std::get_if<cuda::Convolution>(&launch);
+    return conv != nullptr && conv->is_linear();
+}
+
+}  // namespace
 
 ggml_tensor* LaunchNodes::add(const std::array<Index, 4>& floats, Describe describe) {
     Reads reads;
@@ -17,6 +39,24 @@ ggml_tensor* LaunchNodes::add(const std::array<Index, 4>& floats, Describe descr
     return node;
 }
 
+// A linear layer alone, as each block has for the time, would leave the GPU all but idle. ggml has
+// planned the memory for one node after another, so only the addresses tell which may run at once.
+std::vector<cuda::SideBySide> LaunchNodes::grouped(std::span<ggml_tensor* const> nodes) const {
+    std::vector<cuda::SideBySide> groups;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+        Reads reads;
+        const cuda::Launch launch = nodes_.at(nodes[i])(reads, nodes[i]->data);
+        const auto clashes = [&](const ggml_tensor* earlier) {
+            return disturbs(earlier, nodes[i]) || disturbs(nodes[i], earlier);
+        };
+        if (i == 0 || !is_linear(launch) || !is_linear(groups.back()[0]) ||
+            std::ranges::any_of(nodes.first(i).last(groups.back().size()), clashes))
+            groups.emplace_back();
+        groups.back().push_back(launch);
+    }
+    return groups;
+}
+
 std::vector<LaunchNodes::Stretch> LaunchNodes::cut(ggml_cgraph* graph) {
     std::vector<Stretch> stretches;
     const std::span all(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
@@ -27,10 +67,7 @@ std::vector<LaunchNodes::Stretch> LaunchNodes::cut(ggml_cgraph* graph) {
         });
         const std::span nodes(std::exchange(first, end), end);
         if (is_ours(nodes[0])) {
-            std::vector<cuda::Launch> launches;
-            Reads reads;
-            for (ggml_tensor* node : nodes) launches.push_back(nodes_.at(node)(reads, node->data));
-            stretches.push_back({.ours = gpu_->record(launches)});
+            stretches.push_back({.ours = gpu_->record(grouped(nodes))});
         } else {
             stretches.push_back({.stock = stock_graphs_.emplace_back(nodes).get()});
         }

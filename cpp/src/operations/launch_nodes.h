@@ -29,6 +29,7 @@ private:
         ggml_cgraph* stock = nullptr;
     };
 
+    std::vector<cuda::SideBySide> grouped(std::span<ggml_tensor* const> nodes) const;
     std::vector<Stretch> cut(ggml_cgraph* graph);
 
     ggml_context* context_;

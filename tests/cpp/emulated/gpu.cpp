@@ -123,11 +123,13 @@ class Emulated final : public Gpu {
 public:
     int multiprocessors() const override { return 6; }  // so that small layers go both ways
 
-    std::function<void()> record(const std::vector<Launch>& launches) const override {
+    std::function<void()> record(const std::vector<SideBySide>& groups) const override {
         return [=] {
             static std::mutex only_one;
             const std::scoped_lock lock(only_one);
-            for (const Launch& launch : launches) enqueue(Queue{}, launch);
+            for (const SideBySide& group : groups) {
+                for (const Launch& launch : group) enqueue(Queue{}, launch);
+            }
         };
     }
 };
@@ -137,6 +139,8 @@ public:
 std::unique_ptr<Gpu> open_gpu(const std::string& kind, int /*number*/) {
     return kind == "cpu" ? std::make_unique<Emulated>() : nullptr;
 }
+
+std::string driver_trouble() { return ""; }
 
 void run_grid(const Grid& grid, const std::function<void()>& kernel) {
     GGML_ASSERT(grid.threads <= 1024 && grid.blocks.y < 65536 && grid.blocks.z < 65536);
