@@ -2,18 +2,26 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.binding.models import Model, Source
-from runtime_bridge.errors import BridgeError
+from runtime_bridge.errors import ArgumentError, BridgeError
 
 Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y and low_res
 
 _OPENMP_PAUSE = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", lambda _: 0)
+
+
+def _on_cpu(value: Any) -> Any:
+    """Move first, and cast later: a step that does both fails for float64 on an Apple GPU."""
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+def _times(time: Any) -> Any:
+    return torch.as_tensor(_on_cpu(time), dtype=torch.float64, device="cpu").detach().reshape(-1)
 
 
 def _run(call: Pass, x: Any, *more: Any) -> Any:
@@ -23,10 +31,10 @@ def _run(call: Pass, x: Any, *more: Any) -> Any:
         is_narrow = value.is_floating_point() and value.itemsize < 4
         return (value.float() if is_narrow else value).numpy(force=True)
 
-    arrays = [plain(value) for value in (x, *more)]
+    arrays = [plain(_on_cpu(value)) for value in (x, *more)]
     _OPENMP_PAUSE(1)  # or PyTorch's idle threads would go on spinning, on the cores that we need
-    result = torch.from_numpy(call(*arrays))
-    return result.to(x.device, x.dtype if x.is_floating_point() else None)
+    result = torch.from_numpy(call(*arrays)).to(x.device)
+    return result.to(x.dtype) if x.is_floating_point() else result
 
 
 class _Pullback(torch.autograd.Function):  # type: ignore[misc]
@@ -67,10 +75,14 @@ class _Pass(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _apply(call: Pass, pullback: Pass, x: Any, time: Any, y: Any, low_res: Any = None) -> Any:
-    as_tensor = partial(torch.as_tensor, device="cpu")
-    time = as_tensor(time, dtype=torch.float64).detach().reshape(-1)
-    y, low_res = (None if given is None else as_tensor(given) for given in (y, low_res))
-    return _Pass.apply(call, pullback, x, time, y, low_res)
+    y, low_res = (None if v is None else torch.as_tensor(v, device="cpu") for v in (y, low_res))
+    return _Pass.apply(call, pullback, x, _times(time), y, low_res)
+
+
+def _either(first: Any, second: Any, names: str) -> Any:
+    if (first is None) == (second is None):
+        raise TypeError(f"give either {names}")
+    return second if first is None else first
 
 
 class _Module(torch.nn.Module):  # type: ignore[misc]
@@ -91,9 +103,17 @@ class UNet(_Module):
         self.in_channels, self.out_channels = info.channels, info.out_channels
 
     def forward(
-        self, x: Any, t: Any = None, y: Any = None, *, timesteps: Any = None, low_res: Any = None
+        self,
+        x: Any,
+        t: Any = None,
+        y: Any = None,
+        *,
+        timesteps: Any = None,
+        low_res: Any = None,
+        gt: Any = None,
     ) -> Any:
-        time = timesteps if t is None else t
+        """RePaint passes `gt`, which its own network ignores too."""
+        time = _either(t, timesteps, "t or timesteps")
         return _apply(self.model.forward, self.model.vjp, x, time, y, low_res)
 
     def convert_to_fp16(self) -> None:
@@ -111,13 +131,41 @@ class Denoiser(_Module):
         super().__init__(model)
         self.clip = self.model.schedule.clip_denoised if clip is None else clip
 
-    def forward(self, x: Any, sigma: Any, y: Any = None, **_unused: Any) -> Any:
-        model, (height, width) = self.model, x.shape[-2:]
-        multiple, centred = model.info.size_multiple, 2 * x - 1
-        for axis, side in ((-2, height), (-1, width)):
-            if side % multiple:  # it wraps round, as deepinv's DiffUNet does
-                places = torch.arange(side + -side % multiple, device=x.device) % side
-                centred = centred.index_select(axis, places)
-        sigma = 2 * torch.as_tensor(sigma, dtype=torch.float64, device="cpu")
-        image = _apply(model.denoise, model.denoise_vjp, centred, sigma, y)[..., :height, :width]
-        return ((image.clamp(-1, 1) if self.clip else image) + 1) / 2
+    def forward(
+        self,
+        x: Any,
+        sigma: Any = None,
+        y: Any = None,
+        type_t: str = "noise_level",
+        *,
+        t: Any = None,
+        input_in_minus_one_one: bool = False,
+    ) -> Any:
+        level = _either(sigma, t, "sigma or t")  # DiffUNet says t, and the other denoisers sigma
+        if type_t == "timestep":
+            return self.forward_diffusion(x, level, y)
+        if type_t != "noise_level":
+            raise ArgumentError(f"type_t is {type_t!r}; use 'noise_level' or 'timestep'")
+        if input_in_minus_one_one:
+            return self._estimate(x, level, y)
+        return self.forward_denoise(x, level, y)
+
+    def forward_denoise(self, x: Any, sigma: Any, y: Any = None) -> Any:
+        return (self._estimate(2 * x - 1, 2 * _times(sigma), y) + 1) / 2
+
+    def forward_diffusion(self, x: Any, timesteps: Any, y: Any = None) -> Any:
+        """The network's own output, from an x on the scale of -1 to 1."""
+        return self._padded(self.model.forward, self.model.vjp, x, timesteps, y)
+
+    def _estimate(self, x: Any, sigma: Any, y: Any) -> Any:
+        image = self._padded(self.model.denoise, self.model.denoise_vjp, x, sigma, y)
+        return image.clamp(-1, 1) if self.clip else image
+
+    def _padded(self, call: Pass, pullback: Pass, x: Any, time: Any, y: Any) -> Any:
+        """It wraps round, above and to the left, as deepinv's DiffUNet does."""
+        top, left = (-side % self.model.info.size_multiple for side in x.shape[-2:])
+        for axis, added in ((-2, top), (-1, left)):
+            if added:  # torch's own padding can wrap only once
+                side = x.shape[axis]
+                x = x.index_select(axis, torch.arange(-added, side, device=x.device) % side)
+        return _apply(call, pullback, x, time, y)[..., top:, left:]

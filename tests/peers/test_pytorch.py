@@ -10,9 +10,10 @@ import torch
 from guided_diffusion import script_util
 from PIL import Image
 
-from runtime_bridge import BridgeError
+import convert
+from runtime_bridge import BridgeError, Model
 from runtime_bridge.pytorch import Denoiser, UNet
-from tests.support.cases import ROOT, SAMPLE_TOLERANCE, relative_error
+from tests.support.cases import PASS_TOLERANCE, ROOT, SAMPLE_TOLERANCE, relative_error
 from tests.support.commands import succeeds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -79,6 +80,75 @@ def test_deepinvs_solvers(model, trainable, solver):
         )
 
     assert error(solve(Denoiser(model)), solve(TorchDenoiser(trainable))) < SAMPLE_TOLERANCE
+
+
+@pytest.fixture(scope="module")
+def diffunets(tmp_path_factory):
+    """Ours, and deepinv's around a small network that halves a picture as often as its own."""
+    torch.manual_seed(0)
+    small = script_util.create_model(64, 32, 1, "1,1,1,1,1,1", True, attention_resolutions="4")
+    for weight in small.requires_grad_(False).parameters():
+        weight.add_(0.03 * torch.randn_like(weight))
+    torch.save(small.state_dict(), path := tmp_path_factory.mktemp("diffunet") / "a.pt")
+    flags = "--image_size 64 --num_heads 1 --noise_schedule linear --diffusion_steps 1000"
+    convert.to_gguf(path, path.with_suffix(".gguf"), "f32", flags=flags, measure=False)
+    with torch.device("meta"):
+        theirs = deepinv.models.DiffUNet(pretrained=None)
+    *_, theirs.sqrt_1m_alphas_cumprod, theirs.sqrt_alphas_cumprod = theirs.get_alpha_prod()
+    theirs.forward_diffusion = small.forward
+    return Denoiser(Model(path.with_suffix(".gguf"), "cpu")), theirs
+
+
+@pytest.mark.parametrize("size", [(32, 64), (40, 50)])
+def test_each_mode_of_diffunet(diffunets, size):
+    ours, theirs = diffunets
+    x, t = torch.rand(2, 3, *size, generator=torch.manual_seed(0)), torch.tensor([40, 300])
+    sigma = theirs.get_alpha_prod()[0][t] / 2
+    noise, image, limit = theirs(x, t, None, "timestep"), theirs(x, sigma), PASS_TOLERANCE["f32"]
+    assert error(ours(x, t, None, "timestep"), noise) < limit
+    assert error(ours.forward_diffusion(x, timesteps=t), noise) < limit
+    assert error(ours(x, t=sigma, type_t="noise_level"), image) < limit
+    assert error(ours.forward_denoise(x, sigma), image) < limit
+    centred = deepinv.models.wrapper.MinusOneOneDenoiserWrapper(theirs)(2 * x - 1, 2 * sigma)
+    assert error(ours(2 * x - 1, sigma=2 * sigma, input_in_minus_one_one=True), centred) < limit
+
+
+def test_only_known_keywords_are_taken(model):
+    x = torch.zeros(1, 3, 16, 16)
+    assert torch.equal(UNet(model)(x, 5, None, gt=x + 1), UNet(model)(x, 5))
+    for kind in (UNet, Denoiser):
+        with pytest.raises(TypeError, match="class_labels"):
+            kind(model)(x, 1, class_labels=None)
+        with pytest.raises(TypeError, match="either"):
+            kind(model)(x)
+    with pytest.raises(ValueError, match="type_t"):
+        Denoiser(model)(x, 1, type_t="time")
+
+
+class NoCastWhileMoving(torch.overrides.TorchFunctionMode):
+    """Takes each tensor for an Apple GPU's, until cpu() has given it."""
+
+    def __init__(self):
+        super().__init__()
+        self.moved = []
+
+    def __torch_function__(self, function, _types, args=(), kwargs=None):
+        result = function(*args, **(kwargs := kwargs or {}))
+        if function is torch.Tensor.cpu:
+            self.moved.append(result := result.view_as(result))
+        elif function in (torch.Tensor.to, torch.as_tensor) and torch.is_tensor(args[0]):
+            moves = any(isinstance(v, str | torch.device) for v in (*args, *kwargs.values()))
+            if moves and not any(args[0] is tensor for tensor in self.moved):
+                assert result.dtype == args[0].dtype
+        return result
+
+
+@pytest.mark.parametrize("kind", [UNet, Denoiser])
+def test_no_step_both_moves_and_casts(model, kind):
+    x, time = torch.zeros(1, 3, 16, 16, dtype=torch.float16), torch.ones(1)
+    with NoCastWhileMoving():
+        result = kind(model)(x, time)
+    assert torch.equal(result, kind(model)(x, time))
 
 
 def test_several_calls_may_be_outstanding(model, trainable):
