@@ -1,11 +1,13 @@
 """Each algorithm beside a library's, or beside a short version written from its paper."""
 
 import itertools
+import tempfile
 
+import deepinv
 import numpy as np
 import pytest
 import torch
-from diffusers import DPMSolverMultistepScheduler
+from diffusers import DPMSolverMultistepScheduler, HeunDiscreteScheduler, IPNDMScheduler
 from guided_diffusion import gaussian_diffusion as gd
 from guided_diffusion.respace import SpacedDiffusion, space_timesteps
 
@@ -108,29 +110,92 @@ def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
 
 
 def ipndm(network, sigmas):
-    weights = [[1], [3, -1], [23, -16, 5], [55, -59, 37, -9]]
-    log_sigmas = np.log(1 / ALPHA_BAR - 1) / 2
-    x = torch.randn(SHAPE, generator=torch.manual_seed(SEED)) * np.hypot(1, sigmas[0])
-    history = []
-    for sigma, following in zip(sigmas, [*sigmas[1:], 0], strict=True):
-        alpha_bar, t = 1 / (1 + sigma**2), np.interp(np.log(sigma), log_sigmas, range(1000))
-        x0, eps = estimates(network, x * alpha_bar**0.5, float(t), alpha_bar)
-        history = [eps, *history[:3]]
-        row = weights[len(history) - 1]
-        x = x + (following - sigma) * sum(w * e for w, e in zip(row, history, strict=True)) / sum(
-            row
-        )
+    """By diffusers, which wants each level as the noise's share, and the network's velocity."""
+    solver = IPNDMScheduler(trained_betas=[*(sigmas / np.hypot(1, sigmas)), 0])
+    solver.set_timesteps(len(sigmas))
+    solver.alphas = torch.tensor([*(1 / np.hypot(1, sigmas)), 1])  # its own are rounded badly
+    x = torch.randn(SHAPE, generator=torch.manual_seed(SEED))
+    for sigma, time in zip(sigmas, solver.timesteps, strict=True):
+        t = np.interp(np.log(sigma), np.log(1 / ALPHA_BAR - 1) / 2, range(1000))
+        x0, eps = estimates(network, x, float(t), 1 / (1 + sigma**2))
+        x = solver.step((eps - sigma * x0) / np.hypot(1, sigma), time, x).prev_sample
     return x0
 
 
 def fitted_sigmas():
-    """As docs/sampling.md gives them for 15 steps."""
-    t = 1.01 * np.linspace(1, (0.1 / 15) ** (1 / 1.3), 15) ** 1.3
-    return np.sqrt(np.expm1(0.1 * t + 9.95 * t**2))
+    """The default levels are our own choice, so they are asked of a run."""
+    sigmas = []
+    with tempfile.TemporaryDirectory() as folder:
+        convert.to_gguf(DIGITS, f"{folder}/a.gguf", config=DIGITS_FLAGS, measure=False)
+        with Model(f"{folder}/a.gguf", "cpu") as model:
+            model.sample(sampler="ipndm", callback=lambda step: sigmas.append(step.sigma))
+    return np.array(sigmas)
 
 
-def test_the_default_sampler(ours, network):
+def test_the_default_sampler_steps_as_diffusers_does(ours, network):
     assert_close(ours.sample(seed=SEED), ipndm(network, fitted_sigmas()))
+
+
+def test_the_default_levels_come_closer_to_the_solution_than_diffusers_does(ours, network):
+    def solved(steps):
+        solver = DPMSolverMultistepScheduler(trained_betas=BETAS, thresholding=True)
+        solver.set_timesteps(steps)
+        x = torch.cat([torch.randn(SHAPE, generator=torch.manual_seed(i)) for i in range(8)])
+        for t in solver.timesteps:
+            x = solver.step(network(x, t.expand(8))[:, :3], t, x).prev_sample
+        return x.numpy()
+
+    solution = solved(100)
+    errors = [(x - solution).std((1, 2, 3)) for x in (ours.sample(8), solved(ours.plan().steps))]
+    assert np.median(errors[0]) < np.median(errors[1])
+
+
+@pytest.fixture(scope="module")
+def linear(tmp_path_factory):
+    """The digits' weights under the linear schedule, which is the only one of deepinv's DiffPIR."""
+    path = tmp_path_factory.mktemp("linear") / "a.gguf"
+    flags = {"noise_schedule": "linear"}
+    convert.to_gguf(DIGITS, path, "f32", config=DIGITS_FLAGS, flags=flags, measure=False)
+    return Model(path, "cpu")
+
+
+@pytest.mark.parametrize("steps", [5, 18])
+def test_heun_and_its_levels_equal_diffusers(linear, network, steps):
+    solver = HeunDiscreteScheduler(
+        beta_start=1e-4, beta_end=0.02, use_karras_sigmas=True, clip_sample=True
+    )
+    solver.set_timesteps(steps)
+    x = torch.randn(SHAPE, generator=torch.manual_seed(SEED)) * (1 + solver.sigmas[0] ** 2) ** 0.5
+    for t in solver.timesteps:
+        eps = network(solver.scale_model_input(x, t), t[None])[:, :3]
+        x = solver.step(eps, t, x).prev_sample
+    assert_close(linear.sample(seed=SEED, sampler="heun", steps=steps), x)
+
+
+@pytest.mark.parametrize("eta", [None, 0.5])
+def test_diffpir_equals_deepinvs(linear, network, eta):
+    # So mild a blur that our few rounds of conjugate gradients solve the fit.
+    kernel, noise_level = torch.tensor([[0, 1, 0], [0, 12, 3], [2, 0, 0]]) / 18, 0.05
+    blur = deepinv.physics.Blur(kernel[None, None], padding="reflect", max_iter=100, tol=1e-6)
+    blurred, estimated = blur.A(IMAGE) / 2 + 0.5, []
+
+    def denoiser(x, sigma):
+        t = int(solver.find_nearest(solver.reduced_alpha_cumprod, 2 * sigma))
+        signal = solver.sqrt_alphas_cumprod[t]
+        estimated.append(estimates(network, signal * (2 * x - 1), t, signal**2)[0] / 2 + 0.5)
+        return estimated[-1]
+
+    # deepinv weighs the prior twice as much as the paper does, so this is a lambda of 8 there.
+    fidelity, zeta = deepinv.optim.L2(), (eta or 1) ** 2
+    solver = deepinv.sampling.DiffPIR(denoiser, fidelity, noise_level, STEPS, zeta, lambda_=4)
+    solver.seq = torch.arange(0, 1000, 120)
+    solver.sigma = 0  # with a grey first guess, it then starts from pure noise
+    solver(blurred, blur, seed=SEED, x_init=torch.full(SHAPE, 0.5))
+    # It stops before the last fit.
+    weight = 2 * solver.rhos[999 - solver.seq[-1]]
+    expected = 2 * fidelity.prox(estimated[-1], blurred, blur, gamma=1 / weight) - 1
+    options = {"kernel": kernel, "noise_level": noise_level, "sigmas": solver.sigmas[solver.seq]}
+    assert_close(linear.restore("deblur", 2 * blurred - 1, seed=SEED, eta=eta, **options), expected)
 
 
 def test_a_short_run_of_dpmpp2m_ends_above_the_lowest_level(ours, network):
@@ -212,5 +277,7 @@ def test_inversion_and_given_noise(ours, network):
         (t, level, higher) for (t, level, _), (_, higher, _) in itertools.pairwise(schedule()[::-1])
     ]
     noise = ddim(network, IMAGE, upward)
-    assert_close(ours.invert(IMAGE, steps=STEPS), noise)
-    assert_close(ours.sample(noise=noise, steps=STEPS), ddim(network, noise, schedule()))
+    assert_close(ours.invert(IMAGE, sampler="ddim", steps=STEPS), noise)
+    assert_close(
+        ours.sample(noise=noise, sampler="ddim", steps=STEPS), ddim(network, noise, schedule())
+    )
