@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from runtime_bridge import save_image
+from runtime_bridge import load_image, save_image
 from runtime_bridge.pytorch import Denoiser
 
 denoise = Denoiser(sys.argv[1])
 info, steps = denoise.model.info, int(sys.argv[4]) if len(sys.argv) > 4 else 1000
-small = ImageOps.fit(Image.open(sys.argv[2]).convert("RGB"), (info.width // 4, info.height // 4))
+photo = np.uint8(127.5 * load_image(sys.argv[2])[0].transpose(1, 2, 0) + 128)
+small = ImageOps.fit(Image.fromarray(photo), (info.width // 4, info.height // 4))
 measured = torch.from_numpy(np.array(small)).permute(2, 0, 1)[None] / 255
 
 # Everything is on the scale of 0 to 1, so the model's noise levels are halved.
@@ -31,4 +32,4 @@ for sigma, following in pairwise(sigmas):
     x = torch.lerp(image, x, kept) + following * (1 - kept) ** 0.5 * torch.randn_like(x)
     x = (x - 600 / steps * np.hypot(0.5, sigma) * np.hypot(0.5, following) * gradient).detach()
 
-save_image(2 * x - 1, sys.argv[3], overwrite=True)
+save_image(2 * x - 1, sys.argv[3])

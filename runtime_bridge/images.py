@@ -12,7 +12,7 @@ from runtime_bridge.errors import ArgumentError, BridgeError
 
 
 def load_image(path: str | os.PathLike[str], channels: int = 3) -> Floats:
-    """A PNG, JPEG or WebP file as a batch of one. It is turned upright, and laid on white."""
+    """A still PNG, JPEG or WebP file as a batch of one. It is turned upright, and laid on white."""
     from runtime_bridge.files.pictures import read_picture
 
     return read_picture(Path(path)).on_white(channels)[None]

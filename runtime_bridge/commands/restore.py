@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 import re
 import time
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from convert.plumbing.atomic import remove_leftovers, writing
-from convert.plumbing.errors import UsageError, blaming, some_of
+from convert.plumbing.errors import UsageError, blaming
 from convert.plumbing.guard import Guard
 from convert.plumbing.terminal import progress_bar, say
 from runtime_bridge.binding.arguments import Floats
@@ -79,33 +80,45 @@ class _Job:
     targets: list[Path]  # one for each, or one grid for all
 
 
-def _sources(args: argparse.Namespace) -> list[Path]:
-    """In a folder that is also the output, our results of other pictures there are no inputs."""
-    files = picture_files([args.image])
-    if Path(args.output).resolve() != args.image.resolve():
-        return files
-    stems = {path.stem for path in files}
-    originals = {path.stem for path in files if path.suffix != ".png"}
+def _by_stem(files: list[Path]) -> defaultdict[str, list[Path]]:
+    named = defaultdict(list)
+    for path in files:
+        named[path.stem].append(path)
+    return named
 
-    def is_named_as_result(path: Path) -> bool:
-        variation = re.fullmatch(r"(.*)_seed_\d+", path.stem)
-        return path.stem in originals or bool(variation and variation[1] in stems)
+
+def _in_the_way(path: Path, source: Path) -> BridgeError:
+    return BridgeError(
+        f"{path}: it is named like a result of {source.name}, but comes from another input; "
+        "rename it, or write to another folder"
+    )
+
+
+def _sources(args: argparse.Namespace) -> list[Path]:
+    """In a folder that is also the output, every picture but our results of the others."""
+    files = picture_files([args.image])
+    by_stem = _by_stem(files)
+    mark_of = functools.cache(lambda source: provenance.of_source(read_picture(source)).items())
+
+    def is_result(path: Path) -> bool:
+        stems = dict.fromkeys([path.stem, re.sub(r"_seed_\d+$", "", path.stem)])
+        sources = [other for stem in stems for other in by_stem[stem] if other != path]
+        if not (path.suffix == ".png" and sources and (record := read_record(path))):
+            return False
+        if not any(mark_of(source) <= record.items() for source in sources):
+            raise _in_the_way(path, sources[0])
+        return True
 
     with blaming(args.image):
-        return [
-            path
-            for path in files
-            if not (path.suffix == ".png" and is_named_as_result(path) and read_record(path))
-        ]
+        is_output = os.path.isdir(args.output) and args.image.samefile(args.output)
+        return [path for path in files if not (is_output and is_result(path))]
 
 
 def _masks(sources: list[Path], given: Path | None) -> Iterator[Path | None]:
     if given is None or not given.is_dir():
         yield from (given for _ in sources)
         return
-    by_stem = defaultdict(list)
-    for path in picture_files([given]):
-        by_stem[path.stem].append(path)
+    by_stem = _by_stem(picture_files([given]))
     for source in sources:
         if len(named := by_stem[source.stem]) != 1:
             raise BridgeError(
@@ -143,6 +156,14 @@ def _holes(job: _Job, picture: Picture, inverted: bool) -> Mask:
     return transparent_pixels(picture)
 
 
+def _as_profiled(images: Floats, picture: Picture) -> Floats:
+    """A PNG may hold only a profile of its own channels."""
+    if (channels := picture.appearance.channels) is None or channels == images.shape[1]:
+        return images
+    grey: Floats = images.mean(axis=1, keepdims=True)
+    return grey.repeat(channels, axis=1)
+
+
 @dataclass(frozen=True)
 class _Prepared:
     job: _Job
@@ -168,6 +189,11 @@ class _Restorer:
         self.prepare = functools.lru_cache(1)(self._prepare)
         self.plan = self.prepare(0).plan
         require_png_channels(self.plan.channels)
+        if self.plan.class_count and not args.labels:
+            raise ArgumentError(
+                f"{args.classifier or args.model}: it needs the class of what the picture shows; "
+                f"give --class, from 0 to {self.plan.class_count - 1}"
+            )
 
     def _check_kernel(self, kernel: Floats) -> None:
         try:
@@ -185,23 +211,37 @@ class _Restorer:
                 f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, "
                 "or lower the factor"
             )
-        image = (
-            picture.colour if args.task == "colorize" else picture.planes(self.model.info.channels)
-        )
+        source = provenance.of_source(picture)
+        if args.task == "colorize":
+            picture = picture.for_colouring()
+            image = picture.colour
+        else:
+            image = picture.planes(self.model.info.channels)
         mask = _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None
         chosen = self.shared | {"image": image[None], "mask": mask}
         plan = self.model.plan(**chosen, num_samples=len(args.labels or [0]), labels=args.labels)
         plan = replace(plan, work=plan.work // len(args.labels or [0]))
-        inputs = (image, picture.alpha, mask, chosen["kernel"])
-        record = provenance.of_inputs(array for array in inputs if array is not None)
+        shown = picture.appearance.profile, *picture.appearance.chunks().values()
+        record = source | provenance.of_inputs(
+            [image, picture.alpha, mask, chosen["kernel"], *shown]
+        )
         return _Prepared(job, picture, chosen, plan, provenance.of_run(args, plan) | record)
 
     def labels(self, images: range) -> list[int] | None:
-        return seeds.labels(self.seeds, images, self.args.labels, self.plan.class_count)
+        return seeds.labels(self.seeds, images, self.args.labels, class_count=0)
 
     def record(self, prepared: _Prepared, images: range) -> dict[str, str]:
         own = provenance.of_images(self.seeds[images.start], self.labels(images), None)
         return prepared.record | own
+
+    def _spare_neighbours(self, prepared: _Prepared) -> None:
+        """Beside a source, even --overwrite replaces only results of that source."""
+        source, mark = prepared.job.source, prepared.record["source_checksum"]
+        for path in prepared.job.targets:
+            with blaming(path):
+                is_beside = path.exists() and path.parent.samefile(source.parent)
+                if is_beside and read_record(path).get("source_checksum") != mark:
+                    raise _in_the_way(path, source)
 
     def unfinished(self) -> dict[int, int]:
         """The work of each job that is left. A bad picture or a file in the way is refused."""
@@ -216,6 +256,8 @@ class _Restorer:
                 and provenance.is_finished(self.guard, path, self.record(prepared, range(i, i + 1)))
                 for i, path in zip(job.images, job.targets, strict=False)
             ]
+            if not self.is_typed:
+                self._spare_neighbours(prepared)
             if not all(finished):
                 left[index] = prepared.plan.work * len(job.images)
         if not self.is_typed:
@@ -241,26 +283,23 @@ class _Restorer:
                 labels=self.labels(some),
                 progress=options.part_of(progress, first * plan.work, 0),
             )
-            for pixels in to_nearest_pixels(restored):
+            for pixels in to_nearest_pixels(_as_profiled(restored, prepared.picture)):
                 yield pixels if alpha is None or alpha.min() == 255 else np.dstack([pixels, alpha])
 
     def restore(self, index: int, progress: options.Progress) -> None:
         prepared = self.prepare(index)
         job, results = prepared.job, self.variations(prepared, progress)
-        profile = prepared.picture.profile if self.plan.channels == 3 else None
+        appearance = prepared.picture.appearance.enlarged(self.factor)
         if self.is_typed:
             pixels, record = grid(np.stack(list(results))), self.record(prepared, job.images)
-            save_png(self.guard, job.targets[0], pixels, record, True, profile)
+            save_png(self.guard, job.targets[0], pixels, record, True, appearance)
             return
         for i, target, pixels in zip(job.images, job.targets, results, strict=True):
-            save_png(
-                self.guard, target, pixels, self.record(prepared, range(i, i + 1)), False, profile
-            )
+            record = self.record(prepared, range(i, i + 1))
+            save_png(self.guard, target, pixels, record, False, appearance)
 
     def summary(self, seconds: float) -> Iterator[str]:
         args, count = self.args, len(self.seeds)
-        if not args.labels and (labels := self.labels(range(count))):
-            yield f"class, from the seed: {some_of(labels)}; --class names what the image shows"
         images = "1 image" if count == 1 else f"{count} images"
         strength = f", strength {self.plan.strength:.2g}" if args.task == "edit" else ""
         yield (

@@ -15,6 +15,7 @@ from convert.plumbing.atomic import remove_leftovers, writing
 from convert.plumbing.guard import Guard, Objection, unless_empty
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.errors import BridgeError
+from runtime_bridge.files.appearance import Appearance
 from runtime_bridge.files.archives import read_layout
 from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, write_png
 from runtime_bridge.files.provenance import Record, is_finished, unless_our_png, unless_same_run
@@ -51,12 +52,12 @@ def save_png(
     pixels: Pixels,
     record: Record,
     is_typed: bool,
-    profile: bytes | None = None,
+    appearance: Appearance | None = None,
 ) -> None:
     """It is made durable, since a later run takes it as finished."""
     objection = unless_our_png if is_typed else partial(unless_same_run, record)
     with guard.replacing(path, objection, durable=True) as file:
-        write_png(file, pixels, record, profile)
+        write_png(file, pixels, record, appearance or Appearance())
 
 
 class Folder:

@@ -1,24 +1,28 @@
 """Image files to floats, and floats to pixels."""
 
+import io
 import math
 import struct
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.errors import BridgeError
+from runtime_bridge.files.appearance import Appearance, as_shown, to_srgb
 
 Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 
 MAX_PIXELS = 1 << 26
 SOFTWARE = "adm-gguf"
-_FORMATS = {"PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "WEBP": (".webp",)}
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_PNG_HEADER_BYTES = 33  # the signature and IHDR
 
 
 def to_pixels(images: Floats) -> Pixels:
@@ -60,13 +64,18 @@ def require_png_channels(channels: int) -> None:
 
 
 def write_png(
-    path: Path, pixels: Pixels, record: Mapping[str, str], profile: bytes | None = None
+    path: Path, pixels: Pixels, record: Mapping[str, str], appearance: Appearance
 ) -> None:
-    chunks = PngImagePlugin.PngInfo()
+    texts, encoded = PngImagePlugin.PngInfo(), io.BytesIO()
     for key, value in {"Software": SOFTWARE, **record}.items():
-        chunks.add_itxt(key, value.encode(errors="replace"))
+        texts.add_itxt(key, value.encode(errors="replace"))
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    image.save(path, "PNG", pnginfo=chunks, icc_profile=profile)
+    image.save(encoded, "PNG", pnginfo=texts, icc_profile=appearance.profile)
+    with path.open("wb") as file:  # Pillow would leave out the chunks that it does not know
+        file.write(encoded.getbuffer()[:_PNG_HEADER_BYTES])
+        for name, data in appearance.chunks().items():
+            PngImagePlugin.putchunk(file, name, data)
+        file.write(encoded.getbuffer()[_PNG_HEADER_BYTES:])
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ class Picture:
     colour: Floats  # [1 or 3, height, width]
     alpha: Pixels | None  # [height, width]
     record: Mapping[str, str]  # the settings, if we made this picture
-    profile: bytes | None  # ICC
+    appearance: Appearance
 
     @property
     def size(self) -> str:
@@ -94,6 +103,17 @@ class Picture:
                 f"{self.path}: it has {len(colour)} channels, and the model {channels}; {remedy}"
             )
         return colour
+
+    def for_colouring(self) -> "Picture":
+        """A grey profile cannot describe colours, so its levels become those of sRGB."""
+        if self.appearance.channels != 1:
+            return self
+        ramp = np.arange(256, dtype=np.uint8)[None]
+        with _reading(self.path):
+            shown = to_srgb(Image.fromarray(ramp), self.appearance.profile)
+        levels = from_pixels(np.asarray(shown))[1, 0]
+        colour = np.interp(self.colour, np.linspace(-1, 1, 256), levels).astype(np.float32)
+        return replace(self, colour=colour, appearance=self.appearance.in_srgb())
 
     def on_white(self, channels: int) -> Floats:
         planes = self.planes(channels)
@@ -121,7 +141,11 @@ def read_record(path: Path) -> dict[str, str]:
 def _decode(path: Path, file: Image.Image) -> Picture:
     if file.width * file.height > MAX_PIXELS:
         raise _too_large(path)
-    image = ImageOps.exif_transpose(file)
+    if (frames := getattr(file, "n_frames", 1)) > 1:
+        raise BridgeError(
+            f"{path}: it is an animation of {frames} frames; save each as a still picture"
+        )
+    image, appearance = as_shown(path, file)
     alpha = None
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
         values = np.asarray(image)
@@ -137,7 +161,7 @@ def _decode(path: Path, file: Image.Image) -> Picture:
         colour,
         alpha if alpha is not None and alpha.min() < 255 else None,
         _record_in(image),
-        image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None,
+        appearance,
     )
 
 
@@ -145,32 +169,51 @@ def _too_large(path: Path) -> BridgeError:
     return BridgeError(f"{path}: it is past the limit of {MAX_PIXELS:,} pixels; crop or shrink it")
 
 
-def read_picture(path: Path) -> Picture:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of odd EXIF data, and of sizes that we refuse anyway
-            with Image.open(path, formats=list(_FORMATS)) as file:
-                return _decode(path, file)
+            yield
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except UnidentifiedImageError as error:
         raise BridgeError(f"{path}: it is not a PNG, JPEG or WebP image; save it as one") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, struct.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise BridgeError(
             f"{path}: cannot be read ({cause}); check the path and the file"
         ) from error
 
 
+class _Jpeg(JpegImagePlugin.JpegImageFile):
+    """The main picture alone, without the previews and depth maps that phones add as frames."""
+
+    def _open(self) -> None:
+        self.info["dpi"] = 0, 0  # or Pillow looks for it in the EXIF data, and fails on odd types
+        super()._open()
+
+
+def _opened(path: Path) -> Image.Image:
+    try:
+        return _Jpeg(path)
+    except SyntaxError:  # it is no JPEG
+        return Image.open(path, formats=["PNG", "WEBP"])
+
+
+def read_picture(path: Path) -> Picture:
+    with _reading(path), _opened(path) as file:
+        return _decode(path, file)
+
+
 def picture_files(paths: Sequence[Path]) -> list[Path]:
     """The paths, with each folder replaced by the pictures in it."""
-    suffixes = [suffix for known in _FORMATS.values() for suffix in known]
     files = []
     for path in paths:
         found = [path]
         if path.is_dir():
             found = sorted(
-                p for p in path.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file()
+                p for p in path.glob("[!.]*") if p.suffix.lower() in _SUFFIXES and p.is_file()
             )
         if not found:
             raise BridgeError(

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from convert.plumbing.guard import Guard, unless_empty
 from runtime_bridge.binding.records import Plan
-from runtime_bridge.files.pictures import read_record
+from runtime_bridge.files.pictures import Picture, read_record
 
 Record = Mapping[str, str]
 
-_NAMES = ("model", "classifier", "Software")  # a file counts by its checksum
+# A file counts by its checksum, and a source as a part of the input.
+_NOT_COMPARED = ("model", "classifier", "Software", "source_checksum")
 
 
 def of_run(args: argparse.Namespace, plan: Plan) -> dict[str, str]:
@@ -36,15 +37,27 @@ def of_images(
     return record if inputs is None else record | of_inputs(inputs)
 
 
-def of_inputs(inputs: Iterable[NDArray[Any]]) -> dict[str, str]:
+def _checksum(parts: Iterable[NDArray[Any] | bytes | None]) -> str:
     crc = 0
-    for array in inputs:
-        crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
-    return {"input_checksum": f"{crc:08x}"}
+    for part in parts:
+        if part is not None:
+            crc = zlib.crc32(
+                part if isinstance(part, bytes) else np.ascontiguousarray(part).data, crc
+            )
+    return f"{crc:08x}"
+
+
+def of_inputs(inputs: Iterable[NDArray[Any] | bytes | None]) -> dict[str, str]:
+    return {"input_checksum": _checksum(inputs)}
+
+
+def of_source(picture: Picture) -> dict[str, str]:
+    """Tells which picture a result is of, whatever the task, the model and the mask."""
+    return {"source_checksum": _checksum([picture.colour, picture.alpha])}
 
 
 def differences(saved: Record, ours: Record) -> str:
-    names = [name for name in {**ours, **saved} if name not in _NAMES]
+    names = [name for name in {**ours, **saved} if name not in _NOT_COMPARED]
     changed = [name for name in names if saved.get(name) != ours.get(name)]
     return ", ".join(name.removesuffix("_checksum") for name in changed)
 

@@ -128,3 +128,28 @@ def test_restoring_beside_the_photographs(tmp_path, digits):
     )
     Image.fromarray(PHOTO[::-1]).save(tmp_path / "a.jpg")
     assert "another input" in refusal(command, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "count"),
+    [(".", "cat.png", 1), (".", "cat_seed_000001.png", 2), ("cat.jpg", "cat.png", 1)],
+)
+def test_beside_a_photograph_only_its_own_result_is_overwritten(
+    tmp_path, digits, source, name, count
+):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    Image.fromarray(PHOTO).save(folder / "cat.jpg")
+    Image.fromarray(PHOTO[::-1]).save(tmp_path / "dog.jpg")
+    edit = [*BRIDGE, "edit", digits, *QUICK]
+    succeeds(edit, tmp_path / "dog.jpg", "-o", folder / name)
+    before, command = contents(folder), [*edit, source, "-o", folder, "--num-samples", count]
+    assert f"{name}: it is named like" in refusal(command, "--overwrite", cwd=folder)
+    assert contents(folder) == before
+
+    (folder / name).unlink()
+    succeeds(command, cwd=folder)
+    before = contents(folder)
+    succeeds(command, "--strength", 1, "--overwrite", cwd=folder)
+    assert contents(folder).keys() == before.keys()
+    assert contents(folder)[name] != before[name]

@@ -54,7 +54,7 @@ def test_the_default_inversion_returns_to_the_image(model, digits):
 
 
 def test_a_sampler_that_adds_noise_cannot_invert(model, digits):
-    with pytest.raises(ValueError, match="can invert"):
+    with pytest.raises(ValueError, match="cannot invert"):
         model.invert(digits, sampler="ddpm")
 
 
@@ -207,3 +207,16 @@ def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
     assert cause in refusal(command(model, task), *rest, cwd=tmp_path)
     assert contents(tmp_path) == before
     assert len(list(tmp_path.iterdir())) == len(before)
+
+
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_a_class_is_asked_for(tmp_path, converted, is_guided):
+    Image.fromarray(PIXELS).resize((16, 16)).save(tmp_path / "a.png")
+    models = [converted("updown_class_cond")]
+    if is_guided:
+        models = [converted("digits16_diffusion"), "--classifier", converted("digits16_classifier")]
+    edit = [*BRIDGE, "edit", "--steps", 2, models[0], "a.png", "-o", "out", *models[1:]]
+    assert "give --class" in refusal(edit, cwd=tmp_path)
+    assert not (tmp_path / "out").exists()
+    succeeds(edit, "--class", 3, cwd=tmp_path)
+    assert read_picture(tmp_path / "out/a.png").record["class"] == "3"
