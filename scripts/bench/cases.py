@@ -16,6 +16,7 @@ _ADM = {
     "attention_resolutions": "32,16,8",
 }
 _CIFAR = "google/ddpm-cifar10-32"
+_TINY = "tiny"  # for rehearsals. It is not published, so the converter is told its flags.
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class Case:
                     tensor.normal_(std=tensor[0].numel() ** -0.5)
                 if tensor.ndim == 3 and self.name in CONSISTENCY_CASES:  # as that project has them
                     tensor.unsqueeze_(3)
-            torch.save(weights, path)
+            torch.save(weights, partial := path.with_suffix(".partial"))
+            partial.rename(path)  # a run that is stopped must leave no half for the next one
         return path
 
     def gguf(self, folder: Path, weight_type: str) -> Path:
@@ -120,6 +122,7 @@ class Case:
                 weight_type,
                 "--quiet",
                 *["--training_mode=edm"] * self.is_edm,
+                *(f"--{flag}={value}" for flag, value in self.flags.items() if self.name == _TINY),
             ]
             subprocess.run([sys.executable, *map(str, command)], check=True)
         return path
@@ -165,7 +168,15 @@ CASES = {
             flags=_FOUR_HEADS
             | {"learn_sigma": True, "num_res_blocks": 3, "channel_mult": "1,2,2,2"},
         ),
+        Case(
+            _TINY,
+            16,
+            flags=_ADM
+            | {"num_channels": 32, "channel_mult": "1,2", "attention_resolutions": "8"}
+            | {"image_size": 16, "num_res_blocks": 1, "noise_schedule": "linear"},
+        ),
     )
 }
+CIFAR = CASES[_CIFAR]
 CPU_CASES = list(CASES)[:5]
 CONSISTENCY_CASES = [name for name in CASES if name.startswith("cd_")]
