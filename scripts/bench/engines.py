@@ -1,17 +1,21 @@
 """Each engine, made ready to run one pass. For a classifier, the pass is the input's gradient."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from numpy.typing import NDArray
 
-from bench.cases import Case
+from bench.cases import CIFAR, Case
 
 Pass = Callable[[], NDArray[Any]]
 
 FLOAT32_PEERS = ("eager", "channels-last", "onnxruntime", "openvino")
+STOCK_GRAPHS = ("portable", "unfolded")  # with folded norms, and without
 EXTRA_PEERS = ("compile", "eager-bf16", "openvino-bf16")
 
 
@@ -23,6 +27,7 @@ class Setup:
     weight_type: str = "f16"
     device: str = "cpu"
     precision: str | None = None
+    samples: bool = False  # a whole default run stands in place of the pass
 
 
 def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
@@ -33,6 +38,8 @@ def load_ours(setup: Setup, kernels: str | None = None) -> tuple[Any, Pass]:
         classifier = Classifier(path, setup.device, setup.threads, kernels, setup.precision)
         return classifier, lambda: classifier.gradient(*inputs)
     model = Model(path, setup.device, setup.threads, kernels, setup.precision)
+    if setup.samples:
+        return model, lambda: model.sample(setup.case.batch)
     if setup.case.pulls_back:
         x, t, *labels = inputs
         return model, lambda: model.vjp(x, t, model.forward(x, t, *labels), *labels)
@@ -70,6 +77,16 @@ def _pytorch(setup: Setup, engine: str) -> Pass:
         out = network(leaf := x.detach().requires_grad_(), t, *labels)
         return torch.autograd.grad(out, leaf, out.detach())[0].cpu().numpy()
 
+    def sample(passes: int) -> Any:
+        """Each step is one operation on the device, which no real sampler could beat."""
+        image = x.clone()
+        with torch.no_grad():
+            for _ in range(passes):
+                image.lerp_(network(image, t, *labels)[:, :3].float(), 0.1)
+        return image.cpu().numpy()
+
+    if setup.samples:
+        return partial(sample, load_ours(setup)[0].plan().steps)
     if setup.case.pulls_back:
         return pullback
     return gradient if setup.case.is_classifier else forward
@@ -114,9 +131,15 @@ def compile_openvino(setup: Setup, precision: str = "f32") -> Any:
 
 def load(engine: str, setup: Setup) -> Pass:
     if engine == "ours":
-        return load_ours(setup)[1]
-    if engine == "ours-cuda":
-        return load_ours(setup, "cuda")[1]
+        network, run = load_ours(setup)
+        if setup.device == "cuda" and network.info.kernels != "cuda":
+            raise RuntimeError(f"auto took the {network.info.kernels} kernels, and not ours")
+        return run
+    if engine == "portable":
+        return load_ours(setup, "portable")[1]
+    if engine == "unfolded":
+        with mock.patch.dict(os.environ, ADM_LEAST_FOLDED=str(2**31 - 1)):
+            return load_ours(setup, "portable")[1]
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
@@ -128,8 +151,10 @@ def load(engine: str, setup: Setup) -> Pass:
 
 def applies(engine: str, case: Case) -> bool:
     if case.is_classifier or case.pulls_back:
-        return engine in ("eager", "channels-last", "eager-fp16", "ours-cuda")
+        return engine in ("eager", "channels-last", "eager-fp16", *STOCK_GRAPHS)
     if case.is_edm and engine.startswith(("onnxruntime", "openvino")):
         return False  # its attention cannot be exported
+    if case.name == CIFAR.name and engine.endswith("fp16"):
+        return False  # that is guided-diffusion's own mode
     cpuinfo = Path("/proc/cpuinfo")
     return not engine.endswith("bf16") or (cpuinfo.exists() and "bf16" in cpuinfo.read_text())
