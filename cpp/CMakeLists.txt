@@ -13,6 +13,7 @@ endfunction()
 add_library(adm_core STATIC
     src/base/control_groups.cpp
     src/base/crc32.cpp
+    src/base/floats.cpp
     src/base/platform.cpp
     src/base/system.cpp
     src/base/workers.cpp
@@ -44,6 +45,7 @@ add_library(adm_core STATIC
     src/operations/launch_nodes.cpp
     src/operations/portable.cpp
     src/operations/recording.cpp
+    src/operations/self_check.cpp
     src/operations/small.cpp
     src/operations/stage_nodes.cpp
     src/operations/tuned.cpp
@@ -56,6 +58,7 @@ add_library(adm_core STATIC
     src/sampling/boxes.cpp
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
+    src/sampling/images.cpp
     src/sampling/inversion.cpp
     src/sampling/measurement.cpp
     src/sampling/noise.cpp
@@ -72,6 +75,12 @@ add_library(adm_core STATIC
     src/api/tasks.cpp)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
+adm_ggml_declares(ggml_dsv4_hc_post ggml_mixes_streams)
+if(ggml_mixes_streams)
+    set_property(SOURCE src/operations/folded_norm.cpp PROPERTY COMPILE_DEFINITIONS ADM_GGML_MIXES_STREAMS)
+else()
+    message(STATUS "This ggml lacks ggml_dsv4_hc_post, so a GPU's large norms take one more pass")
+endif()
 if(GGML_BACKEND_DL)
     set_property(SOURCE src/operations/devices.cpp PROPERTY COMPILE_DEFINITIONS
                  ADM_GGML_MODULES="${GGML_BACKEND_DIR}")

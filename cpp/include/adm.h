@@ -118,6 +118,7 @@ typedef struct adm_model_info {
     const int32_t* attention_heads; /* of each attention layer, in the order of running */
     int32_t attention_layers;
     const char* precision; /* in effect: "exact" also where "fast" would gain nothing */
+    const char* note;      /* why "auto" had to take slower kernels or the CPU; otherwise empty */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */

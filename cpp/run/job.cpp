@@ -35,6 +35,7 @@ Job::Job(const Arguments& arguments)
     if (options_.seed + (count_ - 1) < options_.seed)
         throw std::runtime_error("the last image's seed would be past 2^64; start lower");
     check(adm_model_describe(model_.get(), &info_));
+    if (*info_.note != '\0' && !a_.has("--quiet")) say(join("note: ", info_.note));
     options_.classifier = classifier_.get();
     if (a_.has("--low-res")) read_low_res();
     make_plan();

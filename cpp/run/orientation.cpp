@@ -13,6 +13,7 @@ constexpr uint32_t orientation_tag = 0x112;
 std::optional<int> from_exif(std::string_view exif) {
     constexpr std::string_view prefix("Exif\0\0", 6);
     if (exif.starts_with(prefix)) exif.remove_prefix(prefix.size());
+    if (!exif.starts_with("II") && !exif.starts_with("MM")) return std::nullopt;
     const auto number = [&](size_t at, size_t bytes) {  // 0 past the end
         uint32_t value = 0;
         for (size_t i = 0; i < bytes && at + bytes <= exif.size(); ++i)
@@ -23,8 +24,9 @@ std::optional<int> from_exif(std::string_view exif) {
     const size_t directory = number(4, 4);
     for (size_t i = 0; i < number(directory, 2); ++i) {
         const size_t entry = directory + 2 + 12 * i;  // a tag, a type, a count and a value
-        const bool is_long = number(entry + 2, 2) == 4;
-        if (number(entry, 2) == orientation_tag) return number(entry + 8, is_long ? 4 : 2);
+        const uint32_t type = number(entry + 2, 2);   // 3 is a short, and 4 a long
+        if (number(entry, 2) == orientation_tag && (type == 3 || type == 4))
+            return number(entry + 8, type == 4 ? 4 : 2);
     }
     return std::nullopt;
 }

@@ -61,15 +61,19 @@ struct Reader {
                    png_set_read_fn(png, file.get(), read_bytes);
                    // As it is, since libpng drops one that starts as a JPEG's does.
                    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS,
-                                               reinterpret_cast<png_const_bytep>("eXIf"), 1);
+                                               reinterpret_cast<png_const_bytep>("eXIf\0acTL"), 2);
                    png_read_info(png, info);
                });
     }
 
-    std::string_view exif() const {
+    std::string_view chunk(std::string_view name) const {
         png_unknown_chunkp chunks = nullptr;
-        if (png_get_unknown_chunks(png, info, &chunks) == 0) return {};
-        return {reinterpret_cast<const char*>(chunks->data), chunks->size};
+        const int count = png_get_unknown_chunks(png, info, &chunks);
+        for (const png_unknown_chunk& found : std::span(chunks, count)) {
+            if (name == reinterpret_cast<const char*>(found.name))
+                return {reinterpret_cast<const char*>(found.data), found.size};
+        }
+        return {};
     }
 
     Record texts() const {
@@ -181,9 +185,12 @@ Input read_png(const std::string& path, int32_t channels) {
         png_read_image(reader.png, rows.data());
     }));
     attempt(reader.png, [&] { png_read_end(reader.png, reader.info); });  // EXIF may come last
+    const std::string_view frames = reader.chunk("acTL");
+    if (!frames.empty() && !frames.starts_with(std::string_view("\0\0\0\1", 4)))
+        throw std::runtime_error(path + ": it is an animation; save each frame as a still picture");
     return upright({static_cast<int32_t>(height), static_cast<int32_t>(width),
                     planes_on_white(rgba, is_deep_grey, channels, path), reader.record()},
-                   orientation_of(reader.exif(), reader.texts()));
+                   orientation_of(reader.chunk("eXIf"), reader.texts()));
 }
 
 Record read_record(const std::string& path) {

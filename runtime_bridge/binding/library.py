@@ -65,7 +65,7 @@ class ModelInfo(Sized):
         ("clip_denoised", c_bool),
         ("attention_heads", POINTER(c_int32)),
         ("attention_layers", c_int32),
-        ("precision", c_char_p),
+        *_of_type(c_char_p, "precision note"),
     )
 
 

@@ -31,6 +31,7 @@ class Info:
     checksum: str  # of the settings and the weights
     attention_heads: tuple[int, ...]  # of each attention layer, in the order of running
     precision: str  # "exact" or "fast"
+    note: str  # why "auto" had to take slower kernels or the CPU; otherwise empty
 
 
 @dataclass(frozen=True, eq=False)

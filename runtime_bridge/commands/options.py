@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from convert.plumbing.terminal import say
 from runtime_bridge.binding.arguments import MAX_INT, MAX_SEED
 from runtime_bridge.binding.models import Classifier, LoadedModel
 from runtime_bridge.binding.options import Option, declared, defaults
@@ -119,8 +120,12 @@ def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) 
 
 
 def load(kind: type[Loaded], source: str, args: argparse.Namespace) -> Loaded:
-    path = gguf_of(source, args.precision, getattr(args, "quiet", False))
-    return kind(path, args.device, args.threads, args.kernels, args.precision)
+    quiet = getattr(args, "quiet", False)
+    path = gguf_of(source, args.precision, quiet)
+    loaded = kind(path, args.device, args.threads, args.kernels, args.precision)
+    if loaded.info.note and not quiet:
+        say([f"note: {loaded.info.note}"])
+    return loaded
 
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:

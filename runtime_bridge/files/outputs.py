@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -90,10 +91,17 @@ class Folder:
         return finished
 
     def write(self, batches: Batches) -> None:
-        for images, pixels in batches:
-            for i, picture in zip(images, pixels, strict=True):
-                record = self._record_of(range(i, i + 1))
-                save_png(self._guard, self._path(i), picture, record, is_typed=False)
+        """Each batch is saved while the next is sampled, or a GPU would wait for the PNGs."""
+        with ThreadPoolExecutor() as pool:
+            saving: Iterable[None] = ()
+            for images, pixels in batches:
+                list(saving)
+                saving = pool.map(self._save, images, pixels)
+            list(saving)
+
+    def _save(self, image: int, pixels: Pixels) -> None:
+        record = self._record_of(range(image, image + 1))
+        save_png(self._guard, self._path(image), pixels, record, is_typed=False)
 
     def _path(self, image: int) -> Path:
         return self._folder / _sample_name(self._seeds[image])

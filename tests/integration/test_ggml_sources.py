@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import shutil
 import sys
 
 import pytest
@@ -112,3 +114,18 @@ def test_an_installed_ggml_loads_no_module_from_the_working_directory(tmp_path, 
     loaded = succeeds(verify, cwd=tmp_path, env=ENVIRONMENT | watching).stderr
     assert str(modules / "libggml-cpu.so") in loaded
     assert "planted" not in loaded
+
+
+@pytest.mark.parametrize("name", ["ggml_dsv4_hc_post", "ggml_of_another_name"])
+def test_a_ggml_without_the_folded_norms_operation_compiles(tmp_path, ggml, name):
+    headers = shutil.copytree(f"{ggml}/include", tmp_path / "include")
+    (headers / "ggml.h").write_text(
+        (headers / "ggml.h").read_text().replace("ggml_dsv4_hc_post", name)
+    )
+    before = f"add_library(ggml INTERFACE)\ntarget_include_directories(ggml INTERFACE $<BUILD_INTERFACE:{headers}>)"
+    options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *UNOPTIMISED]
+    configured = configure(parent(tmp_path, before), tmp_path / "build", *options)
+    assert ("lacks ggml_dsv4_hc_post" in configured.stdout) == (name != "ggml_dsv4_hc_post")
+    commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    (found,) = (c for c in commands if c["file"].endswith("folded_norm.cpp"))
+    succeeds(shlex.split(found["command"]), "-fsyntax-only", cwd=found["directory"])

@@ -9,7 +9,7 @@ from tests.support import cases
 from tests.support.cases import PASS_TOLERANCE, SAMPLE_TOLERANCE, relative_error
 
 DEVICE = os.environ.get("ADM_TEST_DEVICE", "cpu")
-KERNELS = {"cpu": ["auto", "portable"], "cuda": ["auto", "cuda"]}.get(DEVICE, ["auto"])
+KERNELS = {"cpu": ["auto", "portable"], "cuda": ["cuda", "portable"]}.get(DEVICE, ["auto"])
 RUNS = [(name, i) for name in cases.LOCAL for i in range(len(cases.case(name)["samples"]))]
 
 

@@ -163,6 +163,7 @@ adm_status adm_model_load_memory(const void* data, size_t bytes, const adm_load_
 }
 
 void adm_model_free(adm_model* model) {
+    adm::release_spare_blocks();
     // A fork may have caught it halfway through a change.
     if (model != nullptr && !model->running.is_lost_to_fork()) delete model;
 }

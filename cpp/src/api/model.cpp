@@ -35,9 +35,12 @@ ggml_type coarsest_type(const GgufFile& file) {
 
 NetworkTraits traits_of(const GgufFile& file, const UnetConfig& unet) {
     Index width = unet.head ? unet.head->hidden_channels : 0;
-    for (const Block& block : unet.blocks)
-        width = std::gcd(width, block.kind == BlockKind::pyramid ? 1 : block.channels);
-    return {coarsest_type(file) == GGML_TYPE_F32, width};
+    Index largest_filter = 3;
+    for (const Block& block : unet.blocks) {
+        width = std::gcd(width, block.channels);
+        if (block.kind == BlockKind::pyramid) largest_filter = 6;
+    }
+    return {coarsest_type(file) == GGML_TYPE_F32, width, largest_filter};
 }
 
 const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
@@ -91,7 +94,8 @@ adm_model_info adm_model::describe() const {
             .clip_denoised = config.diffusion.clip_denoised,
             .attention_heads = config.unet.attention_heads.data(),
             .attention_layers = static_cast<int32_t>(config.unet.attention_heads.size()),
-            .precision = backend.precision()};
+            .precision = backend.precision(),
+            .note = backend.note().c_str()};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
@@ -125,8 +129,8 @@ adm::Index adm_model::out_size(const adm::Shape& x) const {
 
 void adm_model::require_finite(std::span<const float> result) const {
     if (adm::all_finite(result)) return;
-    fail(adm::Fault::compute, file.path(), ": the network gave NaN or infinity; check the size of ",
-         "the inputs and the model's flags, and convert the checkpoint again");
+    fail(adm::Fault::compute, file.path(), ": the network gave NaN or infinity; ",
+         network.cause_of_nan());
 }
 
 void adm_model::require_diffusion() const {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/turns.h"
+#include "base/vectorised.h"
 #include "networks/network.h"
 #include "sampling/denoiser.h"
 

@@ -13,10 +13,6 @@ namespace {
 
 using Options = adm_sample_options;
 
-// Small images share a pass, so that each weight that is read from memory does more work.
-constexpr Index pixels_per_pass = 16384;
-constexpr Index max_default_batch = 16;
-
 bool is_guided(const Options& options) {
     return options.classifier != nullptr || options.guidance != nullptr;
 }
@@ -126,8 +122,9 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options, con
         for (Index image = 0; image < plan.holes.shape.batch; ++image)
             plan.regions.push_back(around_holes(plan.holes.from(image), canvas, window));
     }
-    const auto fitting = [](Index pixels) {
-        return std::clamp<Index>(pixels_per_pass / pixels, 1, max_default_batch);
+    const auto fitting = [&](Index pixels) {
+        const adm_model& guide = options.classifier != nullptr ? *options.classifier : model;
+        return std::min(model.network.usual_batch(pixels), guide.network.usual_batch(pixels));
     };
     Index largest = 1;
     for (const Region& region : plan.regions[0]) largest = std::max(largest, region.box.pixels());

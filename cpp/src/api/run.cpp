@@ -52,11 +52,12 @@ public:
 
 private:
     Images walk_region() {
-        noise_.clear();  // so that no other region has a say in this one
-        for (Index i = 0; i < shape_.batch; ++i) noise_.emplace_back(options_.seed + first_ + i);
+        // From the seed again, so that no other region has a say in this one.
+        Draws draws(options_.seed + first_, shape_, model_.backend.threads(),
+                    plan_.sampler->adds_noise(plan_.walk.eta) && model_.backend.is_gpu());
         Walk walk = plan_.walk;
         walk.denoise = denoiser();
-        walk.draw = [this] { return draw(); };
+        walk.draw = [&] { return draws.next(); };
         if (plan_.measure) walk.measurement = plan_.measure({first_, shape_.batch}, region_->box);
         const auto [of_input, of_noise] = plan_.start;
         const Images input = of_input != 0 || plan_.is_inversion
@@ -65,7 +66,7 @@ private:
         // Given noise stands in for the first draw, and leaves the later ones as they were.
         Images x = plan_.is_inversion
                        ? sum(1 / of_noise * inverted(*plan_.sampler, walk, input))
-                       : plan_.sampler->walk(walk, sum(of_noise * draw(), of_input * input));
+                       : plan_.sampler->walk(walk, sum(of_noise * draws.next(), of_input * input));
         require_finite(x, walk.levels.back());
         return x;
     }
@@ -87,14 +88,6 @@ private:
         if (options_.classifier != nullptr) bytes += options_.classifier->prepare(pass, true);
         require_memory(bytes, memory_left(), "the sampler and the activations",
                        "use a smaller batch or image");
-    }
-
-    // Each image has a generator of its own, so the batch does not change it.
-    Images draw() {
-        Images z(shape_.size());
-        const size_t size = z.size() / noise_.size();
-        for (size_t i = 0; i < noise_.size(); ++i) noise_[i].fill({&z[i * size], size});
-        return z;
     }
 
     using Pass = std::function<void(const Inputs& inputs, Index fresh, float* out)>;
@@ -140,7 +133,7 @@ private:
     }
 
     Images gradient(const Images& x, const Level& level) {
-        Images of_classifier(x.size());
+        Images of_classifier(x.size(), 0);
         if (options_.classifier != nullptr) {
             of_classifier =
                 in_windows(x, level.timestep, shape_.channels,
@@ -150,7 +143,7 @@ private:
         }
         Images of_caller;
         if (options_.guidance != nullptr) {
-            of_caller.resize(x.size());
+            of_caller.assign(x.size(), 0);
             const adm_step step = step_at(x, level, nullptr);
             if (!options_.guidance(&step, of_caller.data(), options_.user))
                 fail(Fault::cancelled, "cancelled");
@@ -190,7 +183,6 @@ private:
     Index first_;
     Shape shape_;  // of the region that is being sampled
     const Region* region_ = nullptr;
-    std::vector<Noise> noise_;
     std::vector<int32_t> labels_;
     int32_t passes_ = 0;
 };

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
-#include <limits>
 #include <span>
 
 namespace adm {
@@ -43,14 +41,6 @@ struct Planes {
                 data + first * shape.pixels() * shape.channels};
     }
 };
-
-// With no early exit, so that it is vectorised.
-inline bool all_finite(std::span<const float> values) {
-    int bad = 0;
-    for (const float value : values)
-        bad |= std::abs(value) <= std::numeric_limits<float>::max() ? 0 : 1;
-    return bad == 0;
-}
 
 constexpr Index divide_up(Index value, Index unit) { return (value + unit - 1) / unit; }
 constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }

@@ -1,5 +1,6 @@
 #include "networks/network.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -48,6 +49,39 @@ Network::Network(const GgufFile& file, const ModelConfig& config, const Backend&
     const Shape smallest{1, side, side, config.image.channels};
     build(config.has_fixed_size() ? config.image : smallest, false);
     weights_.load();
+    if (!backend.is_gpu()) return;
+    // A quarter, since a classifier and other programs may come to share the device.
+    const Shape usual = config.image.pixels() > 0
+                            ? config.image
+                            : Shape{1, 8 * side, 8 * side, config.image.channels};
+    usual_pixels_ = usual.pixels();
+    images_that_fit_ =
+        backend.memory().free / 4 / build(usual, config.kind == Kind::classifier)->graph.bytes();
+}
+
+// Images share a pass until it fills the device. On a CPU, that is to read each weight less often.
+Index Network::usual_batch(Index pixels) const {
+    if (!backend_->is_gpu()) return std::clamp<Index>((1 << 14) / pixels, 1, 16);
+    const double size = static_cast<double>(pixels) / static_cast<double>(usual_pixels_);
+    const double fitting = images_that_fit_ / std::max(size, size * size);  // attention's scores
+    const double filling = std::min(0x1p19 / static_cast<double>(pixels), 256.0);
+    // A power of two, since the batch changes a GPU's rounding, and its free memory wavers.
+    return static_cast<Index>(
+        std::bit_floor(static_cast<size_t>(std::max(std::min(fitting, filling), 1.0))));
+}
+
+std::string Network::cause_of_nan() const {
+    if (const std::string name = weights_.first_not_finite(); !name.empty()) {
+        return join("the tensor ", name, " holds one",
+                    backend_->is_gpu() ? ", or a weight too large for f16; use the CPU, or" : ";",
+                    " convert a sound checkpoint");
+    }
+    if (!backend_->is_gpu())
+        return "check the size of the inputs and the model's flags, and convert the checkpoint "
+               "again";
+    return join("its weights are finite, so an activation overflowed the f16 in which a GPU ",
+                "multiplies, which ends at 65,504; check the size of the inputs, or use ",
+                backend_->gpu() != nullptr ? "the portable kernels or " : "", "the CPU");
 }
 
 void Network::check_shape(const Shape& shape) const {
@@ -121,11 +155,10 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
 
 void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
     prepare(inputs.x.shape, false);
-    Fed given = fed(inputs);
-    write(given);
+    write(inputs);
     pass_->graph.run(keep_going, Graph::Part::before_cut);
     Graph::read(pass_->out, out);
-    if (pass_->gradient != nullptr) pass_->kept = std::move(given);
+    if (pass_->gradient != nullptr) pass_->kept = copy_of(inputs);
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
@@ -134,14 +167,12 @@ void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_g
     prepare(inputs.x.shape, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
     for (size_t i = 0; i < inputs.labels.size(); ++i) one_hot[i * classes + inputs.labels[i]] = 1;
-    run_back(fed({inputs.x, inputs.timesteps, {}, inputs.low_res}), one_hot.data(), out,
-             keep_going);
+    run_back({inputs.x, inputs.timesteps, {}, inputs.low_res}, one_hot.data(), out, keep_going);
 }
 
 void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* out,
                         const KeepGoing& keep_going) {
     const Shape& shape = inputs.x.shape;
-    const Fed given = fed(inputs);
     prepare(shape, true);
     const Index count = shape.pixels() * cotangent.shape.channels;
     const Index out_count = shape.pixels() * config_->unet.out_channels;
@@ -153,8 +184,10 @@ void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* ou
         for (Index i = 0; i < count; ++i)
             unit[image * out_count + i] = static_cast<float>(own[i] / sizes.back());
     }
-    std::vector<float> found(given.x.size());  // an upsampler's has that of its second image too
-    run_back(given, unit.data(), found.data(), keep_going);
+    std::vector<float> found(
+        shape.batch * shape.pixels() *
+        config_->unet.in_channels);  // an upsampler's has that of its second image too
+    run_back(inputs, unit.data(), found.data(), keep_going);
     for (Index image = 0; image < shape.batch; ++image) {
         const float* own = &found[image * shape.pixels() * config_->unet.in_channels];
         for (Index i = 0; i < shape.pixels() * shape.channels; ++i)
@@ -174,27 +207,27 @@ double Network::prepare(const Shape& shape, bool for_gradient) {
     return pass_->graph.untouched_bytes();
 }
 
-Network::Fed Network::fed(const Inputs& inputs) const {
-    check_labels(inputs.labels, config_->unet.class_count);
-    check_low_res(inputs.low_res);
-    const Planes& x = inputs.x;
-    return {inputs.low_res.data != nullptr ? beside_enlarged(x, inputs.low_res)
-                                           : std::vector(x.data, x.data + x.shape.size()),
-            {inputs.timesteps.begin(), inputs.timesteps.end()},
-            {inputs.labels.begin(), inputs.labels.end()}};
+Network::Copy Network::copy_of(const Inputs& inputs) {
+    const auto copy = [](auto values) { return std::vector(values.begin(), values.end()); };
+    return {copy(inputs.x.values()), copy(inputs.timesteps), copy(inputs.labels),
+            inputs.low_res.shape, copy(inputs.low_res.values())};
 }
 
-void Network::write(const Fed& inputs) {
+void Network::write(const Inputs& inputs) {
+    check_labels(inputs.labels, config_->unet.class_count);
+    check_low_res(inputs.low_res);
     pass_->kept = {};
-    Graph::write(pass_->x, inputs.x.data());
+    Graph::write(pass_->x, inputs.low_res.data != nullptr
+                               ? beside_enlarged(inputs.x, inputs.low_res).data()
+                               : inputs.x.data);
     Graph::write(pass_->sinusoid, sinusoids(config_->unet, inputs.timesteps).data());
     if (pass_->labels != nullptr) Graph::write(pass_->labels, inputs.labels.data());
 }
 
 // The way back reuses the activations' memory, so they serve only once.
-void Network::run_back(const Fed& inputs, const float* cotangent, float* out,
+void Network::run_back(const Inputs& inputs, const float* cotangent, float* out,
                        const KeepGoing& keep_going) {
-    const bool is_kept = std::exchange(pass_->kept, {}) == inputs;
+    const bool is_kept = std::exchange(pass_->kept, {}) == copy_of(inputs);
     if (!is_kept) write(inputs);
     Graph::write(pass_->cotangent, cotangent);
     pass_->graph.run(keep_going, is_kept ? Graph::Part::after_cut : Graph::Part::whole);

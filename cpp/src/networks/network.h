@@ -28,6 +28,9 @@ public:
     void check_shape(const Shape& shape) const;
     void check_low_res(const Planes& low_res) const;
 
+    Index usual_batch(Index pixels) const;  // for images of that size
+    std::string cause_of_nan() const;       // in a result, with the remedy
+
     // Makes ready for passes of this shape, or refuses it. Gives Graph::untouched_bytes().
     double prepare(const Shape& shape, bool for_gradient);
 
@@ -45,12 +48,14 @@ public:
     }
 
 private:
-    struct Fed {
+    struct Copy {
         std::vector<float> x;
         std::vector<float> timesteps;
         std::vector<int32_t> labels;
+        Shape low_res_shape;
+        std::vector<float> low_res;
 
-        bool operator==(const Fed&) const = default;
+        bool operator==(const Copy&) const = default;
     };
 
     // One with a way back also serves forward(), and then keeps the activations for that way.
@@ -63,18 +68,20 @@ private:
         ggml_tensor* out = nullptr;
         ggml_tensor* cotangent = nullptr;  // for a classifier, the class as one-hot floats
         ggml_tensor* gradient = nullptr;
-        Fed kept;  // whose activations it holds, if any
+        Copy kept;  // of the inputs whose activations it holds, if any
     };
 
     std::unique_ptr<Pass> build(const Shape& shape, bool for_gradient);
-    Fed fed(const Inputs& inputs) const;
-    void write(const Fed& inputs);
-    void run_back(const Fed& inputs, const float* cotangent, float* out,
+    static Copy copy_of(const Inputs& inputs);
+    void write(const Inputs& inputs);
+    void run_back(const Inputs& inputs, const float* cotangent, float* out,
                   const KeepGoing& keep_going);
 
     const ModelConfig* config_;
     const Backend* backend_;
     Weights weights_;
+    Index usual_pixels_ = 1;
+    double images_that_fit_ = 1;  // in a GPU's memory, of that size
     std::unique_ptr<Pass> pass_;  // for the latest shape; a second would double the memory
 };
 

@@ -2,16 +2,25 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/quiet_ggml.h"
 #include "base/system.h"
 #include "kernels/dispatch.h"
+#include "operations/self_check.h"
 
 namespace adm {
 namespace {
 
 constexpr ShortCuts no_short_cuts{.flash_attention = false, .least_folded = INT64_MAX};
+
+ShortCuts usual_short_cuts() {
+    ShortCuts usual;
+    const char* least = std::getenv("ADM_LEAST_FOLDED");  // NOLINT(concurrency-mt-unsafe)
+    if (least != nullptr) usual.least_folded = std::strtoll(least, nullptr, 10);
+    return usual;
+}
 
 // Naming an instruction set asks for the CPU, and so does exact arithmetic.
 Device choose_device(const BackendChoice& choice) {
@@ -39,7 +48,7 @@ std::string cpu_kernels() {
 Backend::Backend(const BackendChoice& choice, NetworkTraits network)
     : device_(choose_device(choice)),
       threads_(choice.threads != 0 ? choice.threads : default_threads()),
-      short_cuts_(choice.short_cuts.value_or(is_cpu() ? no_short_cuts : ShortCuts{})) {
+      short_cuts_(choice.short_cuts.value_or(is_cpu() ? no_short_cuts : usual_short_cuts())) {
     const QuietGgml quiet(QuietGgml::except_errors);
     backend_.reset(ggml_backend_dev_init(device_.handle, nullptr));
     if (!backend_)
@@ -48,32 +57,49 @@ Backend::Backend(const BackendChoice& choice, NetworkTraits network)
         fail(Fault::argument, threads_, " threads were asked for; use 1 to ", max_threads);
     }
     simd_ = choice.simd;
-    if (simd_ == nullptr && choice.kernels != "portable") choose_kernels(choice.kernels, network);
+    const std::string& name = choice.kernels;
+    // ggml's threads spin for each other, and it aborts if one of them cannot be started.
+    set_ggml_threads(std::min(threads_, usable_cores()));
+    if (name == "cuda" || (name == "auto" && !is_tuned() && choice.precision != "exact"))
+        take_cuda_kernels(network, name == "cuda");
+    if (!is_tuned() && !gpu_ && note_.empty() && name != "portable") take_cpu_kernels(name);
+    if (is_tuned()) set_ggml_threads(1);
     const bool fast = choice.precision.empty() ? !network.is_f32 : choice.precision == "fast";
     integers_ = fast && is_tuned() && simd_->has_integers;
-    if (is_cpu()) {
-        // ggml's threads spin for each other, and it aborts if one of them cannot be started.
-        const int threads = is_tuned() ? 1 : std::min(threads_, usable_cores());
+    if (choice.device != "auto" || !is_cpu() || name != "auto") return;
+    if (const std::string trouble = cuda::driver_trouble(); !trouble.empty())
+        note_ = join("this runs on the CPU, since ", trouble);
+}
+
+void Backend::set_ggml_threads(int threads) const {
+    if (is_cpu())
         extension<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(get(), threads);
+}
+
+void Backend::take_cuda_kernels(NetworkTraits network, bool is_asked_for) {
+    try {
+        gpu_ = cuda::open_gpu(device_.kind, device_.number);
+        if (!gpu_) return;
+        if (network.common_width % cuda::octet != 0)
+            fail(Fault::argument, "this model has widths that are no multiples of ", cuda::octet);
+        if (network.largest_filter > 3) fail(Fault::argument, "this model has filters above 3x3");
+        if (!is_asked_for) check_against_cpu(*this);
+    } catch (const Error& error) {
+        gpu_.reset();
+        if (is_asked_for)
+            fail(error.fault, "our CUDA kernels cannot run, since ", error.what(),
+                 "; leave the kernels out");
+        note_ = join("ggml's slower kernels stand in for our CUDA ones, since ", error.what());
     }
 }
 
-void Backend::choose_kernels(const std::string& name, NetworkTraits network) {
-    std::string names = "auto";
-    for (const Primitives* simd :
-         is_cpu() ? supported_primitives() : std::vector<const Primitives*>{}) {
-        if (name == "auto" || name == simd->name) {
-            simd_ = simd;
-            return;
-        }
-        names += join(", ", simd->name);
+void Backend::take_cpu_kernels(const std::string& name) {
+    for (const Primitives* simd : supported_primitives()) {
+        if (is_cpu() && !is_tuned() && (name == "auto" || name == simd->name)) simd_ = simd;
     }
-    if (name == "auto") return;  // our CUDA kernels run only on request; docs/gpus.md says why
-    if (network.common_width % cuda::octet == 0)
-        gpu_ = cuda::open_gpu(device_.kind, device_.number);
-    if (gpu_ && name == "cuda") return;
-    fail(Fault::argument, "this device has no '", name, "' kernels for this model; use ", names,
-         gpu_ ? ", cuda" : "", " or portable");
+    if (is_tuned() || name == "auto") return;
+    fail(Fault::argument, "this device has no '", name, "' kernels; use one of auto,",
+         is_cpu() ? cpu_kernels() : "portable");
 }
 
 const char* Backend::kernels() const {

@@ -23,7 +23,7 @@ struct ShortCuts {
     bool flash_attention = true;
     // Values in one image, from which its norm is folded. Below that, the twenty small nodes that
     // this takes would outweigh the passes that it saves.
-    Index least_folded = Index{1} << 21;
+    Index least_folded = Index{1} << 21;  // ADM_LEAST_FOLDED overrides it, for tuning
 };
 
 struct BackendChoice {
@@ -40,6 +40,7 @@ struct BackendChoice {
 struct NetworkTraits {
     bool is_f32 = true;      // all of its weights
     Index common_width = 0;  // the greatest common divisor of the channels that norms and joins see
+    Index largest_filter = 3;
 };
 
 // Asked often, on the calling thread. Returning false cancels the computation, for good.
@@ -52,6 +53,7 @@ public:
 
     ggml_backend_t get() const { return backend_.get(); }
     bool is_cpu() const { return device_.kind == "cpu"; }
+    bool is_gpu() const { return !is_cpu() || gpu_; }  // which in tests may be an emulated one
     bool is_cuda() const { return device_.kind == "cuda"; }
     const ShortCuts& short_cuts() const { return short_cuts_; }
     bool is_tuned() const { return simd_ != nullptr; }
@@ -61,7 +63,8 @@ public:
     const Device& device() const { return device_; }
     bool supports(const ggml_tensor* node) const;
     const char* kernels() const;
-    const char* precision() const { return integers_ || !is_cpu() ? "fast" : "exact"; }
+    const std::string& note() const { return note_; }  // why "auto" took slower ones, if it did
+    const char* precision() const { return integers_ || is_gpu() ? "fast" : "exact"; }
 
     struct Memory {
         double free;
@@ -72,7 +75,9 @@ public:
     void compute(ggml_cgraph* graph, KeepGoing keep_going) const;
 
 private:
-    void choose_kernels(const std::string& name, NetworkTraits network);
+    void take_cuda_kernels(NetworkTraits network, bool is_asked_for);
+    void take_cpu_kernels(const std::string& name);
+    void set_ggml_threads(int threads) const;
 
     // Through the registry, which also serves a ggml whose back ends are modules.
     template <typename Function>
@@ -88,6 +93,7 @@ private:
     int threads_;
     ShortCuts short_cuts_;
     bool integers_ = false;
+    std::string note_;
 };
 
 }  // namespace adm

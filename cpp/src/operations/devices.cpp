@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/quiet_ggml.h"
+#include "cuda/gpu.h"
 
 namespace adm {
 namespace {
@@ -91,6 +92,8 @@ Device find_device(const std::string& name) {
     if (gpu == gpu_kinds.end()) {
         fail(Fault::argument, "unknown device '", name, "'; use auto, cpu, cuda, vulkan or metal");
     }
+    if (const std::string trouble = cuda::driver_trouble(); kind == "cuda" && !trouble.empty())
+        fail(Fault::device, "there is no cuda device, since ", trouble);
     fail(Fault::device, "there is no ", name, " device, only ", present,
          "; check the driver, and build ", "for it with `CMAKE_ARGS=-D", gpu->build_option,
          "=ON pip install .` or `cmake -D", gpu->build_option, "=ON`");

@@ -1,6 +1,7 @@
 // The forms in which operations want a filter.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -18,6 +19,12 @@ struct FilterShape {
 
     Index values() const { return outputs * size * size * inputs; }
 };
+
+// In the file, in ggml's order.
+inline std::array<Index, 4> extent_of(FilterShape shape) {
+    if (shape.size == 1) return {shape.inputs, shape.outputs, 1, 1};
+    return {shape.inputs, shape.size, shape.size, shape.outputs};
+}
 
 // A filter as the file has it, or the one that carries a gradient back through that layer: inputs
 // and outputs swapped, and the taps turned by 180 degrees.

@@ -67,6 +67,12 @@ FoldedNorm::Moments FoldedNorm::moments(ggml_tensor* planes) {
 // is diagonal, and the one more is all ones.
 ggml_tensor* FoldedNorm::multiply_add(ggml_tensor* planes, ChannelTerms terms) {
     ggml_context* c = context_;
+#ifndef ADM_GGML_MIXES_STREAMS
+    const auto of_channels = [&](ggml_tensor* t) {
+        return ggml_reshape_4d(c, t, 1, 1, planes->ne[2], planes->ne[3]);
+    };
+    return ggml_add(c, ggml_mul(c, planes, of_channels(terms.factor)), of_channels(terms.shift));
+#else
     const Index pixels = planes->ne[0] * planes->ne[1];
     const auto mixed = [&](Index streams) {
         const Index sets = planes->ne[2] * planes->ne[3] / streams;
@@ -79,6 +85,7 @@ ggml_tensor* FoldedNorm::multiply_add(ggml_tensor* planes, ChannelTerms terms) {
     };
     ggml_tensor* singly = mixed(1);  // CUDA would read each of four streams four times
     return ggml_reshape(c, backend_->supports(singly) ? singly : mixed(shader_streams), planes);
+#endif
 }
 
 }  // namespace adm

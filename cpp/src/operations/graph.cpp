@@ -52,6 +52,18 @@ ggml_tensor* Graph::output(Image x) {
 
 void Graph::cut() { cut_ = ggml_graph_n_nodes(graph_); }
 
+double Graph::bytes() const {
+    size_t bytes = 0;
+    const ggml_gallocr_ptr trial(
+        ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend_->get())));
+    ggml_gallocr_reserve_n_size(trial.get(), graph_, nullptr, nullptr, &bytes);
+    for (ggml_tensor* input = ggml_get_first_tensor(input_context_.get()); input != nullptr;
+         input = ggml_get_next_tensor(input_context_.get(), input)) {
+        bytes += 2 * ggml_nbytes(input);  // and the copy from which it is written
+    }
+    return static_cast<double>(bytes);
+}
+
 void Graph::allocate() {
     if (cut_ > 0) {
         parts_.emplace_back(nodes().first(cut_));
@@ -71,14 +83,7 @@ void Graph::allocate() {
     static_cast<void>(Pages((size_t{1} << 20) + table_bytes_per_node * ggml_graph_n_nodes(graph_)));
     ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend_->get());
     if (backend_->is_cpu()) {
-        size_t bytes = 0;
-        const ggml_gallocr_ptr trial(ggml_gallocr_new(type));
-        ggml_gallocr_reserve_n_size(trial.get(), graph_, nullptr, nullptr, &bytes);
-        for (ggml_tensor* input = ggml_get_first_tensor(input_context_.get()); input != nullptr;
-             input = ggml_get_next_tensor(input_context_.get(), input)) {
-            bytes += 2 * ggml_nbytes(input);  // and the copy from which it is written
-        }
-        untouched_bytes_ = static_cast<double>(bytes);
+        untouched_bytes_ = bytes();
         require_memory(untouched_bytes_, memory_left(), "the activations", remedy);
     }
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));

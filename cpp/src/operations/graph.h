@@ -25,6 +25,7 @@ public:
     std::span<ggml_tensor*> nodes() const {
         return {ggml_graph_nodes(graph_), static_cast<size_t>(ggml_graph_n_nodes(graph_))};
     }
+    double bytes() const;  // that allocate() will take
     void allocate();
     // Host memory that is allocated, but that the system will not count until the first run.
     double untouched_bytes() const { return untouched_bytes_; }

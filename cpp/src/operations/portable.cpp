@@ -28,6 +28,14 @@ public:
         const Value in =
             options.size == 1 && x.shape.pixels() > 1 ? values_[x.id] : Value{to_planes(x)};
         Value y{convolve(in.planes, filter, options), per_channel(layer.bias(), options.outputs)};
+        if (backend_->is_gpu() && in.planes->op == GGML_OP_NONE && options.size > 1) {
+            // A GPU rounds operands to f16, which would lose the faint noise on a clean picture.
+            ggml_context* c = context();
+            ggml_tensor* rounded =
+                ggml_cast(c, ggml_cast(c, in.planes, GGML_TYPE_F16), GGML_TYPE_F32);
+            y.planes = ggml_add(c, convolve(rounded, filter, options),
+                                convolve(ggml_sub(c, in.planes, rounded), filter, options));
+        }
         if (in.offset != nullptr) y.offset = plus(y.offset, convolve(in.offset, filter, options));
         const Addend addend = scaled_addend(options);
         if (!addend) return remember(y);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/quiet_ggml.h"
+#include "base/vectorised.h"
 #include "base/workers.h"
 #include "cuda/tiled_weights.h"
 
@@ -29,11 +30,6 @@ std::optional<WeightType> weight_type(ggml_type type) {
         default:
             return std::nullopt;
     }
-}
-
-std::array<Index, 4> extent_of(FilterShape shape) {
-    if (shape.size == 1) return {shape.inputs, shape.outputs, 1, 1};
-    return {shape.inputs, shape.size, shape.size, shape.outputs};
 }
 
 std::string describe(const std::array<Index, 4>& extent) {
@@ -130,6 +126,18 @@ void Weights::load() {
         upload(direction);
         pack(direction);
     }
+}
+
+std::string Weights::first_not_finite() const {
+    for (const auto& [key, tensor] : tensors_) {
+        if (!loaded_.contains(key)) continue;
+        Bytes data(ggml_nbytes(tensor));
+        ggml_backend_tensor_get(tensor, data.data(), 0, data.size());
+        data = converted(std::move(data), tensor->type, GGML_TYPE_F32, ggml_nelements(tensor));
+        if (!all_finite({reinterpret_cast<const float*>(data.data()), data.size() / sizeof(float)}))
+            return key.first;
+    }
+    return "";
 }
 
 void Weights::allocate() {

@@ -44,6 +44,8 @@ public:
                                        Direction direction, Index points);
 
     void load();
+    // Of those in a ggml buffer, the name of one that holds NaN or infinity; or empty.
+    std::string first_not_finite() const;
 
 private:
     using Extent = std::array<Index, 4>;

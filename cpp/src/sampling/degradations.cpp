@@ -67,7 +67,7 @@ Images Averaging::apply(const Images& x) const {
 }
 
 Images Averaging::adjoint(const Images& y) const {
-    Images x(canvas.size());
+    Images x(canvas.size(), 0);
     const double share = 1 / redundancy();
     for_each_pair(
         [&](Index group, Index member) { x[member] = static_cast<float>(share * y[group]); });
@@ -117,7 +117,7 @@ Blur::Kernel Blur::gaussian(double deviation) {
 Images Blur::filtered(const Images& in, const std::vector<Tap>& taps, bool is_adjoint) const {
     const Index height = measured.height;
     const Index width = measured.width;
-    Images out(in.size());
+    Images out(in.size(), 0);
     const bool is_brief = measured.size() * std::ssize(taps) < Index{1} << 20;
     Workers(is_brief ? 1 : threads_)
         .run(measured.batch * measured.channels, [&](Index plane, int /*thread*/) {
@@ -143,7 +143,7 @@ Images Blur::apply(const Images& x) const {
 Images Blur::adjoint(const Images& y) const {
     Images back = y;
     for (const std::vector<Tap>& taps : kernel_) back = filtered(back, taps, true);
-    Images x(canvas.size());
+    Images x(canvas.size(), 0);
     paste({measured, back.data()}, box_of(measured), canvas, x.data());
     return x;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/vectorised.h"
+
 namespace adm {
 
 namespace {
@@ -10,15 +12,15 @@ namespace {
 using Coefficients = Parameterisation::Coefficients;
 
 // Each image, times this coefficient of its own level.
-Images scaled(Images x, const Schedule& schedule, std::span<const Level> levels,
+Images scaled(const Images& x, const Schedule& schedule, std::span<const Level> levels,
               double Coefficients::* which) {
     const size_t size = x.size() / levels.size();
+    Images result(x.size());
     for (size_t image = 0; image < levels.size(); ++image) {
-        const double factor = schedule.coefficients(levels[image]).*which;
-        for (float& value : std::span(&x[image * size], size))
-            value = static_cast<float>(factor * value);
+        const Term term{schedule.coefficients(levels[image]).*which, {&x[image * size], size}};
+        add_up({&term, 1}, {&result[image * size], size});
     }
-    return x;
+    return result;
 }
 
 std::vector<float> times_of(std::span<const Level> levels) {
@@ -32,15 +34,14 @@ std::vector<float> times_of(std::span<const Level> levels) {
 Estimate estimate(const Predictor& network, const Schedule& schedule, const Images& x,
                   std::span<const Level> levels) {
     const size_t size = x.size() / levels.size();
-    Estimate found{scaled(x, schedule, levels, &Coefficients::input)};
-    const Images out = network(found.x0, times_of(levels));
+    Estimate found{.x0 = scaled(x, schedule, levels, &Coefficients::input), .image_size = size};
+    const Images& out = found.output = network(found.x0, times_of(levels));
     const size_t stride = out.size() / levels.size();
     for (size_t image = 0; image < levels.size(); ++image) {
         const Coefficients c = schedule.coefficients(levels[image]);
         const float* f = &out[image * stride];
-        for (size_t i = 0, at = image * size; i < size; ++i, ++at)
-            found.x0[at] = static_cast<float>(c.skip * x[at] + c.output * f[i]);
-        found.variance.insert(found.variance.end(), f + size, f + stride);
+        add_up(std::array{Term{c.skip, {&x[image * size], size}}, Term{c.output, {f, size}}},
+               {&found.x0[image * size], size});
     }
     return found;
 }
@@ -75,7 +76,9 @@ Denoiser guided(Denoiser inner) {
 Denoiser clipped(Denoiser inner) {
     return [inner = std::move(inner)](const Images& x, const Level& level) {
         Estimate found = inner(x, level);
-        for (float& value : found.x0) value = std::clamp(value, -1.0F, 1.0F);
+        vectorised([values = std::span(found.x0)] {
+            for (float& value : values) value = std::clamp(value, -1.0F, 1.0F);
+        });
         return found;
     };
 }

@@ -12,7 +12,8 @@ namespace adm {
 
 struct Estimate {
     Images x0;
-    Images variance;  // the network's further channels, if it has them
+    Images output;  // the network's: for each image its prediction, and then any variance
+    size_t image_size;
     Images gradient;  // of the guidance, if there is any
 };
 

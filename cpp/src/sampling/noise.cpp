@@ -1,13 +1,17 @@
 #include "sampling/noise.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
+
+#include "base/workers.h"
 
 namespace adm {
 namespace {
 
 constexpr size_t block = 16;
+constexpr Index values_per_thread = 1 << 14;  // fewer do not repay starting one
 constexpr double full_turn = 2 * std::numbers::pi;
 
 // Box-Muller, in place, on uniform numbers j and j + 8.
@@ -49,6 +53,29 @@ void Noise::fill(std::span<float> values) {
         for (float& value : values.last(block)) value = uniform_float();
         make_normal(values.last(block));
     }
+}
+
+Draws::Draws(uint64_t seed, const Shape& shape, int threads, bool ahead)
+    : size_(shape.pixels() * shape.channels),
+      threads_(static_cast<int>(std::clamp<Index>(shape.size() / values_per_thread, 1,
+                                                  std::min<Index>(threads, shape.batch)))),
+      ahead_(ahead) {
+    for (Index i = 0; i < shape.batch; ++i) generators_.emplace_back(seed + i);
+}
+
+Images Draws::next() {
+    Images z = coming_.valid() ? coming_.get() : draw();
+    if (ahead_)
+        coming_ = std::async(std::launch::async | std::launch::deferred, &Draws::draw, this);
+    return z;
+}
+
+Images Draws::draw() {
+    Images z(size_ * generators_.size());
+    Workers(threads_).run(std::ssize(generators_), [&](Index image, int /*thread*/) {
+        generators_[image].fill(std::span(z).subspan(image * size_, size_));
+    });
+    return z;
 }
 
 int32_t label_of_seed(uint64_t seed, int64_t class_count) {

@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <random>
 #include <span>
+
+#include "base/shape.h"
+#include "sampling/images.h"
 
 namespace adm {
 
@@ -23,6 +27,25 @@ private:
 
     std::mt19937 engine_;
     std::optional<double> spare_normal_;
+};
+
+// A batch's draws. Image i has a generator of its own, from seed + i, so the batch does not change
+// it.
+class Draws {
+public:
+    // With `ahead`, each draw starts the next, which is then made while a GPU works.
+    Draws(uint64_t seed, const Shape& shape, int threads, bool ahead);
+
+    Images next();
+
+private:
+    Images draw();
+
+    std::vector<Noise> generators_;
+    Index size_;  // of one image
+    int threads_;
+    bool ahead_;
+    std::future<Images> coming_;  // last, so that it ends before the generators do
 };
 
 // The class of the image with this seed, when none is asked for. It draws nothing from the noise.

@@ -64,14 +64,17 @@ std::pair<double, double> log_variance(const Walk& w, size_t i) {
 Images ddpm(const Walk& w, Images x) {
     for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
         const Step step(w, i);
-        const auto [x0, v, gradient] = w.denoise(x, w.levels[i]);
+        const auto [x0, output, size, gradient] = w.denoise(x, w.levels[i]);
         const auto [offset, slope] = log_variance(w, i);
         const double fixed = std::exp(offset / 2);
-        Images z = step.is_last() ? Images(x.size()) : w.draw();
-        for (size_t j = 0; j < z.size(); ++j) {
-            const double deviation = slope == 0 ? fixed : std::exp((offset + slope * v[j]) / 2);
-            z[j] = static_cast<float>(deviation *
-                                      (z[j] + (gradient.empty() ? 0 : deviation * gradient[j])));
+        Images z = step.is_last() ? Images(x.size(), 0) : w.draw();
+        for (size_t first = 0; first < z.size(); first += size) {
+            for (size_t j = first; j < first + size; ++j) {
+                const double deviation =
+                    slope == 0 ? fixed : std::exp((offset + slope * output[first + size + j]) / 2);
+                z[j] = static_cast<float>(
+                    deviation * (z[j] + (gradient.empty() ? 0 : deviation * gradient[j])));
+            }
         }
         x = step.toward(x0, x, step.sigma_s * step.ratio(), 1, z);
     }

@@ -1,6 +1,7 @@
 #include "sampling/windows.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace adm {
 namespace {
@@ -127,13 +128,18 @@ std::vector<Region> around_holes(const Planes& mask, const Shape& canvas, const 
 Images blended(const Planes& x, std::span<const Box> windows, Index most, Index channels,
                const WindowPass& pass) {
     const Shape& shape = x.shape;
+    if (windows.size() == 1 && windows[0].pixels() == shape.pixels() && shape.batch <= most) {
+        std::vector<Index> images(shape.batch);
+        std::iota(images.begin(), images.end(), 0);
+        return pass(x, images, shape.batch);
+    }
     std::vector<float> totals(shape.pixels());
     for (const Box& window : windows)
         for_each_pixel(window, shape.width,
                        [&](Index /*own*/, Index at, float weight) { totals[at] += weight; });
     const Index count = shape.batch * std::ssize(windows);
     const Shape batch = windows[0].shape(windows_in_a_pass(count, most), shape.channels);
-    Images result(shape.batch * channels * shape.pixels());
+    Images result(shape.batch * channels * shape.pixels(), 0);
     Images inputs(batch.size());
     std::vector<Index> images(batch.batch);
     for (Index first = 0; first < count; first += batch.batch) {
