@@ -1,6 +1,7 @@
 """Every job with every family. tests/peers has their numbers beside PyTorch's."""
 
 import functools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,11 +65,12 @@ def test_restoration_keeps_what_was_measured(file_of, name):
     image = picture(model)
     hole = np.zeros(image.shape[2:], bool)
     hole[2:5, 1:4] = True
-    filled = model.restore("inpaint", image, mask=hole, steps=3)
+    restore = partial(model.restore, labels=0 if model.info.class_count else None)
+    filled = restore("inpaint", image, mask=hole, steps=3)
     assert np.array_equal(filled[..., ~hole], image[..., ~hole])
     assert np.isfinite(filled).all()
-    assert np.isfinite(model.restore("edit", image)).all()
-    assert model.restore("upscale", image, factor=2, steps=3).shape[2] == 2 * image.shape[2]
+    assert np.isfinite(restore("edit", image)).all()
+    assert restore("upscale", image, factor=2, steps=3).shape[2] == 2 * image.shape[2]
 
 
 @pytest.mark.parametrize("name", ["ncsn++", "flow", "consistency"])

@@ -94,12 +94,14 @@ void Backend::take_cuda_kernels(NetworkTraits network, bool is_asked_for) {
 }
 
 void Backend::take_cpu_kernels(const std::string& name) {
+    std::string names = "auto";
     for (const Primitives* simd : supported_primitives()) {
-        if (is_cpu() && !is_tuned() && (name == "auto" || name == simd->name)) simd_ = simd;
+        if (!is_cpu() || is_tuned()) break;
+        if (name == "auto" || name == simd->name) simd_ = simd;
+        names += join(", ", simd->name);
     }
     if (is_tuned() || name == "auto") return;
-    fail(Fault::argument, "this device has no '", name, "' kernels; use one of auto,",
-         is_cpu() ? cpu_kernels() : "portable");
+    fail(Fault::argument, "this device has no '", name, "' kernels; use ", names, " or portable");
 }
 
 const char* Backend::kernels() const {
