@@ -1,15 +1,15 @@
 """Converts guided-diffusion checkpoints to GGUF, without PyTorch."""
 
-from convert.architectures.diffusion import cosine_betas, linear_betas
-from convert.architectures.family import Recognised
 from convert.cache import cached_gguf
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
 from convert.containers.torch_pickle import parse_tensor_descriptors
 from convert.conversion import Summary, recognise_checkpoint, to_gguf
+from convert.networks.diffusion import cosine_betas, linear_betas
 from convert.plumbing.errors import ConvertError
 from convert.reports import describe_gguf
+from convert.settings.given import Recognised
 from convert.version import __version__
 
 __all__ = [

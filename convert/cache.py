@@ -18,14 +18,15 @@ from typing import Any
 
 import platformdirs
 
-from convert.configs.diffusers_folder import find_configs
 from convert.containers import shards
 from convert.containers.gguf_files import is_gguf
 from convert.conversion import to_gguf
 from convert.plumbing.atomic import StrPath, remove_leftovers, replacing, writing
 from convert.plumbing.errors import ConvertError, blaming
 from convert.plumbing.terminal import progress_bar, say
+from convert.settings.files.diffusers_folder import find_configs
 from convert.sources import hub
+from convert.sources.converted import is_outdated
 from convert.sources.locate import locate_checkpoint
 from convert.version import __version__
 
@@ -124,7 +125,7 @@ def _trim(target: Path, room: float) -> None:
             _remove(entry)
 
 
-def _make(target: Path, checkpoint: Path, type: str, quiet: bool) -> list[str]:
+def _make(target: Path, checkpoint: Path, type: str | None, quiet: bool) -> list[str]:
     """Gives the conversion's notes."""
     with writing(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -138,9 +139,13 @@ def _make(target: Path, checkpoint: Path, type: str, quiet: bool) -> list[str]:
 
 
 def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path:
-    """The source itself if it is a GGUF file, and otherwise its conversion to `type`."""
+    """The source itself if it is a GGUF file of today's format, and otherwise its conversion.
+
+    A checkpoint is converted to `type`, and an older GGUF file keeps its types.
+    """
     checkpoint, notes = locate_checkpoint(source)
-    if is_gguf(checkpoint):
+    wanted = None if is_gguf(checkpoint) else type
+    if not (wanted or is_outdated(checkpoint)):
         return checkpoint
     folder, room = cache_folder() / "models", _most_bytes()
     on_hub = isinstance(source, str) and source.startswith(hub.PREFIX)
@@ -149,13 +154,13 @@ def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path
     name = re.sub(r"[^\w-]+", "-", Path(os.path.abspath(source)).name, flags=re.ASCII)
     with blaming(checkpoint):
         state = _state_of(checkpoint)
-    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, type)}.{state}.gguf"
+    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, wanted)}.{state}.gguf"
     partials = (_PARTIAL.fullmatch(path.name) for path in folder.glob(".*.part"))
     remove_leftovers(folder, [match[1] for match in partials if match])
     with suppress(OSError):  # the record's time is that of the latest use
         os.utime(target.with_suffix(".json"))
     if not _is_sound(target):
-        notes += _make(target, checkpoint, type, quiet)
+        notes += _make(target, checkpoint, wanted, quiet)
     _trim(target, room)
     if not quiet:
         say([*(f"note: {note}" for note in notes), f"{source}, converted, is cached as {target}"])

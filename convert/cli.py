@@ -10,12 +10,12 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from convert.architectures import flags
 from convert.conversion import to_gguf
 from convert.output.recipes import FILE_TYPES
 from convert.plumbing.errors import ConvertError, MissingFlagsError, UsageError
 from convert.plumbing.terminal import progress_bar, run_command, say
 from convert.reports import list_checkpoint, listing_lines, summary_lines
+from convert.settings import flags
 from convert.version import __version__
 
 
@@ -131,7 +131,12 @@ def split_pasted_flags(words: Sequence[str]) -> list[str]:
     for word in words:
         first, *rest = word.replace("\\\n", " ").split() or [""]
         pasted = rest and is_model_flag(first)
-        split += [first, *(item.strip("\"'") for item in rest)] if pasted else [word]
+        for item in [first, *(item.strip("\"'") for item in rest)] if pasted else [word]:
+            is_negative = item[:1] == "-" and item[1:2].isdigit()  # argparse would see an option
+            if is_negative and split and is_model_flag(split[-1]) and "=" not in split[-1]:
+                split[-1] += f"={item}"
+            else:
+                split.append(item)
     return split
 
 

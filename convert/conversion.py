@@ -8,14 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convert import measurement
-from convert.architectures.description import describe
-from convert.architectures.family import Doubt, Given, Recognised
-from convert.architectures.flags import Flags, parse_flags
-from convert.architectures.identity import IMAGENET_CLASSES
-from convert.architectures.model import Value
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.gguf_files import is_gguf, read_gguf
-from convert.families.selection import Tensors, select_network, under_key
+from convert.families.selection import select_network, under_key
+from convert.networks.program import Key
 from convert.output import about
 from convert.output.depfile import Depfile
 from convert.output.pieces import Output
@@ -25,6 +21,9 @@ from convert.output.writer import Progress, data_bytes, write_gguf
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
+from convert.settings.flags import Flags, parse_flags
+from convert.settings.given import Doubt, Given, Recognised
+from convert.settings.identity import IMAGENET_CLASSES
 from convert.sources import converted
 from convert.sources.locate import locate_checkpoint
 
@@ -53,9 +52,11 @@ class Summary:
 class _Plan:
     architecture: str
     title: str
-    metadata: Mapping[str, Value]
+    metadata: Mapping[str, Key]
     outputs: list[Output]
     notes: list[str]
+    data_files: set[Path]
+    type: str  # of the file
     settings: Flags = field(default_factory=dict)
     config_paths: Sequence[StrPath] = ()
     key: str = ""
@@ -65,11 +66,6 @@ class _Plan:
 def _given(path: Path, flags: FlagsArgument, config: ConfigArgument, like: str | None) -> Given:
     configs = [config] if isinstance(config, str | os.PathLike) else config
     return Given(parse_flags(flags), [*map(Path, configs)], path, like)
-
-
-def _recognise(tensors: Tensors, key: str | None, given: Given) -> Recognised:
-    network = select_network(tensors, key)
-    return network.family.recognise(network, given)
 
 
 def recognise_checkpoint(
@@ -83,7 +79,9 @@ def recognise_checkpoint(
     """The network and the settings that to_gguf would convert. It measures nothing."""
     path, _ = locate_checkpoint(source)
     with blaming(path):
-        found = _recognise(read_checkpoint(path), key, _given(path, flags, config, like))
+        found = select_network(read_checkpoint(path), key).recognise(
+            _given(path, flags, config, like)
+        )
         if found.doubt.question:
             raise found.doubt.question
         return found
@@ -93,30 +91,44 @@ def _parameters(outputs: Sequence[Output]) -> int:
     return sum(math.prod(output.tensor.shape) for output in outputs)
 
 
-def _plan_model(recognised: Recognised, recipe: Recipe, checkpoint: Path) -> _Plan:
-    network, model = recognised.state, recognised.model
-    title = describe(model.structure, network.family.name, model.kind)
-    outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in recognised.tensors]
+def _plan_checkpoint(
+    given: Given, key: str | None, recipe: Recipe, raw: bool, lenient: bool
+) -> _Plan:
+    tensors = read_checkpoint(given.checkpoint)
+    files = {tensor.path for tensor in tensors.values() if tensor.path} | {given.checkpoint}
+    if raw:
+        plan = plan_raw(under_key(tensors, key or None), recipe, lenient)
+        return _Plan(
+            "raw", "raw tensors", plan.metadata, plan.outputs, plan.notes, files, recipe.type
+        )
+    found = select_network(tensors, key).recognise(given)
+    model = found.model
+    title = model.structure.describe(found.family, model.kind)
+    outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in model.tensors]
     may_be_published = (
-        any(setting.origin == "published model" for setting in model.settings.values())
+        any(setting.origin == "published model" for setting in found.settings.values())
         or (model.kind == "classifier" and model.structure.out_channels == IMAGENET_CLASSES)
-        or network.family.name == "EDM"  # whose file names are like no one else's
+        or found.family == "EDM"  # whose file names are like no one else's
+    )
+    texts = about.about(
+        given.checkpoint, title, _parameters(outputs), found.settings, may_be_published
     )
     return _Plan(
-        architecture="adm",
-        title=title,
-        metadata=model.metadata()
-        | about.about(checkpoint, title, _parameters(outputs), model.settings, may_be_published),
-        outputs=outputs,
-        notes=[*network.notes, *model.notes],
-        settings=model.settings,
-        config_paths=recognised.configs,
-        key=network.prefix.removesuffix("."),
-        doubt=recognised.doubt,
+        "adm",
+        title,
+        model.keys() | texts,
+        outputs,
+        list(found.notes),
+        files,
+        recipe.type,
+        found.settings,
+        found.configs,
+        found.state.prefix.removesuffix("."),
+        found.doubt,
     )
 
 
-def _plan_again(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
+def _plan_gguf(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
     keys, stored = read_gguf(path)
     metadata, tensors = converted.checked(keys, stored)
     outputs = [converted.output_of(tensor, recipe, keeps_types) for tensor in tensors]
@@ -128,7 +140,11 @@ def _plan_again(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
     texts = about.carried_over(keys)
     if "converter.version" not in keys:
         texts = about.about(path, title, _parameters(outputs), {}, may_be_published=False) | texts
-    return _Plan("adm", title, metadata | texts, outputs, notes, about.settings_in(keys))
+    coarsest = max((output.type for output in outputs), key=FILE_TYPES.index, default="f16")
+    type = coarsest if keeps_types else recipe.type
+    return _Plan(
+        "adm", title, metadata | texts, outputs, notes, {path}, type, about.settings_in(keys)
+    )
 
 
 @unless_empty
@@ -174,38 +190,25 @@ def to_gguf(
         )
 
     path, choice = locate_checkpoint(source)
-    is_converted = is_gguf(path)
-    if is_converted and (raw or key or like or given.flags or given.configs):
-        raise UsageError(f"{path} is a GGUF file, which holds its settings; give only its types")
-    if is_converted and os.path.isfile(target) and _unless_gguf(Path(target)):
-        raise ConvertError(
-            "the source is a GGUF file and this is not; give the checkpoint first and the output "
-            "second",
-            target,
-        )
-    tensors = {} if is_converted else read_checkpoint(path)
-    data_files = {tensor.path for tensor in tensors.values() if tensor.path} | {path}
-    Guard([*data_files, *given.configs], overwrite).claim(target, _unless_gguf)
     with blaming(path):
-        if is_converted:
-            plan = _plan_again(path, recipe, keeps_types=type is None)
-        elif raw:
-            planned = plan_raw(under_key(tensors, key or None), recipe, allow_non_finite)
-            plan = _Plan("raw", "raw tensors", planned.metadata, planned.outputs, planned.notes)
+        if not is_gguf(path):
+            given = replace(given, checkpoint=path)
+            plan = _plan_checkpoint(given, key, recipe, raw, allow_non_finite)
+        elif raw or key or like or given.flags or given.configs:
+            raise UsageError("this is a GGUF file, which holds its settings; give only its types")
+        elif os.path.isfile(target) and _unless_gguf(Path(target)):
+            cause = "the source is a GGUF file and this is not"
+            raise ConvertError(f"{cause}; give the checkpoint first and the output second", target)
         else:
-            plan = _plan_model(
-                _recognise(tensors, key, replace(given, checkpoint=path)), recipe, path
-            )
+            plan = _plan_gguf(path, recipe, keeps_types=type is None)
         recipe.check_all_used()
-        coarsest = (output.type for output in plan.outputs if is_converted)
-        type = type or max(coarsest, key=FILE_TYPES.index, default="f16")
-        inputs = sorted({os.fspath(file) for file in (*data_files, *plan.config_paths)})
+        inputs = sorted({os.fspath(file) for file in (*plan.data_files, *plan.config_paths)})
         guard = Guard(inputs, overwrite)
-        guard.check(target, _unless_gguf)
+        guard.claim(target, _unless_gguf)
         rule = Depfile(depfile, os.fspath(target), inputs, guard) if depfile else None
-        source_bytes = sum(file.stat().st_size for file in data_files)
+        source_bytes = sum(file.stat().st_size for file in plan.data_files)
         with guard.replacing(target, _unless_gguf) as partial:
-            write_gguf(partial, plan.architecture, type, plan.metadata, plan.outputs, progress)
+            write_gguf(partial, plan.architecture, plan.type, plan.metadata, plan.outputs, progress)
             target_bytes = partial.stat().st_size
             findings = measurement.settle(plan.doubt, partial if measure else None)
         if rule:
@@ -218,7 +221,7 @@ def to_gguf(
         source=os.fspath(path),
         key=plan.key,
         target=os.fspath(target),
-        type=type,
+        type=plan.type,
         model=plan.title,
         settings=plan.settings,
         notes=[*choice, *plan.notes, *findings],

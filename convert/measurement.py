@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from convert.architectures.family import Doubt
-from convert.architectures.flags import spell
-from convert.architectures.from_flags import WITHOUT_STEPS
 from convert.plumbing.errors import MissingFlagsError
+from convert.settings.flags import spell
+from convert.settings.from_flags import WITHOUT_STEPS
+from convert.settings.given import Doubt
 
 _MEASURABLE = {"noise_schedule", "diffusion_steps", "prediction"}
 # With -m, a file in the working folder could stand in for any module.

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from convert.architectures.description import describe_network
-from convert.architectures.flags import Flags, spell
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.gguf_files import is_gguf, read_gguf
 from convert.conversion import Summary
@@ -15,6 +13,7 @@ from convert.families.selection import select_network, under_key
 from convert.output import about
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, blaming
+from convert.settings.flags import Flags, spell
 from convert.sources.locate import locate_checkpoint
 
 
@@ -77,8 +76,8 @@ def list_checkpoint(source: StrPath, key: str | None) -> Listing:
     with blaming(path):
         chosen = under_key(everything, key or None)
     try:
-        network = select_network(everything, key)
-        architecture, notes = describe_network(network), list(network.notes)
+        selected = select_network(everything, key)
+        architecture, notes = selected.describe(), selected.notes
     except ConvertError as error:
         architecture, notes = None, [str(error)]
     tensors = [ListedTensor(t.name, t.dtype, t.shape, t.unreadable) for t in chosen.values()]

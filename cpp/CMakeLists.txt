@@ -17,11 +17,10 @@ add_library(adm_core STATIC
     src/base/platform.cpp
     src/base/system.cpp
     src/base/workers.cpp
-    src/file/blocks.cpp
     src/file/checksums.cpp
     src/file/config.cpp
-    src/file/format_1.cpp
     src/file/gguf_file.cpp
+    src/file/program.cpp
     src/kernels/attention.cpp
     src/kernels/attention_gradient.cpp
     src/kernels/column_scales.cpp
@@ -34,27 +33,25 @@ add_library(adm_core STATIC
     src/kernels/source.cpp
     src/kernels/winograd_conv.cpp
     src/cuda/tiled_weights.cpp
-    src/operations/backend.cpp
-    src/operations/cuda.cpp
-    src/operations/deferring.cpp
-    src/operations/devices.cpp
-    src/operations/filter_layout.cpp
-    src/operations/folded_norm.cpp
-    src/operations/graph.cpp
+    src/devices/backend.cpp
+    src/devices/devices.cpp
+    src/weights/filter_layout.cpp
+    src/weights/weights.cpp
     src/operations/implementation.cpp
-    src/operations/launch_nodes.cpp
-    src/operations/portable.cpp
     src/operations/recording.cpp
-    src/operations/self_check.cpp
     src/operations/small.cpp
-    src/operations/stage_nodes.cpp
-    src/operations/tuned.cpp
-    src/operations/weights.cpp
-    src/networks/classifier.cpp
-    src/networks/embedding.cpp
+    src/implementations/cuda.cpp
+    src/implementations/deferring.cpp
+    src/implementations/folded_norm.cpp
+    src/implementations/launch_nodes.cpp
+    src/implementations/portable.cpp
+    src/implementations/stage_nodes.cpp
+    src/implementations/tuned.cpp
+    src/networks/graph.cpp
     src/networks/low_res.cpp
     src/networks/network.cpp
-    src/networks/unet.cpp
+    src/networks/replay.cpp
+    src/networks/self_check.cpp
     src/sampling/boxes.cpp
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
@@ -77,12 +74,12 @@ target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
 adm_ggml_declares(ggml_dsv4_hc_post ggml_mixes_streams)
 if(ggml_mixes_streams)
-    set_property(SOURCE src/operations/folded_norm.cpp PROPERTY COMPILE_DEFINITIONS ADM_GGML_MIXES_STREAMS)
+    set_property(SOURCE src/implementations/folded_norm.cpp PROPERTY COMPILE_DEFINITIONS ADM_GGML_MIXES_STREAMS)
 else()
     message(STATUS "This ggml lacks ggml_dsv4_hc_post, so a GPU's large norms take one more pass")
 endif()
 if(GGML_BACKEND_DL)
-    set_property(SOURCE src/operations/devices.cpp PROPERTY COMPILE_DEFINITIONS
+    set_property(SOURCE src/devices/devices.cpp PROPERTY COMPILE_DEFINITIONS
                  ADM_GGML_MODULES="${GGML_BACKEND_DIR}")
 endif()
 

@@ -7,3 +7,7 @@ class BridgeError(Exception):
 
 class ArgumentError(BridgeError, ValueError):
     """An argument that the model cannot take."""
+
+
+class OldFormatError(BridgeError):
+    """A file that the library reads only once it is migrated."""

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from runtime_bridge.binding.arguments import Floats
-from runtime_bridge.binding.models import Model, Source
+from runtime_bridge.binding.models import Model
 from runtime_bridge.errors import ArgumentError, BridgeError
+from runtime_bridge.sources import Source
 
 Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y and low_res
 
@@ -158,7 +159,10 @@ class Denoiser(_Module):
         return self._padded(self.model.forward, self.model.vjp, x, timesteps, y)
 
     def _estimate(self, x: Any, sigma: Any, y: Any) -> Any:
-        image = self._padded(self.model.denoise, self.model.denoise_vjp, x, sigma, y)
+        model, info = self.model, self.model.info
+        radius, middle = (info.white - info.black) / 2, (info.white + info.black) / 2
+        x, sigma = radius * x + middle, radius * _times(sigma)
+        image = (self._padded(model.denoise, model.denoise_vjp, x, sigma, y) - middle) / radius
         return image.clamp(-1, 1) if self.clip else image
 
     def _padded(self, call: Pass, pullback: Pass, x: Any, time: Any, y: Any) -> Any:

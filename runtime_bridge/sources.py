@@ -3,9 +3,14 @@
 import os
 import re
 import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtime_bridge.errors import BridgeError
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a name, or a file's contents
 
 
 def gguf_of(
@@ -31,3 +36,22 @@ def gguf_of(
         raise BridgeError(f"{name}: {error.message}, and then use model.gguf: {remedy}") from error
     except convert.ConvertError as error:
         raise BridgeError(str(error)) from error
+
+
+@contextmanager
+def migrated(source: Source) -> Iterator[Path]:
+    """A file of an older format in today's: from the cache, or else made for this one use."""
+    import convert
+
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    with tempfile.TemporaryDirectory() as folder:
+        made = None
+        with suppress(convert.ConvertError):  # a GGUF file never needed a cache that can be written
+            made = path and convert.cached_gguf(path, quiet=True)
+        if not isinstance(source, str | os.PathLike):
+            (path := Path(folder, "the model in memory")).write_bytes(source)
+        try:
+            made = made or Path(convert.to_gguf(path or "", Path(folder, "model.gguf")).target)
+        except convert.ConvertError as error:
+            raise BridgeError(str(error).replace(folder + os.sep, "")) from error
+        yield made

@@ -14,7 +14,7 @@ from convert.containers.storage import Bytes, FileStorage, Storage, Window
 from convert.plumbing.errors import DamagedError, blaming
 
 _MAGIC = b"GGUF"
-_MOST_VALUES = 200_000  # in the keys; a schedule may have 100,000
+_MOST_VALUES = 400_000  # in the keys; a schedule may have 100,000, and so may each program
 
 
 def is_gguf(path: Path) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from convert.architectures.diffusion import Diffusion, NoiseRange
-from convert.architectures.from_flags import WITHOUT_STEPS, Dialect, Values
-from convert.architectures.model import Conventions
-from convert.architectures.published import M64, M256, Published
 from convert.containers.descriptor import TensorDescriptor
 from convert.families import guided_diffusion
+from convert.networks.diffusion import Diffusion, NoiseRange
+from convert.networks.unet import Conventions
+from convert.settings.from_flags import WITHOUT_STEPS, Dialect, Values
+from convert.settings.published import M64, M256, Published
 
 
 def is_its_network(tensors: Mapping[str, TensorDescriptor]) -> bool:
@@ -62,8 +62,11 @@ def published_in_diffusers(weights: Path) -> Published | None:
 
 
 _DIALECT = Dialect(
+    "consistency_models",
+    guided_diffusion.DIALECT.read,
     conventions=lambda _: Conventions(),
     diffusion=_diffusion,
+    published=_PUBLISHED,
     # It takes a flag for the order of attention, and pays it no heed.
     fixed={**WITHOUT_STEPS, "use_new_attention_order": True},
     foreign=("noise_schedule", "diffusion_steps", "prediction", "beta_start", "beta_end"),

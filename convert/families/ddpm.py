@@ -2,41 +2,41 @@
 
 from functools import partial
 
-from convert.architectures.family import Family
-from convert.architectures.from_flags import Dialect, with_steps
-from convert.architectures.model import Conventions
-from convert.architectures.naming import by_level
-from convert.architectures.published import M32, M256, Published
-from convert.architectures.state_dict import Naming, StateDict
+from convert.families.family import Family
+from convert.networks.program import Value
+from convert.networks.reading import Reading, readings
+from convert.networks.state_dict import StateDict
+from convert.networks.unet import Conventions, UNet
+from convert.settings.from_flags import Dialect, with_steps
+from convert.settings.published import M32, M256, Published
+
+_MEMBERS = {
+    "time": ("temb_proj",),
+    "skip": ("nin_shortcut",),
+    "qkv": ("q", "k", "v"),
+    "out": ("proj_out",),
+}
 
 
-def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
-    blocks = tuple(network.count(f"down.{depth}.block") for depth in range(network.count("down")))
-    lone = {
-        "time.0": "temb.dense.0",
-        "time.1": "temb.dense.1",
-        "input": "conv_in",
-        "middle.0.res": "mid.block_1",
-        "middle.0.attn": "mid.attn_1",
-        "middle.1.res": "mid.block_2",
-        "output.norm": "norm_out",
-        "output.conv": "conv_out",
-    }
-    patterns = {
-        "down.{depth}.{block}.res": "down.{depth}.block.{block}",
-        "down.{depth}.{block}.attn": "down.{depth}.attn.{block}",
-        "down.{depth}.resample": "down.{depth}.downsample.conv",
-        "up.{depth}.{block}.res": "up.{depth}.block.{block}",
-        "up.{depth}.{block}.attn": "up.{depth}.attn.{block}",
-        "up.{depth}.resample": "up.{depth}.upsample.conv",
-    }
-    members = {
-        "time": ("temb_proj",),
-        "skip": ("nin_shortcut",),
-        "qkv": ("q", "k", "v"),
-        "out": ("proj_out",),
-    }
-    return network, [Naming(blocks, by_level(blocks, lone, patterns), members)]
+def _forward(u: UNet) -> Value:
+    u.embed("temb.dense.0", "temb.dense.1")
+    h = u.enter("conv_in")
+    for level in (levels := u.network.children("down")):
+        for i, block in enumerate(u.network.children(f"{level}.block")):
+            h = u.down(h, block, f"{level}.attn.{i}")
+        if level != levels[-1]:
+            h = u.descend(h, f"{level}.downsample.conv")
+    h = u.middle(h, "mid.block_1", "mid.attn_1", "mid.block_2")
+    for level in reversed(u.network.children("up")):
+        for i, block in enumerate(u.network.children(f"{level}.block")):
+            h = u.up(h, block, f"{level}.attn.{i}")
+        if level != "up.0":
+            h = u.ascend(h, f"{level}.upsample.conv")
+    return u.leave(h, "norm_out", "conv_out")
+
+
+def _read(network: StateDict) -> list[Reading]:
+    return readings(network, _MEMBERS, _forward)
 
 
 _plain = partial(Published, learn_sigma=False, use_scale_shift_norm=False, resblock_updown=False)
@@ -47,10 +47,14 @@ _PUBLISHED = (
     _plain("ddim_celeba", 64, 128, 2, (1, 2, 2, 2, 4), (16,), sigma_small=False),
 )
 _DIALECT = Dialect(
+    "DDPM",
+    _read,
     conventions=lambda _: Conventions(
         sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
     ),
     diffusion=partial(with_steps, lambda _: 1),
+    published=_PUBLISHED,
+    rounds=True,
     usual_schedule=True,
     # It has no switches for these: one head, and no rescaled timesteps.
     fixed={
@@ -64,7 +68,7 @@ _DIALECT = Dialect(
 FAMILY = Family(
     "DDPM",
     ("temb.dense.0.weight", "down.0.block.0.temb_proj.weight"),
-    _prepare,
+    _read,
     _DIALECT.recognise,
     _PUBLISHED,
 )

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from convert.architectures.diffusion import Diffusion
-from convert.architectures.family import Doubt, Family, Given, Recognised
-from convert.architectures.flags import HIDDEN, PLACEHOLDERS, Flags, Setting, spell
-from convert.architectures.inference import readings
-from convert.architectures.kinds import conditioned
-from convert.architectures.mapping import map_tensors
-from convert.architectures.model import Conventions, Heads, Model
-from convert.architectures.naming import by_level, resampler
-from convert.architectures.state_dict import Naming, StateDict
-from convert.architectures.structure import Structure
-from convert.architectures.visible_flags import contradiction, contradictions
-from convert.configs.diffusers_folder import find_configs
-from convert.configs.diffusers_options import UNET, Options
-from convert.configs.flag_files import read_flag_files
 from convert.families.diffusers_schedulers import diffusion_of, scheduler_options
+from convert.families.family import Family
+from convert.networks.model import Model
+from convert.networks.program import Value
+from convert.networks.reading import Reading, readings
+from convert.networks.state_dict import StateDict
+from convert.networks.structure import Structure
+from convert.networks.unet import Conventions, UNet
 from convert.plumbing.errors import ConvertError, MissingFlagsError
+from convert.settings.files.diffusers_folder import find_configs
+from convert.settings.files.diffusers_options import UNET, Options
+from convert.settings.files.flag_files import read_flag_files
+from convert.settings.flags import HIDDEN, PLACEHOLDERS, Flags, Setting, spell
+from convert.settings.given import Doubt, Given, Recognised
+from convert.settings.kinds import conditioned
+from convert.settings.visible_flags import contradiction, contradictions
 
 # The option that a flag stands for, and the option's value for those of the flag that differ.
 _OPTION_OF_FLAG: dict[str, tuple[str, dict[Any, Any]]] = {
@@ -37,30 +37,25 @@ _OPTION_OF_FLAG: dict[str, tuple[str, dict[Any, Any]]] = {
 }
 
 
-def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
-    levels = range(network.count("down_blocks"))
-    blocks = tuple(network.count(f"down_blocks.{depth}.resnets") for depth in levels)
-    lone = {
-        "time.0": "time_embedding.linear_1",
-        "time.1": "time_embedding.linear_2",
-        "label": "class_embedding",
-        "input": "conv_in",
-        "middle.0.res": "mid_block.resnets.0",
-        "middle.0.attn": "mid_block.attentions.0",
-        "middle.1.res": "mid_block.resnets.1",
-        "output.norm": "conv_norm_out",
-        "output.conv": "conv_out",
-    }
-    patterns = {
-        "down.{depth}.{block}.res": "down_blocks.{depth}.resnets.{block}",
-        "down.{depth}.{block}.attn": "down_blocks.{depth}.attentions.{block}",
-        "down.{depth}.resample": "down_blocks.{depth}.downsamplers.0",
-        "up.{depth}.{block}.res": "up_blocks.{rank}.resnets.{block}",
-        "up.{depth}.{block}.attn": "up_blocks.{rank}.attentions.{block}",
-        "up.{depth}.resample": "up_blocks.{rank}.upsamplers.0",
-    }
-    units = by_level(blocks, lone, patterns)
-    units |= {k: resampler(network, v, "conv") for k, v in units.items() if k.endswith("resample")}
+def _forward(u: UNet) -> Value:
+    u.embed("time_embedding.linear_1", "time_embedding.linear_2", "class_embedding")
+    h = u.enter("conv_in")
+    for level in (levels := u.network.children("down_blocks")):
+        for i, block in enumerate(u.network.children(f"{level}.resnets")):
+            h = u.down(h, block, f"{level}.attentions.{i}")
+        if level != levels[-1]:
+            h = u.descend(h, f"{level}.downsamplers.0", "conv")
+    first, second = "mid_block.resnets.0", "mid_block.resnets.1"
+    h = u.middle(h, first, "mid_block.attentions.0", second, may_lack=True)
+    for level in (levels := u.network.children("up_blocks")):
+        for i, block in enumerate(u.network.children(f"{level}.resnets")):
+            h = u.up(h, block, f"{level}.attentions.{i}")
+        if level != levels[-1]:
+            h = u.ascend(h, f"{level}.upsamplers.0", "conv")
+    return u.leave(h, "conv_norm_out", "conv_out")
+
+
+def _read(network: StateDict) -> list[Reading]:
     old = any(module.endswith(".query") for module in network.modules)
     members = {
         "time": ("time_emb_proj",),
@@ -69,7 +64,7 @@ def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
         "qkv": ("query", "key", "value") if old else ("to_q", "to_k", "to_v"),
         "out": ("proj_attn",) if old else ("to_out.0",),
     }
-    return network, [Naming(blocks, units, members, middle_may_lack=True)]
+    return readings(network, members, _forward)
 
 
 def _shown_by_shapes(structure: Structure) -> dict[str, Any]:
@@ -140,7 +135,7 @@ def _take_flags(unet: Options, scheduler: Options, structure: Structure, flags: 
     for name, flag in sorted(flags.items(), key=lambda item: item[0] == "prediction"):
         option, values = _OPTION_OF_FLAG.get(name, ("", {}))
         owner = unet if option in UNET else scheduler
-        if option in owner.defaults and flag.value not in (-1, "flow"):
+        if option in owner.defaults and flag.value != -1:
             owner.stated[option] = Setting(values.get(flag.value, flag.value), flag.origin)
         elif (
             name in HIDDEN
@@ -159,8 +154,10 @@ def _doubt(unet: Options, scheduler: Options, structure: Structure) -> Doubt:
         name for part in (unet, scheduler) if "_class_name" in part.stated for name in part.defaults
     }
     known = (saved - {"sample_size"}) | unet.stated.keys() | scheduler.stated.keys()
-    if "trained_betas" not in scheduler.defaults:  # it has no steps
-        known |= {option for option, _ in _OPTION_OF_FLAG.values() if option not in UNET}
+    if "trained_betas" not in scheduler.defaults or scheduler["prediction_type"] == "flow":
+        known |= {
+            option for option, _ in _OPTION_OF_FLAG.values() if option not in UNET
+        }  # no steps
     elif scheduler["trained_betas"]:
         known |= {"beta_schedule", "num_train_timesteps"}
     if not structure.middle_attention and not any(
@@ -185,25 +182,15 @@ def _doubt(unet: Options, scheduler: Options, structure: Structure) -> Doubt:
     return Doubt(assumed, question)
 
 
-def _model(structure: Structure, unet: Options, diffusion: Diffusion, settings: Flags) -> Model:
-    size = unet["sample_size"]
-    height, width = size if isinstance(size, list) else (size, size)
-    return Model(
-        kind="unet",
-        structure=structure,
-        height=height,
-        width=width,
-        heads=Heads.of(structure, unet["attention_head_dim"] or -1),
-        conventions=Conventions(
-            sines_first=not unet["flip_sin_to_cos"],
-            frequency_shift=unet["freq_shift"],
-            norm_epsilon=unet["norm_eps"],
-            downsample_padding=unet["downsample_padding"],
-            groups=unet["norm_num_groups"],
-            middle_attention_groups=unet["attn_norm_num_groups"],
-        ),
-        diffusion=diffusion,
-        settings=unet.settings("sample_size", "attention_head_dim", "norm_num_groups") | settings,
+def _conventions(structure: Structure, unet: Options) -> Conventions:
+    return Conventions(
+        heads=structure.heads(unet["attention_head_dim"] or -1),
+        sines_first=not unet["flip_sin_to_cos"],
+        frequency_shift=unet["freq_shift"],
+        norm_epsilon=unet["norm_eps"],
+        downsample_padding=unet["downsample_padding"],
+        groups=unet["norm_num_groups"],
+        middle_attention_groups=unet["attn_norm_num_groups"],
     )
 
 
@@ -216,7 +203,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     files = find_configs(given.checkpoint, own)
     # First, since an option that we cannot honour says more than the odd tensors that come with it.
     unet, scheduler = Options(files[0], UNET), scheduler_options(files[1], flags)
-    (reading,) = readings(network)
+    (reading,) = _read(network)
     structure = reading.structure
     if structure.out_channels not in (structure.in_channels, 2 * structure.in_channels):
         raise conditioned(structure)
@@ -226,18 +213,26 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     learned = structure.out_channels > structure.in_channels
     diffusion, settings = diffusion_of(scheduler, learned, flags, given.checkpoint)
     try:
-        model = _model(structure, unet, diffusion, settings).for_sampling(flags)
+        built = reading.built(_conventions(structure, unet))
     except MissingFlagsError as more:
         raise doubt.question.together_with(more) if doubt.question else more from None
-    tensors = list(map_tensors(model, reading.tensors))
-    configs = [*(file.path for file in files if file.path), *others]
-    arguments = unet.arguments(), scheduler.arguments()
-    return Recognised(network, model, tensors, configs, doubt, arguments)
+    size = unet["sample_size"]
+    height, width = size if isinstance(size, list) else (size, size)
+    found = Recognised(
+        "diffusers",
+        network,
+        Model("unet", built, height, width, diffusion, rounds=True),
+        unet.settings("sample_size", "attention_head_dim", "norm_num_groups") | settings,
+        configs=[*(file.path for file in files if file.path), *others],
+        doubt=doubt,
+        arguments=(unet.arguments(), scheduler.arguments()),
+    )
+    return found.for_sampling(flags)
 
 
 FAMILY = Family(
     "diffusers",
     ("time_embedding.linear_1.weight", "down_blocks.0.resnets.0.time_emb_proj.weight"),
-    _prepare,
+    _read,
     _recognise,
 )

@@ -6,23 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.architectures.diffusion import (
+from convert.families import consistency
+from convert.networks.diffusion import (
     Diffusion,
     NoiseRange,
     cosine_betas,
     ending_in_noise,
     linear_betas,
 )
-from convert.architectures.flags import Flags, Setting
-from convert.configs.diffusers_folder import ConfigFile
-from convert.configs.diffusers_options import (
+from convert.plumbing.errors import ConvertError
+from convert.settings.files.diffusers_folder import ConfigFile
+from convert.settings.files.diffusers_options import (
     CONSISTENCY,
     CONSISTENCY_CLASS,
     SAMPLERS,
     SCHEDULER,
     Options,
 )
-from convert.families import consistency
+from convert.settings.flags import Flags, Setting
+from convert.settings.from_flags import FLOW
 
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "xstart", "v_prediction": "v"}
 
@@ -92,12 +94,14 @@ def diffusion_of(
     scheduler: Options, learned: bool, flags: Flags, weights: Path
 ) -> tuple[Diffusion, Flags]:
     """The process, and the settings that the summary shows of it."""
-    if scheduler["_class_name"] != CONSISTENCY_CLASS:
+    is_flow = "prediction" in flags and flags["prediction"].value == "flow"
+    if scheduler["_class_name"] != CONSISTENCY_CLASS and not is_flow:
         return _with_steps(scheduler, learned)
     if learned:
-        raise scheduler.refusal(
-            "_class_name",
-            CONSISTENCY_CLASS,
-            "yet the weights give a variance; give the scheduler of training",
+        raise ConvertError(
+            "a model without steps has no learned variance, yet the weights give one; give the "
+            "scheduler and the prediction of training"
         )
+    if is_flow:
+        return FLOW, {"prediction": flags["prediction"]}
     return _without_steps(scheduler, flags, weights)

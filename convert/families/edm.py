@@ -7,24 +7,27 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count, takewhile
 
 import numpy as np
 
-from convert.architectures.diffusion import Diffusion, NoiseRange
-from convert.architectures.family import Family, Given, Recognised
-from convert.architectures.flags import HIDDEN, Flags, Setting
-from convert.architectures.inference import readings
-from convert.architectures.kinds import conditioned
-from convert.architectures.mapping import map_tensors
-from convert.architectures.model import Conventions, Heads, Model
-from convert.architectures.published import EDM_NAMES, plain_name
-from convert.architectures.state_dict import MAX_BLOCKS, MAX_LEVELS, Naming, StateDict
-from convert.architectures.structure import Structure, Variant, layers
-from convert.architectures.visible_flags import contradiction, contradictions
-from convert.configs.flag_files import read_flag_files
 from convert.containers.attributes import Pickled
 from convert.containers.descriptor import Array, TensorDescriptor, in_memory
+from convert.families.family import Family
+from convert.networks.diffusion import Diffusion, NoiseRange
+from convert.networks.model import Model
+from convert.networks.program import Value
+from convert.networks.reading import Reading, readings
+from convert.networks.state_dict import StateDict
+from convert.networks.structure import Structure
+from convert.networks.unet import Conventions, UNet
 from convert.plumbing.errors import ConvertError, MissingFlagsError
+from convert.settings.files.flag_files import read_flag_files
+from convert.settings.flags import HIDDEN, Flags, Setting
+from convert.settings.given import Given, Recognised
+from convert.settings.kinds import conditioned
+from convert.settings.published import EDM_NAMES, plain_name
+from convert.settings.visible_flags import contradiction, contradictions
 
 _MEMBERS = {
     "norm1": ("norm0",),
@@ -61,44 +64,29 @@ def _is_song(network: StateDict) -> bool:
     return "out_conv" not in network.modules
 
 
-def _naming(network: StateDict) -> Naming:
-    size = _size(network)
-    sides = [f"{size >> depth}x{size >> depth}" for depth in range(MAX_LEVELS + 1)]
-    counts = [
-        sum(f"enc.{side}_block{i}" in network.modules for i in range(MAX_BLOCKS + 1))
-        for side in sides[:-1]
-    ]
-    blocks = tuple(filter(None, counts)) or (0,)
-    middle = f"dec.{sides[len(blocks) - 1]}_in"
-    output = f"dec.{sides[0]}_aux" if _is_song(network) else "out"
-    units = {
-        "time.0": "map_layer0",
-        "time.1": "map_layer1",
-        "label": "map_label",
-        "input": f"enc.{sides[0]}_conv",
-        "middle.0.res": f"{middle}0",
-        "middle.0.attn": f"{middle}0",
-        "middle.1.res": f"{middle}1",
-        "output.norm": f"{output}_norm",
-        "output.conv": f"{output}_conv",
-    }
-    for depth, count in enumerate(blocks):
-        units[f"down.{depth}.resample"] = f"enc.{sides[depth + 1]}_down"
-        units[f"down.{depth}.pyramid"] = f"enc.{sides[depth + 1]}_aux_residual"
-        units[f"up.{depth}.resample"] = f"dec.{sides[depth - 1]}_up"
-        for way, half in (("down", "enc"), ("up", "dec")):
-            for i in range(count + 1):
-                block = f"{half}.{sides[depth]}_block{i}"
-                units |= {f"{way}.{depth}.{i}.{part}": block for part in ("res", "attn")}
-    variant = Variant()
-    if _is_song(network):
-        variant = Variant(
-            first_channels=network.length(f"{units['input']}.weight", 0),
-            resampling="blurred" if _is_blurred(network) else "projected",
-            pyramid=units["down.0.pyramid"] in network.modules,
-            attends_once=True,
-        )
-    return Naming(blocks, units, _MEMBERS, middle_may_lack=True, variant=variant)
+def _forward(u: UNet) -> Value:
+    network, size, is_song = u.network, _size(u.network), _is_song(u.network)
+
+    def blocks(side: str) -> list[str]:
+        return list(takewhile(network.__contains__, (f"{side}_block{i}" for i in count())))
+
+    every_side = (f"{size >> depth}x{size >> depth}" for depth in range(size.bit_length()))
+    sides = [side for side in every_side if blocks(f"enc.{side}")] or [f"{size}x{size}"]
+    u.embed("map_layer0", "map_layer1", "map_label")
+    h = u.enter(f"enc.{size}x{size}_conv")
+    for side in sides:
+        if side != sides[0]:
+            h = u.descend(h, f"enc.{side}_down", pyramid=f"enc.{side}_aux_residual")
+        for block in blocks(f"enc.{side}"):
+            h = u.down(h, block, block)
+    h = u.middle(h, f"dec.{side}_in0", f"dec.{side}_in0", f"dec.{side}_in1", may_lack=True)
+    for side in reversed(sides):
+        if side != sides[-1]:
+            h = u.ascend(h, f"dec.{side}_up")
+        for block in (level := blocks(f"dec.{side}")):
+            h = u.up(h, block, None if is_song and block != level[-1] else block)
+    output = f"dec.{side}_aux" if is_song else "out"
+    return u.leave(h, f"{output}_norm", f"{output}_conv")
 
 
 def _is_blurred(network: StateDict) -> bool:
@@ -124,7 +112,7 @@ def _filtered(weight: Array, taps: Array) -> Array:
     return both
 
 
-def _folded(network: StateDict, variant: Variant) -> Iterator[tuple[str, TensorDescriptor]]:
+def _folded(network: StateDict) -> Iterator[tuple[str, TensorDescriptor]]:
     """The tensors as the runner takes them, though still in PyTorch's layout."""
     room = _MOST_FOLDED
 
@@ -136,7 +124,7 @@ def _folded(network: StateDict, variant: Variant) -> Iterator[tuple[str, TensorD
             raise ConvertError(f"the tensor '{tensor.name}' is too large to be folded; {_ONLY_RAW}")
         return tensor.numpy().astype(np.float32)
 
-    blurred = variant.resampling == "blurred"
+    blurred = _is_blurred(network)
     for name, tensor in network.tensors.items():
         module, _, role = name.rpartition(".")
         if module.endswith(".qkv") and tensor.ndim:  # the rows are [head][channel][q, k, v]
@@ -163,13 +151,15 @@ def _folded(network: StateDict, variant: Variant) -> Iterator[tuple[str, TensorD
             yield name, tensor
 
 
-def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
+def _read(network: StateDict) -> list[Reading]:
     if any(re.search("_aux_(skip|up|down)", name) for name in network.tensors):
         raise ConvertError(
             f"this SongUNet has image pyramids, as no preset of EDM has; {_ONLY_RAW}"
         )
-    naming = _naming(network)
-    return replace(network, tensors=dict(_folded(network, naming.variant))), [naming]
+    for name in network.tensors:  # without it, such a block would pass for ADM's
+        if _is_song(network) and name.endswith(("_down.conv0.weight", "_up.conv0.weight")):
+            network.tensor(name.replace("conv0", "skip"))
+    return readings(replace(network, tensors=dict(_folded(network))), _MEMBERS, _forward)
 
 
 def _wrapper(root: Pickled, network: StateDict) -> Pickled:
@@ -239,35 +229,27 @@ def _conventions(network: StateDict, structure: Structure) -> Conventions:
     )
 
 
-def _heads(network: StateDict, structure: Structure, naming: Naming, pickled: Pickled) -> Heads:
-    def count(block: str, channels: int, attends: bool) -> int:
-        usual = 1 if _is_song(network) else channels // 64
-        heads = (pickled / naming.units[f"{block}.attn"]).number("num_heads", usual)
-        if attends and not (heads >= 1 and heads % 1 == channels % heads == 0):
-            raise ConvertError(f"{heads:g} heads do not divide {channels} channels; {_ONLY_RAW}")
-        return int(heads) if attends else 0
-
-    levels = list(enumerate(structure.levels))
-    return Heads(
-        tuple(count(f"down.{d}.0", v.channels, v.down_attention) for d, v in levels),
-        count("middle.0", structure.levels[-1].channels, structure.middle_attention),
-        tuple(count(f"up.{d}.{v.blocks}", v.channels, v.up_attention) for d, v in levels),
-    )
-
-
-def _check_unedited(model: Model, naming: Naming, pickled: Pickled) -> None:
-    """Forks edit the constants of the source, which then show in the layers' attributes."""
-    ours = model.conventions
-    for layer in layers(model.structure):
-        module = naming.modules(layer.name)[0]
+def _built(reading: Reading, conventions: Conventions, pickled: Pickled) -> UNet:
+    """The heads are the pickle's. Forks edit other constants too, which then show there."""
+    heads, unet = {}, reading.built(conventions)
+    for name, channels in reading.structure.attentions.items():
+        usual = 1 if _is_song(reading.network) else channels // 64
+        found = (pickled / unet.modules[name]).number("num_heads", usual)
+        if not (found >= 1 and found % 1 == channels % found == 0):
+            raise ConvertError(f"{found:g} heads do not divide {channels} channels; {_ONLY_RAW}")
+        heads[name] = int(found)
+    for call in unet.program.calls:
         expected: dict[str, float] = {}
-        if len(layer.shape) == 1:
-            expected = {"eps": ours.norm_epsilon, "num_groups": ours.groups_for(layer)}
-        elif layer.name.endswith(".conv2"):
-            module, expected = module.rpartition(".")[0], {"skip_scale": ours.skip_scale}
+        if call.operation == "norm":
+            module = unet.modules[call.layer]
+            expected = dict(zip(("num_groups", "eps"), call.numbers, strict=False))
+        elif call.layer.endswith(".conv2"):
+            module = unet.modules[call.layer.removesuffix(".conv2")]
+            expected = {"skip_scale": conventions.skip_scale}
         for key, value in expected.items():
             if not math.isclose(found := (pickled / module).number(key, value), value):
                 raise ConvertError(f"{module}.{key} is {found:g}, not EDM's {value:g}; {_ONLY_RAW}")
+    return reading.built(replace(conventions, heads=heads))
 
 
 def _recognise(network: StateDict, given: Given) -> Recognised:
@@ -281,30 +263,21 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     root = Pickled.read(given.checkpoint)
     wrapper = _wrapper(root, network)
     class_name = _preconditioning(root, wrapper.class_name, given, flags)
-    (reading,) = readings(network)
-    structure, naming, pickled = reading.structure, _naming(network), root / network.prefix
+    (reading,) = _read(network)
+    structure = reading.structure
     if structure.in_channels != structure.out_channels:
         raise conditioned(structure)
     for name, shown in contradictions(structure, flags):
         raise contradiction(name, flags, shown)
     diffusion = _diffusion(wrapper, class_name.value)
-    model = Model(
-        kind="unet",
-        structure=structure,
-        height=size,
-        width=size,
-        heads=_heads(network, structure, naming, pickled),
-        conventions=_conventions(network, structure),
-        diffusion=diffusion,
-        settings={
-            "image_size": Setting(size, "the tensors' names"),
-            "prediction": replace(class_name, value=diffusion.prediction),
-        },
-        notes=(_NOT_AVERAGED,) if _is_training_state(root) else (),
-    )
-    _check_unedited(model, naming, pickled)
-    tensors = list(map_tensors(model, reading.tensors))
-    return Recognised(network, model.for_sampling(flags), tensors, given.configs)
+    unet = _built(reading, _conventions(network, structure), root / network.prefix)
+    model = Model("unet", unet, size, size, diffusion, rounds=True)
+    settings = {
+        "image_size": Setting(size, "the tensors' names"),
+        "prediction": replace(class_name, value=diffusion.prediction),
+    }
+    notes = [_NOT_AVERAGED] if _is_training_state(root) else []
+    return Recognised("EDM", network, model, settings, notes, given.configs).for_sampling(flags)
 
 
-FAMILY = Family("EDM", ("map_layer0.weight", "map_layer1.weight"), _prepare, _recognise)
+FAMILY = Family("EDM", ("map_layer0.weight", "map_layer1.weight"), _read, _recognise)

@@ -1,17 +1,19 @@
 """OpenAI's guided-diffusion and improved-diffusion, and their forks."""
 
-import itertools
 import re
 from functools import partial
+from itertools import pairwise
 
-from convert.architectures.family import Family, Given, Recognised
-from convert.architectures.from_flags import Dialect, with_steps
-from convert.architectures.model import Conventions
-from convert.architectures.naming import resampler
-from convert.architectures.published import M32, M64, M128, M256, M512, Published, plain_name
-from convert.architectures.state_dict import Naming, StateDict
-from convert.architectures.structure import Pool
+from convert.families.family import Family
+from convert.networks.pools import classify
+from convert.networks.program import Value
+from convert.networks.reading import Reading, readings
+from convert.networks.state_dict import StateDict
+from convert.networks.unet import Conventions, UNet
 from convert.plumbing.errors import ConvertError
+from convert.settings.from_flags import Dialect, with_steps
+from convert.settings.given import Given, Recognised
+from convert.settings.published import M32, M64, M128, M256, M512, Published, plain_name
 
 _MEMBERS = {
     "norm1": ("in_layers.0",),
@@ -22,16 +24,7 @@ _MEMBERS = {
     "skip": ("skip_connection",),
     "out": ("proj_out",),
 }
-_UNITS = {
-    "time.0": "time_embed.0",
-    "time.1": "time_embed.2",
-    "label": "label_emb",
-    "input": "input_blocks.0.0",
-    "middle.0.res": "middle_block.0",
-    "middle.0.attn": "middle_block.1",
-    "middle.1.res": "middle_block.2",
-}
-_CLASSIFIER_HEADS: dict[Pool, dict[str, str]] = {
+_POOLS = {
     "adaptive": {"norm": "out.0", "classes": "out.3"},
     "attention": {
         "norm": "out.0",
@@ -44,60 +37,61 @@ _CLASSIFIER_HEADS: dict[Pool, dict[str, str]] = {
 }
 
 
-def _pool_of(network: StateDict) -> Pool:
+def _pool_of(network: StateDict) -> str:
     if network.modules & {"out.2.positional_embedding", "out.2.qkv_proj"}:
         return "attention"
     if network.tensor("out.0.weight").ndim == 1:
         return "adaptive"
-    return "spatial_v2" if "out.3" in network.modules else "spatial"
+    return "spatial_v2" if "out.3" in network else "spatial"
 
 
-def _encoder(network: StateDict, blocks: tuple[int, ...]) -> dict[str, str]:
-    units, index = dict(_UNITS), itertools.count(1)
-    for depth, count in enumerate(blocks):
-        for block in range(count):
-            module = f"input_blocks.{next(index)}"
-            units[f"down.{depth}.{block}.res"] = f"{module}.0"
-            units[f"down.{depth}.{block}.attn"] = f"{module}.1"
-        units[f"down.{depth}.resample"] = resampler(network, f"input_blocks.{next(index)}.0", "op")
-    return units
+def _encode(u: UNet, depths: list[int]) -> Value:
+    """`depths` counts each level's blocks."""
+    u.embed("time_embed.0", "time_embed.2", "label_emb")
+    h = u.enter("input_blocks.0.0")
+    for level, depth in enumerate(depths):
+        if level:
+            h = u.descend(h, f"input_blocks.{len(u.skips)}.0", "op")
+        for _ in range(depth):
+            h = u.down(h, f"input_blocks.{len(u.skips)}.0", f"input_blocks.{len(u.skips)}.1")
+    return u.middle(h, "middle_block.0", "middle_block.1", "middle_block.2")
 
 
-def _unet(network: StateDict) -> Naming:
-    # Only the way up shows where levels end: a resampling block is last in its list of layers.
-    levels: list[list[str]] = [[]]
-    upsamplers: list[str] = []
-    for index in range(network.count("output_blocks")):
-        module = f"output_blocks.{index}"
-        levels[-1].append(module)
-        for last in (f"{module}.1", f"{module}.2"):
-            if network.modules & {f"{last}.conv", f"{last}.in_layers"}:
-                upsamplers.append(resampler(network, last, "conv"))
-                levels.append([])
-    levels.reverse()
-    blocks = tuple(len(modules) - 1 for modules in levels)
-    units = _encoder(network, blocks) | {"output.norm": "out.0", "output.conv": "out.2"}
-    for depth, modules in enumerate(levels):
-        for block, module in enumerate(modules):
-            units[f"up.{depth}.{block}.res"] = f"{module}.0"
-            units[f"up.{depth}.{block}.attn"] = f"{module}.1"
-    for depth, module in enumerate(reversed(upsamplers), start=1):
-        units[f"up.{depth}.resample"] = module
-    return Naming(blocks, units, _MEMBERS)
+def _unet(u: UNet) -> Value:
+    levels = _levels_going_up(u.network)
+    h = _encode(u, [len(blocks) - 1 for blocks in reversed(levels)])
+    for blocks in levels:
+        for block in blocks:
+            h = u.up(h, f"{block}.0", f"{block}.1")
+        if blocks is not levels[-1]:
+            h = u.ascend(h, _upsampler(u.network, block) or f"{block}.1", "conv")
+    return u.leave(h, "out.0", "out.2")
 
 
-def _classifiers(network: StateDict) -> list[Naming]:
-    total = network.count("input_blocks")  # levels * (blocks + 1)
-    pool = _pool_of(network)
-    head = {f"output.{k}": module for k, module in _CLASSIFIER_HEADS[pool].items()}
-    cuts = [(total // n - 1,) * n for n in range(total // 2, 0, -1) if total % n == 0]
-    return [Naming(cut, _encoder(network, cut) | head, _MEMBERS, pool) for cut in cuts]
+def _classifier(depths: list[int], u: UNet) -> Value:
+    pool = _pool_of(u.network)
+    return classify(u, _encode(u, depths), pool, _POOLS[pool])
 
 
-def _prepare(network: StateDict) -> tuple[StateDict, list[Naming]]:
-    return network, [_unet(network)] if "output_blocks" in network.modules else _classifiers(
-        network
-    )
+def _upsampler(network: StateDict, block: str) -> str | None:
+    places = (f"{block}.1", f"{block}.2")
+    return next((p for p in places if f"{p}.conv" in network or f"{p}.in_layers" in network), None)
+
+
+def _levels_going_up(network: StateDict) -> list[list[str]]:
+    """A level ends with its upsampler. Without conv_resample, the way down has gaps instead."""
+    down, up = network.children("input_blocks"), network.children("output_blocks")
+    ends = [i + 1 for i, block in enumerate(up) if _upsampler(network, block)]
+    ends = ends or sorted(len(down) - i for i, block in enumerate(down) if block not in network)
+    return [up[start:end] for start, end in pairwise([0, *ends, None])]
+
+
+def _read(network: StateDict) -> list[Reading]:
+    if "output_blocks" in network:
+        return readings(network, _MEMBERS, _unet)
+    total = len(network.children("input_blocks"))  # levels * (blocks + 1)
+    cuts = [[total // n - 1] * n for n in range(total // 2 or 1, 0, -1) if total % n == 0]
+    return readings(network, _MEMBERS, *(partial(_classifier, cut) for cut in cuts))
 
 
 _ALL = (32, 16, 8)
@@ -163,28 +157,31 @@ _PUBLISHED = (
 )
 # fmt: on
 
-_DIALECT = Dialect(
+DIALECT = Dialect(
+    "guided-diffusion",
+    _read,
     conventions=lambda values: Conventions(heads_outermost=not values["use_new_attention_order"]),
     diffusion=partial(with_steps, lambda steps: 1000 / steps),
+    published=_PUBLISHED,
 )
 
 
 def _recognise(network: StateDict, given: Given) -> Recognised:
     """torchcfm records its path only in the names of the file and of its folder."""
     name, folder = plain_name(given.checkpoint.name), given.checkpoint.absolute().parent.name
-    is_hinted = "si" in (folder, *name.split("_")) and network.implied.keys() - given.flags.keys()
+    is_hinted = "si" in (folder, *name.split("_")) and given.implied.keys() - given.flags.keys()
     if is_hinted or re.fullmatch(r"si_\w+_weights_step_\d+", name):
         raise ConvertError(
             "by its name, this is a flow along torchcfm's curved path `si`, and only straight ones "
             "(otcfm, icfm and fm) are supported; only --raw can convert it"
         )
-    return _DIALECT.recognise(network, given)
+    return DIALECT.recognise(network, given)
 
 
 FAMILY = Family(
     "guided-diffusion",
     ("input_blocks.0.0.weight", "middle_block.0.in_layers.2.weight"),
-    _prepare,
+    _read,
     _recognise,
     _PUBLISHED,
 )

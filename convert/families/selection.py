@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from convert.architectures.family import Family
-from convert.architectures.flags import Setting
-from convert.architectures.state_dict import StateDict
 from convert.containers.descriptor import TensorDescriptor
 from convert.families import consistency, ddpm, diffusers, edm, guided_diffusion
+from convert.families.family import Family
+from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import ConvertError, some_of
+from convert.settings import classifier
+from convert.settings.flags import Flags, Setting
+from convert.settings.given import Given, Recognised
+from convert.settings.identity import with_same_shapes
+from convert.settings.kinds import kind_of
 
 Tensors = Mapping[str, TensorDescriptor]
 
@@ -17,6 +22,27 @@ _MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
 _OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
 _TORCHCFM = {"net_model", "ema_model"}
 _RAW = "--raw converts any checkpoint's tensors, though the runner cannot use them"
+
+
+@dataclass(frozen=True)
+class Selected:
+    family: Family
+    network: StateDict
+    notes: list[str]  # on how it was chosen
+    implied: Flags  # by what else the checkpoint holds
+
+    def recognise(self, given: Given) -> Recognised:
+        found = self.family.recognise(self.network, replace(given, implied=self.implied))
+        return replace(found, notes=[*self.notes, *found.notes])
+
+    def describe(self) -> str:
+        """What the shapes alone say, for a listing."""
+        structure = classifier.choose_reading(self.family.read(self.network), {}).structure
+        if structure.pool:
+            return structure.describe(self.family.name, "classifier")
+        text = structure.describe(self.family.name, kind_of(structure, {}))
+        published = with_same_shapes(structure, self.family.published)
+        return f"{text}; the shapes of {published.name}" if published else text
 
 
 def under_key(tensors: Tensors, key: str | None) -> Tensors:
@@ -121,7 +147,7 @@ def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
         )
 
 
-def select_network(everything: Tensors, key: str | None = None) -> StateDict:
+def select_network(everything: Tensors, key: str | None = None) -> Selected:
     tensors = under_key(everything, key or None)
     shadows = _shadow_lists(tensors) if key != "" else []
     families = _prefixes(tensors) or (_prefixes(everything) if shadows else {})
@@ -147,6 +173,6 @@ def select_network(everything: Tensors, key: str | None = None) -> StateDict:
     if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
         notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")
-    network = StateDict(family, prefix, own, tuple(notes), implied)
+    network = StateDict(prefix, own)
     _refuse_lookalikes(network, everything)
-    return network
+    return Selected(family, network, notes, implied)

@@ -10,11 +10,11 @@ from typing import Any
 import gguf
 import yaml
 
-from convert.architectures.flags import Flags, Setting, spell
-from convert.architectures.model import Value
-from convert.architectures.published import EDM_NAMES, own_name, plain_name
-from convert.configs.diffusers_folder import homes_of
+from convert.networks.program import Key
 from convert.plumbing.errors import printable
+from convert.settings.files.diffusers_folder import homes_of
+from convert.settings.flags import Flags, Setting, spell
+from convert.settings.published import EDM_NAMES, own_name, plain_name
 from convert.version import __version__
 
 # By the file's plain name: the project on GitHub, and its licence.
@@ -66,7 +66,7 @@ def _name_of(checkpoint: Path, repository: str | None) -> str:
 
 def about(
     checkpoint: Path, description: str, parameters: int, settings: Flags, may_be_published: bool
-) -> dict[str, Value]:
+) -> dict[str, Key]:
     """A file's name counts as a publisher's only if its contents `may_be_published` too."""
     hub = _HUB_CACHE.search(checkpoint.absolute().as_posix())
     named = (v for k, v in _PUBLISHERS.items() if re.fullmatch(k, plain_name(checkpoint.name)))
@@ -88,11 +88,11 @@ def about(
         f"{_SETTINGS}value": [printable(spell(setting.value)) for setting in settings.values()],
         f"{_SETTINGS}origin": [printable(setting.origin) for setting in settings.values()],
     }
-    keys: dict[str, Value] = {**{k: printable(text[:200]) for k, text in texts.items()}, **lists}
+    keys: dict[str, Key] = {**{k: printable(text[:200]) for k, text in texts.items()}, **lists}
     return {key: value for key, value in keys.items() if value}
 
 
-def carried_over(keys: Mapping[str, Any]) -> dict[str, Value]:
+def carried_over(keys: Mapping[str, Any]) -> dict[str, Key]:
     """Of a GGUF file that is converted again: its texts, whoever added them."""
 
     def is_text(value: object) -> bool:

@@ -1,18 +1,19 @@
 """The CRCs by which the runner notices damage. docs/gguf-format.md defines them."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from convert.architectures.model import Value
+from convert.networks.program import Key
 
 KEY = "adm.checksums"
+Entry = tuple[str, str, tuple[int, ...]]  # of a tensor: its name, type and shape
 _TYPES = {bool: "?", int: "<u4", float: "<f4"}
 
 
-def _encoded(value: Value) -> bytes:
+def _encoded(value: Key) -> bytes:
     if isinstance(value, str):
         return value.encode() + b"\0"
     if not isinstance(value, list):
@@ -22,16 +23,17 @@ def _encoded(value: Value) -> bytes:
     return b"".join(map(_encoded, value))
 
 
-def of_keys(metadata: Mapping[str, Value]) -> int:
+def of_header(metadata: Mapping[str, Key], tensors: Iterable[Entry]) -> int:
     keys = sorted(key for key in metadata if key.startswith("adm.") and key != KEY)
-    return zlib.crc32(b"".join(_encoded(key) + _encoded(metadata[key]) for key in keys))
+    values: list[Key] = [part for key in keys for part in (key, metadata[key])]
+    for name, type_name, shape in sorted(tensors):
+        values += [name, type_name, [*reversed(shape), 1, 1, 1][:4]]
+    return zlib.crc32(b"".join(map(_encoded, values)))
 
 
-def fill_in(path: Path, metadata: Mapping[str, Value], tensor_crcs: Mapping[str, int]) -> None:
+def fill_in(path: Path, header_crc: int, tensor_crcs: Mapping[str, int]) -> None:
     """The header has zeros in their place, since it is written before the tensors."""
     with path.open("r+b") as file:
         # The key comes before all others of ours, and is followed by two types and a length.
         file.seek(file.read(1024).index(KEY.encode()) + len(KEY) + 4 + 4 + 8)
-        file.write(
-            _encoded([of_keys(metadata), *(tensor_crcs[name] for name in sorted(tensor_crcs))])
-        )
+        file.write(_encoded([header_crc, *(tensor_crcs[name] for name in sorted(tensor_crcs))]))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convert.architectures.mapping import MappedTensor
 from convert.containers import dtypes
 from convert.containers.descriptor import TensorDescriptor
+from convert.networks.program import MappedTensor
 from convert.output.encoders import ENCODERS, magnitudes
 from convert.output.rounding import Floats
 from convert.plumbing.errors import ConvertError
@@ -40,9 +40,9 @@ class Output:
         values = piece.read()
         if self.is_encoded:
             return values
-        if self.tensor.swap_halves:
-            half = values.shape[-1] // 2
-            values[..., : 2 * half] = np.roll(values[..., : 2 * half], half, axis=-1)
+        span, shift = self.tensor.roll
+        if span:
+            values[..., :span] = np.roll(values[..., :span], shift, axis=-1)
         if self.tensor.scale != 1:
             values = values * np.float32(self.tensor.scale)
         encoded = (

@@ -6,9 +6,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from convert.architectures.mapping import MappedTensor
-from convert.architectures.model import Value
 from convert.containers.descriptor import TensorDescriptor
+from convert.networks.program import Key, MappedTensor
 from convert.output.pieces import Output
 from convert.output.recipes import Recipe
 from convert.plumbing.errors import ConvertError, some_of
@@ -27,7 +26,7 @@ _EXACT_TYPES = {
 @dataclass
 class RawPlan:
     outputs: list[Output] = field(default_factory=list)
-    metadata: dict[str, Value] = field(default_factory=dict)
+    metadata: dict[str, Key] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 

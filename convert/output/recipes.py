@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from convert.architectures.mapping import MappedTensor
+from convert.networks.program import MappedTensor
 from convert.output.encoders import ENCODERS
 from convert.output.rounding import BLOCK
 from convert.plumbing.errors import ConvertError, UsageError, some_of
@@ -41,15 +41,15 @@ class Recipe:
         for name in (file_type, *overrides.values()):
             if name not in FILE_TYPES:
                 raise UsageError(f"'{name}' is not a weight type; use {', '.join(FILE_TYPES)}")
-        self._file_type = file_type
+        self.type = file_type
         self._overrides = overrides
         self._unused = dict.fromkeys(overrides)
 
     def of_model(self, tensor: MappedTensor) -> str:
-        return self.overridden(tensor, _by_role(tensor.name, self._file_type))
+        return self.overridden(tensor, _by_role(tensor.name, self.type))
 
     def of_raw(self, tensor: MappedTensor) -> str:
-        return self.overridden(tensor, self._file_type)
+        return self.overridden(tensor, self.type)
 
     def check_all_used(self) -> None:
         if self._unused:

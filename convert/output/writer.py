@@ -12,9 +12,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from convert.architectures.model import Value
 from convert.containers import crc
 from convert.containers.descriptor import TensorDescriptor
+from convert.networks.program import Key
 from convert.output import checksums
 from convert.output.pieces import Output
 from convert.output.regrouping import pieces_of
@@ -45,7 +45,7 @@ def _write_header(
     path: Path,
     architecture: str,
     file_type: str,
-    metadata: Mapping[str, Value],
+    metadata: Mapping[str, Key],
     outputs: Sequence[Output],
 ) -> None:
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
@@ -109,7 +109,7 @@ def write_gguf(
     path: Path,
     architecture: str,
     file_type: str,
-    metadata: Mapping[str, Value],
+    metadata: Mapping[str, Key],
     outputs: Sequence[Output],
     progress: Progress | None = None,
 ) -> None:
@@ -150,4 +150,5 @@ def write_gguf(
     for storage in sources:
         storage.verify()
     if has_checksums:
-        checksums.fill_in(path, metadata, crcs)
+        entries = ((output.tensor.name, output.type, output.tensor.shape) for output in outputs)
+        checksums.fill_in(path, checksums.of_header(metadata, entries), crcs)

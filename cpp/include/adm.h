@@ -47,7 +47,8 @@ typedef enum adm_status {
     ADM_ERROR_DEVICE = 3,
     ADM_ERROR_MEMORY = 4,
     ADM_ERROR_COMPUTE = 5, /* the device failed, or a NaN appeared */
-    ADM_CANCELLED = 6
+    ADM_CANCELLED = 6,
+    ADM_ERROR_OLD_FORMAT = 7 /* `adm convert OLD.gguf NEW.gguf` brings the file up to date */
 } adm_status;
 
 ADM_API const char* adm_version(void);
@@ -119,6 +120,11 @@ typedef struct adm_model_info {
     int32_t attention_layers;
     const char* precision; /* in effect: "exact" also where "fast" would gain nothing */
     const char* note;      /* why "auto" had to take slower kernels or the CPU; otherwise empty */
+    /* The range of the network's data, in which single passes and callbacks deal. The pictures that
+     * adm_sample takes and gives always run from -1 to 1. */
+    double black;
+    double white;
+    bool rounds; /* its family's code rounds floats to bytes; guided-diffusion's truncates them */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */
@@ -142,7 +148,7 @@ typedef struct adm_images {
 } adm_images;
 
 /* Called on the calling thread after each step and, on the CPU, about ten times a second within a
- * pass. `done` and `total` count steps times images, or times the windows of large ones. Return
+ * pass. `done` and `total` count passes times images, or times the windows of large ones. Return
  * false to cancel. It must use neither model. */
 typedef bool (*adm_progress)(int64_t done, int64_t total, void* user);
 
@@ -286,7 +292,7 @@ typedef struct adm_sample_plan {
     int32_t channels;
     int32_t height;
     int32_t width;
-    int32_t steps; /* passes through the network, for each image */
+    int32_t steps; /* noise levels, for each image */
     int32_t batch_size;
     int32_t class_count; /* of the model or its classifier; 0: the images have no class */
     const char* sampler;
@@ -298,6 +304,7 @@ typedef struct adm_sample_plan {
     const char* settings;
     int64_t work;    /* the `total` of adm_progress */
     bool adds_noise; /* after the first draw */
+    int32_t passes;  /* through the network, for each image */
 } adm_sample_plan;
 
 /* Sets the defaults. Pass sizeof *options. */

@@ -102,7 +102,7 @@ Record Job::record(int32_t first, int32_t count) const {
 }
 
 void Job::sample(const std::set<int32_t>& finished, const Take& take) const {
-    ProgressLine line((count_ - std::ssize(finished)) * plan_.steps, a_.has("--quiet"));
+    ProgressLine line((count_ - std::ssize(finished)) * plan_.passes, a_.has("--quiet"));
     const size_t size = plan_.float_count / plan_.batch_size;
     // Untouched, so that a refusal comes at once.
     const auto images = std::make_unique_for_overwrite<float[]>(plan_.float_count);
@@ -119,6 +119,9 @@ void Job::sample(const std::set<int32_t>& finished, const Take& take) const {
         batch.labels = chosen.empty() ? nullptr : chosen.data();
         check(adm_sample(model_.get(), &batch, images.get(), plan_.float_count));
         line.finish_batch();
+        // Half a level, before the picture truncates.
+        for (float& value : std::span(images.get(), info_.rounds ? batch.num_samples * size : 0))
+            value += 0.5F / 127.5F;
         for (int32_t i = 0; i < batch.num_samples; ++i) take(first + i, {&images[i * size], size});
     }
 }

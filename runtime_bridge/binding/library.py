@@ -21,10 +21,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runtime_bridge.errors import ArgumentError, BridgeError
+from runtime_bridge.errors import ArgumentError, BridgeError, OldFormatError
 
 KINDS = ("unet", "upsampler", "classifier")
-_ERROR_ARGUMENT = 1
+_REFUSALS = {1: ArgumentError, 7: OldFormatError}  # by adm_status
 _FILE_NAME = {"darwin": "libadm.dylib", "win32": "libadm.dll"}.get(sys.platform, "libadm.so")
 
 
@@ -66,6 +66,8 @@ class ModelInfo(Sized):
         ("attention_heads", POINTER(c_int32)),
         ("attention_layers", c_int32),
         *_of_type(c_char_p, "precision note"),
+        *_of_type(c_double, "black white"),
+        ("rounds", c_bool),
     )
 
 
@@ -132,6 +134,7 @@ class SamplePlan(Sized):
         ("settings", c_char_p),
         ("work", c_int64),
         ("adds_noise", c_bool),
+        ("passes", c_int32),
     )
 
 
@@ -193,8 +196,7 @@ def library() -> ctypes.CDLL:
 
     def check(status: Any, *_call: object) -> Any:
         if status != 0:
-            refusal = ArgumentError if status == _ERROR_ARGUMENT else BridgeError
-            raise refusal(os.fsdecode(adm.adm_last_error()))
+            raise _REFUSALS.get(status, BridgeError)(os.fsdecode(adm.adm_last_error()))
         return status
 
     for name, arguments in _CHECKED.items():

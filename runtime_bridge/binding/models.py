@@ -22,11 +22,9 @@ from runtime_bridge.binding.library import (
     library,
 )
 from runtime_bridge.binding.records import Info, OperationTime, Plan, Schedule, from_struct, listed
-from runtime_bridge.binding.request import Callback, Guidance, Progress, Request
-from runtime_bridge.errors import ArgumentError, BridgeError
-from runtime_bridge.sources import gguf_of
-
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a name, or a file's contents
+from runtime_bridge.binding.request import Request
+from runtime_bridge.errors import ArgumentError, BridgeError, OldFormatError
+from runtime_bridge.sources import Source, gguf_of, migrated
 
 RESTORATIONS = ("inpaint", "upscale", "colorize", "deblur", "edit")
 
@@ -54,6 +52,14 @@ class _Handle:
         weakref.finalize(self, library().adm_model_free, self.pointer).atexit = False
 
 
+def _loaded(source: Source, options: LoadOptions) -> _Handle:
+    try:
+        return _Handle(source, options)
+    except OldFormatError:
+        with migrated(source) as path:
+            return _Handle(path, options)
+
+
 class LoadedModel:
     """A GGUF file of ours, or anything that converts without flags. Its passes take turns."""
 
@@ -73,7 +79,7 @@ class LoadedModel:
             precision=arguments.text("precision", precision),
             threads=optional_whole("threads", threads),
         )
-        self._open_handle: _Handle | None = _Handle(path if file is None else file, options)
+        self._open_handle: _Handle | None = _loaded(path if file is None else file, options)
         self._arguments = file and os.path.realpath(file), device, threads, kernels, precision
         info = ModelInfo()
         library().adm_model_describe(self._handle, info)
@@ -255,24 +261,18 @@ class Model(LoadedModel):
         low_res: ArrayLike | None = None,
         *,
         noise: ArrayLike | None = None,
-        sigmas: ArrayLike | None = None,
-        height: int | None = None,
-        width: int | None = None,
-        batch_size: int | None = None,
-        callback: Callback | None = None,
-        guidance: Guidance | None = None,
-        progress: Progress | None = None,
+        **options: Any,
     ) -> Floats:
         """Image i is what guided-diffusion samples after torch.manual_seed(seed + i).
 
         None stands for an option's default. `labels` and `low_res` hold one item for each image,
         or one for all. `noise` replaces the first draw, and gives at least one image for each of
-        its own. The three functions run on this thread, and an exception from one cancels the run.
+        its own. `progress`, `callback` and `guidance` run on this thread, and an exception from one
+        cancels the run. The other options are those of adm.h.
         """
-        options = {name: value for name, value in locals().items() if name != "self"}
+        options |= {k: v for k, v in locals().items() if k not in ("self", "noise", "options")}
         if noise is not None and num_samples == 1:
             del options["num_samples"]
-        del options["noise"]
         if noise is not None and seed is not None:  # then a sampler that adds noise has its source
             options["sampler"] = self.plan(**options).sampler
         return self._request(image=noise, **options).run()

@@ -32,6 +32,9 @@ class Info:
     attention_heads: tuple[int, ...]  # of each attention layer, in the order of running
     precision: str  # "exact" or "fast"
     note: str  # why "auto" had to take slower kernels or the CPU; otherwise empty
+    black: float  # as the network has it; sample() and restore() always deal in -1 to 1
+    white: float
+    rounds: bool  # its family's code rounds floats to bytes, and does not truncate them
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Plan:
     settings: dict[str, str]  # all that decides an image but its seed, class, inputs and functions
     work: int  # the total that progress counts up to
     adds_noise: bool  # after the first draw
+    passes: int  # through the network, for each image
 
 
 @dataclass(frozen=True)

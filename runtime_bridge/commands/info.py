@@ -37,7 +37,7 @@ def _as_loaded(path: str, kind: str) -> dict[str, Any]:
         plan = model.plan(low_res=np.zeros((1, info.channels, side, side)) if side else None)
         found["prediction"] = model.schedule.prediction
         found["training_steps"] = info.diffusion_steps
-        found |= {"default_sampler": plan.sampler, "default_passes": plan.steps}
+        found |= {"default_sampler": plan.sampler, "default_passes": plan.passes}
     return found
 
 

@@ -119,6 +119,7 @@ def score_readings(model: Model, side: int, count: int) -> list[Reading]:
     """From `count` square pictures at each noise level. The best reading comes first."""
     random = np.random.default_rng(0)
     pictures = _pictures(random, count * len(_SIGMAS), model.info.channels, side)
+    pictures = np.interp(pictures, (-1, 1), (model.info.black, model.info.white))
     noise = random.standard_normal(pictures.shape)
     sigmas = _SIGMAS.repeat(count).reshape(-1, 1, 1, 1)
     x = pictures + sigmas * noise

@@ -76,7 +76,7 @@ def run_command(args: argparse.Namespace) -> int:
     found = recognise_checkpoint(
         args.source, flags=args.flags, config=args.config, key=args.key, like=args.like
     )
-    family, by_hand = found.state.family.name, "save x, t and out from that code with numpy.savez"
+    family, by_hand = found.family, "save x, t and out from that code with numpy.savez"
     if family not in BUILDERS:
         raise BridgeError(
             f"{args.source}: {family}'s code is no package that we can run; {by_hand}"
@@ -98,7 +98,7 @@ def run_command(args: argparse.Namespace) -> int:
         ) from error
     with guard.replacing(args.reference, _unless_reference) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
-    taken = (f"  {name}: {s.value} ({s.origin})" for name, s in found.model.settings.items())
-    notes = *found.state.notes, *found.model.notes
+    taken = (f"  {name}: {s.value} ({s.origin})" for name, s in found.settings.items())
+    notes = found.notes
     say([*notes, f"wrote {args.reference}, with these settings:", *taken])
     return 0

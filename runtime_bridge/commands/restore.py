@@ -317,7 +317,7 @@ def run_command(args: argparse.Namespace) -> int:
     if (done := len(restorer.jobs) - len(left)) and not args.quiet:
         say([f"carrying on after {done} of {len(restorer.jobs)} images"])
     before, total = 0, sum(left.values())
-    with progress_bar(args.quiet, unit="step", desc=args.task) as progress:
+    with progress_bar(args.quiet, unit="pass", desc=args.task) as progress:
         for index, work in left.items():
             restorer.restore(index, options.part_of(progress, before, total))
             before += work

@@ -15,7 +15,7 @@ from runtime_bridge.commands import options, seeds
 from runtime_bridge.errors import ArgumentError
 from runtime_bridge.files import provenance
 from runtime_bridge.files.base_samples import read_base_samples
-from runtime_bridge.files.pictures import Pixels, to_pixels
+from runtime_bridge.files.pictures import Pixels, to_nearest_pixels, to_pixels
 
 _SHOWN_CLASSES = 64
 
@@ -95,13 +95,18 @@ class Run:
                 labels=self.labels(some),
                 low_res=self.base.batch(some) if self.base else None,
                 progress=options.part_of(
-                    progress, (some.start - images.start) * self.plan.steps, 0
+                    progress, (some.start - images.start) * self.plan.passes, 0
                 ),
                 **self.shared | start | more,
             )
             for some, start in self.calls(images)
         ]
-        return to_pixels(np.concatenate(made))
+        return (to_nearest_pixels if self.model.info.rounds else to_pixels)(np.concatenate(made))
+
+    def pixels_of(self, estimates: Floats) -> Pixels:
+        """Of what a callback is shown."""
+        info = self.model.info
+        return to_pixels((estimates - info.black) * (2 / (info.white - info.black)) - 1)
 
     def warnings(self) -> Iterator[str]:
         plan, info = self.plan, self.model.info

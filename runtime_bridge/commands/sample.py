@@ -24,7 +24,7 @@ from runtime_bridge.files.outputs import (
     kind_of_output,
     require_grid_size,
 )
-from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, to_pixels
+from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,12 +90,12 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
     def batches() -> Iterator[range]:
         return islice(_remaining(run.count, finished, size), ranks.rank, None, ranks.size)
 
-    steps, before = run.plan.steps, 0
-    total = steps * sum(map(len, batches()))
-    with progress_bar(quiet, unit="step", desc="sampling") as progress:
+    passes, before = run.plan.passes, 0
+    total = passes * sum(map(len, batches()))
+    with progress_bar(quiet, unit="pass", desc="sampling") as progress:
         for images in batches():
             yield images, run.sample(images, options.part_of(progress, before, total))
-            before += steps * len(images)
+            before += passes * len(images)
 
 
 def _sample_into_folder(run: Run, ranks: Ranks) -> None:
@@ -128,14 +128,14 @@ def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
 
 def _denoising(run: Run) -> list[Pixels]:
     """A grid of the estimates after each pass. The last is of the images themselves."""
-    estimates: list[list[Pixels]] = [[] for _ in range(run.plan.steps)]
-    with progress_bar(run.args.quiet, unit="step", desc="sampling") as progress:
-        report = options.part_of(progress, 0, run.count * run.plan.steps)
+    estimates: list[list[Pixels]] = [[] for _ in range(run.plan.passes)]
+    with progress_bar(run.args.quiet, unit="pass", desc="sampling") as progress:
+        report = options.part_of(progress, 0, run.count * run.plan.passes)
         images = run.sample(
             range(run.count),
             report,
             batch_size=run.plan.batch_size,
-            callback=lambda step: estimates[step.index].append(to_pixels(step.x0)),
+            callback=lambda step: estimates[step.index].append(run.pixels_of(step.x0)),
         )
     return [*(grid(np.concatenate(parts)) for parts in estimates[:-1]), grid(images)]
 
@@ -143,7 +143,7 @@ def _denoising(run: Run) -> list[Pixels]:
 def _animate(run: Run) -> None:
     args, plan = run.args, run.plan
     require_png_channels(plan.channels)
-    shown = run.count * (1 if args.interpolate else plan.steps)
+    shown = run.count * (1 if args.interpolate else plan.passes)
     require_grid_size(args.output, shown * args.zoom**2, plan)
     columns = 1 if args.interpolate else int(np.ceil(np.sqrt(run.count)))
     if columns * args.zoom * max(plan.height, plan.width) > animations.MAX_SIDE:

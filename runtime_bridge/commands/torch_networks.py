@@ -111,7 +111,7 @@ def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
 
     model, structure = found.model, found.model.structure
     finest = structure.levels[0]
-    flags = {name: setting.value for name, setting in model.settings.items()} | fixed
+    flags = {name: setting.value for name, setting in found.settings.items()} | fixed
     shapes = {
         "image_size": model.height,
         "in_channels": model.image_channels,
@@ -122,9 +122,10 @@ def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
         "channel_mult": structure.channel_mult,
         "use_scale_shift_norm": structure.scale_shift,
         "resblock_updown": finest.downsample == "block",
+        "conv_resample": finest.downsample != "pool",
     }
-    if structure.head is not None:
-        head_channels, pool = flags["classifier_num_head_channels"], structure.head.pool
+    if structure.pool:
+        head_channels, pool = flags["classifier_num_head_channels"], structure.pool
         build = partial(unet.EncoderUNetModel, num_head_channels=head_channels, pool=pool)
         settings = {}
     else:
@@ -164,7 +165,9 @@ def _diffusers_attention(module: Any) -> tuple[int, Any] | None:
 def _diffusers_settings(found: Recognised, config: dict[str, Any], size: Any) -> dict[str, Any]:
     from diffusers import DDPMScheduler
 
-    stated = {name: setting.value for name, setting in found.model.settings.items()}
+    stated = {name: setting.value for name, setting in found.settings.items()}
+    if stated["prediction"] == "flow":
+        return _without_steps("flow", 1, stated.get("clip_denoised", False), size)
     if "sigma_data" in config:
         clips = stated.get("clip_denoised", bool(config["clip_denoised"]))
         return _without_steps(stated["prediction"], 250, clips, size)
@@ -210,17 +213,19 @@ def _from_edm(found: Recognised) -> TorchNetwork:
     from training import networks
 
     model, structure, state = found.model, found.model.structure, _state(found)
-    variant, classes = structure.variant, structure.class_count
-    width = variant.first_channels or structure.sinusoid_channels
+    classes, is_adm = structure.class_count, "out_conv.weight" in state
+    first = state[f"enc.{model.height}x{model.height}_conv.weight"]
+    width = structure.sinusoid_channels if is_adm else len(first)
+    taps = max((len(v.flatten()) for k, v in state.items() if "resample_filter" in k), default=4)
     build = partial(
         networks.SongUNet,
         embedding_type="fourier" if "map_noise.freqs" in state else "positional",
         channel_mult_noise=structure.sinusoid_channels // width,
-        encoder_type="residual" if variant.pyramid else "standard",
-        resample_filter=[1, 3, 3, 1] if variant.resampling == "blurred" else [1, 1],
+        encoder_type="residual" if any("aux_residual" in name for name in state) else "standard",
+        resample_filter=[1, 3, 3, 1] if taps > 4 else [1, 1],
     )
     state.pop("map_augment.weight", None)
-    module = (networks.DhariwalUNet if "out_conv.weight" in state else build)(
+    module = (networks.DhariwalUNet if is_adm else build)(
         model.height,
         structure.in_channels,
         structure.out_channels,
@@ -236,7 +241,7 @@ def _from_edm(found: Recognised) -> TorchNetwork:
     def call(x: Any, t: Any, y: Any = None) -> Any:
         return module(x, t, None if y is None else torch.eye(classes)[y])
 
-    settings = {"prediction": model.settings["prediction"].value, "image_size": [model.height] * 2}
+    settings = {"prediction": found.settings["prediction"].value, "image_size": [model.height] * 2}
     return TorchNetwork(module.eval(), call, _edm_attention, settings)
 
 

@@ -86,7 +86,7 @@ def _pytorch(setup: Setup, engine: str) -> Pass:
         return image.cpu().numpy()
 
     if setup.samples:
-        return partial(sample, load_ours(setup)[0].plan().steps)
+        return partial(sample, load_ours(setup)[0].plan().passes)
     if setup.case.pulls_back:
         return pullback
     return gradient if setup.case.is_classifier else forward

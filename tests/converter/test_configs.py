@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from convert.architectures.flags import PARSERS, parse_flags
-from convert.architectures.flags import values_of as plain
-from convert.configs.flag_files import read_flag_files
+from convert.settings.files.flag_files import read_flag_files
+from convert.settings.flags import PARSERS, parse_flags
+from convert.settings.flags import values_of as plain
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 
 EXPECTED = {

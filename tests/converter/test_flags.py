@@ -7,11 +7,11 @@ from unittest import mock
 import pytest
 
 import convert
-from convert.architectures.family import Given
-from convert.architectures.flags import parse_flags
-from convert.architectures.published import Published
 from convert.families.guided_diffusion import FAMILY
 from convert.plumbing.errors import MissingFlagsError, UsageError
+from convert.settings.flags import parse_flags
+from convert.settings.given import Given
+from convert.settings.published import Published
 from tests.support import cases
 from tests.support.networks import CASE, FLAGS, guided_shapes, network_of
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import convert
-from convert.architectures.family import Given
-from convert.architectures.flags import parse_flags
 from convert.families import consistency
+from convert.settings.flags import parse_flags
+from convert.settings.given import Given
 from tests.support import cases, edm_files, networks, torch_files
 from tests.support.networks import metadata, model_in
 

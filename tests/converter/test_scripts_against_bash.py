@@ -15,8 +15,8 @@ import sys
 import pytest
 
 from convert import ConvertError
-from convert.architectures.flags import values_of
-from convert.configs.flag_files import read_flag_files
+from convert.settings.files.flag_files import read_flag_files
+from convert.settings.flags import values_of
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("bash"), reason="needs a recent bash"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import convert
-from convert.architectures.inference import readings
+from convert.networks.reading import readings
 from tests.support import cases
 from tests.support import torch_files as tf
 from tests.support.networks import CASE, convert_object, model_in, network_of

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "operations/graph.h"
+#include "networks/graph.h"
 #include "operations/recording.h"
 
 namespace adm::test {
@@ -81,7 +81,7 @@ class Computation {
 public:
     Computation(const Case& test, const GgufFile& file, const BackendChoice& choice,
                 bool gradient = false)
-        : test_(test), backend_(choice), weights_(file, backend_), graph_(backend_, weights_) {
+        : test_(test), backend_(choice), weights_(file, backend_), graph_(backend_, weights_, 32) {
         Implementation& ops = graph_.operations();
         std::vector<Image> images;
         const auto input = [&](const Shape& shape) {

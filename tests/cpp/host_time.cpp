@@ -64,7 +64,7 @@ int main(int argc, char** argv) {
             std::thread([&] {
                 check(adm_sample(model, &options, images.data(), images.size()));
             }).join();
-            time = Milliseconds(Clock::now() - start - waited).count() / plan.steps / count;
+            time = Milliseconds(Clock::now() - start - waited).count() / plan.passes / count;
         }
         std::ranges::sort(times);
         std::cout << plan.sampler << " at batch " << count << ": " << times[times.size() / 2]

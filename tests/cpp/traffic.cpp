@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "networks/embedding.h"
-#include "networks/unet.h"
-#include "operations/graph.h"
+#include "file/config.h"
+#include "networks/graph.h"
+#include "networks/replay.h"
 
 using namespace adm;
 
@@ -35,16 +35,13 @@ int main(int argc, char** argv) try {
     for (const char* kernels : {"portable", "cuda"}) {
         const Backend backend({.device = "cpu", .kernels = kernels, .short_cuts = ShortCuts{}});
         Weights weights(file, backend);
-        Graph graph(backend, weights);
-        Implementation& ops = graph.operations();
-        const auto input = [&](Index height, Index width, Index channels) {
-            return ops.from_planes(graph.planes_input({1, height, width, channels}));
-        };
-        const UnetConfig& network = config.unet;
-        const Image embedding =
-            embed(ops, network, input(1, 1, network.sinusoid_channels), nullptr);
-        graph.output(unet({ops, network, embedding},
-                          input(config.image.height, config.image.width, network.in_channels)));
+        const Program& program = config.program;
+        Graph graph(backend, weights, program.calls.size());
+        const Feeds feeds{
+            graph.planes_input({1, config.image.height, config.image.width, program.in_channels}),
+            graph.planes_input({1, 1, 1, program.time_channels}), graph.labels_input(1)};
+        Recording recording(graph.operations(), graph.operations().from_planes(feeds.image));
+        graph.output(replay(program, graph.operations(), recording, feeds));
         std::map<std::string, std::pair<int, double>> totals;
         for (const ggml_tensor* node : graph.nodes()) {
             if (node->view_src != nullptr) continue;

@@ -9,7 +9,7 @@ from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from diffusers.training_utils import EMAModel
 
 import convert
-from convert.configs.diffusers_options import SAMPLERS
+from convert.settings.files.diffusers_options import SAMPLERS
 from convert.sources.locate import locate_checkpoint
 from runtime_bridge import Model
 from tests.peers.ddpm_names import with_ddpm_names

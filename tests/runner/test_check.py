@@ -30,7 +30,7 @@ def test_even_a_weak_model_shows_what_it_predicts(tmp_path):
 def test_a_default_that_the_weights_contradict_is_refused_and_nothing_is_lost(tmp_path):
     (target := tmp_path / "out.gguf").write_bytes(b"GGUF of old")
     with (
-        mock.patch.dict("convert.architectures.from_flags._DEFAULTS", predict_xstart=True),
+        mock.patch.dict("convert.settings.from_flags._DEFAULTS", predict_xstart=True),
         pytest.raises(MissingFlagsError, match=r"as with the defaults.*: --prediction epsilon$"),
     ):
         convert.to_gguf(DIGITS, target, config=DIGITS_FLAGS)

@@ -25,7 +25,7 @@ adm_status guarded(Action action) noexcept {
         action();
         return ADM_OK;
     } catch (const adm::Error& error) {
-        static_assert(static_cast<int>(Fault::cancelled) + 1 == ADM_CANCELLED);
+        static_assert(static_cast<int>(Fault::old_format) + 1 == ADM_ERROR_OLD_FORMAT);
         last_error() = error.what();
         return static_cast<adm_status>(static_cast<int>(error.fault) + 1);
     } catch (const std::bad_alloc&) {
@@ -248,7 +248,7 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                  .channels = static_cast<int32_t>(run.images.channels),
                  .height = static_cast<int32_t>(run.images.height),
                  .width = static_cast<int32_t>(run.images.width),
-                 .steps = static_cast<int32_t>(run.passes()),
+                 .steps = static_cast<int32_t>(run.walk.steps()),
                  .batch_size = static_cast<int32_t>(run.canvas.batch),
                  .class_count = static_cast<int32_t>(run.class_count),
                  .sampler = run.sampler->name,
@@ -257,7 +257,8 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
                  .full_batch_size = static_cast<int32_t>(run.full_batch),
                  .settings = last_settings().c_str(),
                  .work = run.work(),
-                 .adds_noise = run.sampler->adds_noise(run.walk.eta)},
+                 .adds_noise = run.sampler->adds_noise(run.walk.eta),
+                 .passes = static_cast<int32_t>(run.passes())},
                 plan, "plan");
     });
 }

@@ -1,8 +1,7 @@
 #include "api/model.h"
 
-#include <numeric>
-
 #include "file/checksums.h"
+#include "networks/self_check.h"
 #include "sampling/samplers.h"
 
 namespace adm {
@@ -33,14 +32,9 @@ ggml_type coarsest_type(const GgufFile& file) {
     return coarsest;
 }
 
-NetworkTraits traits_of(const GgufFile& file, const UnetConfig& unet) {
-    Index width = unet.head ? unet.head->hidden_channels : 0;
-    Index largest_filter = 3;
-    for (const Block& block : unet.blocks) {
-        width = std::gcd(width, block.channels);
-        if (block.kind == BlockKind::pyramid) largest_filter = 6;
-    }
-    return {coarsest_type(file) == GGML_TYPE_F32, width, largest_filter};
+NetworkTraits traits_of(const GgufFile& file, const Program& program) {
+    return {coarsest_type(file) == GGML_TYPE_F32, program.common_width, program.largest_filter,
+            check_against_cpu};
 }
 
 const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
@@ -50,7 +44,11 @@ const Parameterisation* parameterisation_of(const GgufFile& file, const ModelCon
         file.refuse("the key adm.diffusion.sampler has the unknown value '", sampler, "'");
     const std::string& name = config.diffusion.prediction;
     if (const Parameterisation* found = parameterisation_named(name)) {
-        if ((found->time != nullptr) == config.diffusion.betas.empty()) return found;
+        const std::vector<double>& betas = config.diffusion.betas;
+        const bool takes_pure_noise = std::isfinite(found->at({0, 1}, config.diffusion).skip);
+        if (found->time != nullptr ? betas.empty()
+                                   : !betas.empty() && (betas.back() < 1 || takes_pure_noise))
+            return found;
         file.refuse("the prediction '", name, "' does not fit the schedule");
     }
     file.refuse("the key adm.diffusion.prediction has the unknown value '", name, "'");
@@ -64,7 +62,7 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
       config(adm::read_config(file)),
       parameterisation(adm::parameterisation_of(file, config)),
       schedule(config.diffusion, parameterisation),
-      backend(choice, adm::traits_of(file, config.unet)),
+      backend(choice, adm::traits_of(file, config.program)),
       network(file, config, backend),
       checksum(adm::verify_checksums(file)),
       running(!backend.is_cpu()) {
@@ -76,9 +74,9 @@ adm_model_info adm_model::describe() const {
             .channels = static_cast<int32_t>(config.image.channels),
             .height = static_cast<int32_t>(config.image.height),
             .width = static_cast<int32_t>(config.image.width),
-            .size_multiple = static_cast<int32_t>(config.unet.size_multiple()),
-            .out_channels = static_cast<int32_t>(config.unet.out_channels),
-            .class_count = static_cast<int32_t>(config.unet.class_count),
+            .size_multiple = static_cast<int32_t>(config.program.size_multiple()),
+            .out_channels = static_cast<int32_t>(config.out_channels()),
+            .class_count = static_cast<int32_t>(config.program.class_count),
             .low_res_size = static_cast<int32_t>(config.low_res_size),
             .diffusion_steps = static_cast<int32_t>(config.diffusion.betas.size()),
             .threads = backend.threads(),
@@ -92,10 +90,13 @@ adm_model_info adm_model::describe() const {
             .variance = config.diffusion.variance_name.c_str(),
             .timestep_scale = config.diffusion.timestep_scale,
             .clip_denoised = config.diffusion.clip_denoised,
-            .attention_heads = config.unet.attention_heads.data(),
-            .attention_layers = static_cast<int32_t>(config.unet.attention_heads.size()),
+            .attention_heads = config.program.attention_heads.data(),
+            .attention_layers = static_cast<int32_t>(config.program.attention_heads.size()),
             .precision = backend.precision(),
-            .note = backend.note().c_str()};
+            .note = backend.note().c_str(),
+            .black = config.range.black,
+            .white = config.range.white,
+            .rounds = config.rounds};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
@@ -124,7 +125,7 @@ void adm_model::pull_back(const adm::Inputs& inputs, const adm::Planes& cotangen
 
 adm::Index adm_model::out_size(const adm::Shape& x) const {
     return x.batch * (config.kind == adm::Kind::classifier ? 1 : x.pixels()) *
-           config.unet.out_channels;
+           config.out_channels();
 }
 
 void adm_model::require_finite(std::span<const float> result) const {

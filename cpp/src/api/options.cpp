@@ -12,7 +12,15 @@ namespace {
 struct Row {
     adm_option option;
     double usual;  // outside the range, 0 or NAN leaves the choice to the plan
+    bool is_recorded = true;
+
+    bool serves(const adm_sample_options& options) const {
+        return option.tasks == nullptr ||
+               std::strstr(option.tasks, task_of(options).name) != nullptr;
+    }
 };
+
+constexpr bool unrecorded = false;  // it changes no image, or the record has it in another form
 
 constexpr double any = INFINITY;
 constexpr double most_whole = INT32_MAX;
@@ -25,7 +33,7 @@ std::vector<Row> make_rows() {
     // Name; type; least, most; the tasks that have it; its flag and help; choices; and the default.
     return {
     {{ADM_FIELD(num_samples), "whole", 1, most_whole, nullptr,
-      "--num-samples N", "default: 1, or one for each class or input"}, 1},
+      "--num-samples N", "default: 1, or one for each class or input"}, 1, unrecorded},
     {{ADM_FIELD(seed), "seed", 0, any, nullptr,
       "--seed S", "image i has the seed S + i (default: 0)"}},
     {{ADM_FIELD(sampler), "text", 0, 0, "generate,edit,invert",
@@ -38,10 +46,10 @@ std::vector<Row> make_rows() {
       "--eta E", "the share of fresh noise in a step (default: 0; 0.85 or 1 when restoring)"}, NAN},
     {{ADM_FIELD(labels), "labels", 0, 0, nullptr,
       "--class K", "a class, or several to take in turn (default: each image's seed chooses)"}},
-    {{ADM_FIELD(height), "whole", 1, most_whole, "generate", "--height H", "default: as in training"}},
-    {{ADM_FIELD(width), "whole", 1, most_whole, "generate", "--width W", "default: as in training"}},
+    {{ADM_FIELD(height), "whole", 1, most_whole, "generate", "--height H", "default: as in training"}, 0, unrecorded},
+    {{ADM_FIELD(width), "whole", 1, most_whole, "generate", "--width W", "default: as in training"}, 0, unrecorded},
     {{ADM_FIELD(batch_size), "whole", 1, most_whole, nullptr,
-      "--batch-size N", "images in one pass, which does not change them (default: by their size)"}},
+      "--batch-size N", "images in one pass, which does not change them (default: by their size)"}, 0, unrecorded},
     {{ADM_FIELD(classifier), "model", 0, 0, nullptr,
       "--classifier C.gguf", "guides each image toward its class"}},
     {{ADM_FIELD(classifier_scale), "real", -any, any, nullptr,
@@ -106,13 +114,36 @@ adm_sample_options default_options() {
     return options;
 }
 
+std::string recorded(const adm_sample_options& options) {
+    std::ostringstream lines;
+    lines.precision(15);
+    adm_sample_options copy = options;
+    for_numbers(copy, [&](const Row& row, double value) {
+        if (row.is_recorded && row.serves(options) && value >= row.option.least &&
+            row.option.choices == nullptr)
+            lines << row.option.name << "=" << value << "\n";
+    });
+    for (const Row& row : rows()) {
+        const void* field = reinterpret_cast<const std::byte*>(&options) + row.option.offset;
+        const std::string_view type = row.option.type;
+        if (type == "text" && *static_cast<const char* const*>(field) != nullptr)
+            lines << row.option.name << "=" << *static_cast<const char* const*>(field) << "\n";
+    }
+    const std::span sigmas(options.sigmas.data,
+                           options.sigmas.data != nullptr ? options.sigmas.count : 0);
+    for (size_t i = 0; i < sigmas.size(); ++i)
+        lines << (i == 0 ? "sigmas=" : ",") << sigmas[i] << (i + 1 == sigmas.size() ? "\n" : "");
+    if (options.task != ADM_GENERATE) lines << "task=" << task_of(options).name << "\n";
+    if (options.classifier != nullptr)
+        lines << "classifier_checksum=" << options.classifier->checksum << "\n";
+    return lines.str();
+}
+
 void check_ranges(const adm_sample_options& options) {
-    const std::string_view task = task_of(options).name;
     adm_sample_options copy = options;
     for_numbers(copy, [&](const Row& row, double value) {
         const auto& [name, offset, type, least, most, tasks, flag, help, choices] = row.option;
-        if (tasks != nullptr && std::string_view(tasks).find(task) == std::string_view::npos)
-            return;
+        if (!row.serves(options)) return;
         if (std::isnan(row.usual) ? std::isnan(value) : value == row.usual) return;
         if (!std::isfinite(value))
             fail(Fault::argument, name, " is ", value, "; use a finite number");

@@ -3,6 +3,7 @@
 
 #include <adm.h>
 
+#include <string>
 #include <vector>
 
 namespace adm {
@@ -13,5 +14,8 @@ adm_sample_options default_options();
 
 // Refuses a number outside its range. The options of other tasks are not looked at.
 void check_ranges(const adm_sample_options& options);
+
+// Lines of NAME=VALUE, for each option of the task that has a value and decides the images.
+std::string recorded(const adm_sample_options& options);
 
 }  // namespace adm

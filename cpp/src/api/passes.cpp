@@ -90,7 +90,7 @@ void vjp(adm_model& model, const adm_batch& batch, const adm_images& cotangent,
         fail(Fault::argument, model.file.path(), ": this is a classifier; use adm_gradient");
     const Inputs inputs = inputs_of(model, batch, batch.timesteps);
     require_capacity(out, inputs.x.shape.size());
-    model.pull_back(inputs, cotangent_of(cotangent, inputs.x.shape, model.config.unet.out_channels),
+    model.pull_back(inputs, cotangent_of(cotangent, inputs.x.shape, model.config.out_channels()),
                     out.data(), progress_of(batch).keep_going());
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 
 #include "api/options.h"
 #include "api/tasks.h"
@@ -17,12 +16,12 @@ bool is_guided(const Options& options) {
     return options.classifier != nullptr || options.guidance != nullptr;
 }
 
-std::string usual_sampler(const Options& options, const DiffusionConfig& model) {
-    if (model.prediction == "consistency") return "consistency";
+std::string usual_sampler(const Options& options, const adm_model& model) {
+    if (const char* own = model.parameterisation->own_sampler) return own;
     if (!std::isnan(options.eta)) return "ddim";
     if (options.task == ADM_EDIT && !is_guided(options))
         return "dpmpp2m";  // a strength is a share of even steps
-    const std::string preferred = is_guided(options) ? "ddpm" : model.sampler;
+    const std::string preferred = is_guided(options) ? "ddpm" : model.config.diffusion.sampler;
     // Fresh noise would wash out the noise that is given, or that an inversion finds.
     const bool needs_first_noise = options.task != ADM_EDIT && options.image.data != nullptr;
     if (!preferred.empty() && !(needs_first_noise && sampler_named(preferred).adds_noise(0)))
@@ -31,20 +30,19 @@ std::string usual_sampler(const Options& options, const DiffusionConfig& model) 
     return is_literal ? "dpmpp2m" : "ipndm";  // whose weights need levels that suit them
 }
 
-const Sampler& plan_sampler(const Options& options, const Task& task,
-                            const DiffusionConfig& model) {
+const Sampler& plan_sampler(const Options& options, const Task& task, const adm_model& model) {
     if (task.own_sampler != nullptr) {
         if (options.sampler == nullptr) return *task.own_sampler;
         fail(Fault::argument, "this task has a sampler of its own; leave the sampler out");
     }
     const Sampler& sampler =
         sampler_named(options.sampler != nullptr ? options.sampler : usual_sampler(options, model));
-    const std::string_view name = sampler.name;
-    if (options.task == ADM_INVERT && model.prediction == "consistency")
-        fail(Fault::argument, "a consistency model has no way back to its noise; use its teacher");
-    if ((name == "consistency") != (model.prediction == "consistency")) {
-        fail(Fault::argument, "the ", name, " sampler does not suit this model, which is ",
-             name == "consistency" ? "no" : "a", " consistency model; leave the sampler out");
+    const char* own = model.parameterisation->own_sampler;
+    if (options.task == ADM_INVERT && own != nullptr)
+        fail(Fault::argument, "a ", own, " model has no way back to its noise; use its teacher");
+    if (own != nullptr ? &sampler != find_sampler(own) : sampler.needs_finished_samples) {
+        fail(Fault::argument, "the ", sampler.name, " sampler does not suit this model, which is ",
+             own != nullptr ? "a" : "no", " consistency model; leave the sampler out");
     }
     return sampler;
 }
@@ -86,8 +84,7 @@ Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sa
               .repeats = sampler.repeats};
     if (std::isnan(walk.eta)) walk.eta = task_of(options).usual_eta;
     // A consistency model's estimate is a sample, which leaves no noise to keep.
-    if (std::isnan(options.eta) && walk.eta > 0 &&
-        model.config.diffusion.prediction == "consistency")
+    if (std::isnan(options.eta) && walk.eta > 0 && model.parameterisation->own_sampler != nullptr)
         walk.eta = 1;
     if (walk.eta > 0 && !sampler.has_eta)
         fail(Fault::argument, "the ", sampler.name,
@@ -107,7 +104,7 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options, con
     Shape& canvas = plan.canvas = plan.images;
     Shape& window = plan.window = plan.images;
     if (task.takes_any_size) {
-        const Index multiple = model.config.unet.size_multiple();
+        const Index multiple = model.config.program.size_multiple();
         for (const auto side : {&Shape::height, &Shape::width}) {
             window.*side = round_up(std::min(canvas.*side, model.config.image.*side), multiple);
             canvas.*side = std::max(canvas.*side, window.*side);
@@ -146,7 +143,7 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
     };
     const Shape& theirs = guide.config.image;
     const Shape& ours = model.config.image;
-    const Index classes = model.config.unet.class_count;
+    const Index classes = model.config.program.class_count;
     if (guide.config.kind != Kind::classifier)
         refuse("this is a diffusion model, not a classifier");
     if (model.schedule.is_continuous())
@@ -161,8 +158,8 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
         refuse("the classifier is for ", theirs.width, "x", theirs.height,
                " images, and the model for ", ours.width, "x", ours.height);
     }
-    if (classes != 0 && classes != guide.config.unet.out_channels) {
-        refuse("the classifier has ", guide.config.unet.out_channels, " classes, and the model ",
+    if (classes != 0 && classes != guide.config.out_channels()) {
+        refuse("the classifier has ", guide.config.out_channels(), " classes, and the model ",
                classes);
     }
     guide.network.check_shape(shape);
@@ -192,10 +189,10 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     }
     const Index count = options.num_samples;
     Plan plan{.images = model.config.image,
-              .class_count = model.config.unet.class_count,
+              .class_count = model.config.program.class_count,
               .low_res = planes_of(options.low_res, count, "low_res"),
               .image = planes_of(options.image, count, "the input"),
-              .sampler = &plan_sampler(options, task, model.config.diffusion)};
+              .sampler = &plan_sampler(options, task, model)};
     model.network.check_low_res(plan.low_res);
     plan.walk = plan_walk(model, options, *plan.sampler);
     plan.steps = plan.walk.steps();
@@ -210,7 +207,7 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     plan.images.batch = count;
     if (options.classifier != nullptr) {
         check_guide(model, options, plan.window);
-        plan.class_count = options.classifier->config.unet.out_channels;
+        plan.class_count = options.classifier->config.out_channels();
     }
     if (options.labels != nullptr)
         check_labels({options.labels, static_cast<size_t>(count)}, plan.class_count);
@@ -218,37 +215,16 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
 }
 
 std::string settings_of(const adm_model& model, const Options& options, const Plan& plan) {
-    std::string lines;
-    const auto add = [&](const char* name, const auto&... value) {
-        lines += join(std::setprecision(15), name, "=", value..., "\n");
-    };
-    add("model_checksum", model.checksum);
-    add("device", model.backend.device().kind);
-    add("kernels", model.backend.kernels());
-    add("precision", model.backend.precision());
-    add("size", plan.images.width, "x", plan.images.height);
-    add("sampler", plan.sampler->name);
-    add("steps", plan.steps);
-    if (options.respacing != nullptr) add("respacing", options.respacing);
-    if (options.sigmas.data != nullptr) {
-        std::string sigmas;
-        for (const double sigma : std::span(options.sigmas.data, options.sigmas.count))
-            sigmas += join(std::setprecision(15), ",", sigma);
-        add("sigmas", sigmas.substr(1));
-    }
-    if (plan.walk.eta > 0 || plan.measure) add("eta", plan.walk.eta);
-    if (options.task != ADM_GENERATE) add("task", task_of(options).name);
-    if (options.task == ADM_UPSCALE) add("factor", options.factor);
-    if (options.task == ADM_EDIT) add("strength", plan.strength);
-    if (options.task == ADM_DEBLUR && options.blur != 0) add("blur", options.blur);
-    if (plan.measure)
-        add("noise_level", std::isnan(plan.noise_level)
-                               ? "measured"
-                               : join(std::setprecision(15), plan.noise_level));
-    if (plan.sampler == &null_space_sampler) add("resample", options.resample);
-    if (options.classifier != nullptr) add("classifier_checksum", options.classifier->checksum);
-    if (is_guided(options)) add("classifier_scale", options.classifier_scale);
-    return lines;
+    Options settled = options;
+    settled.sampler = plan.sampler->name;
+    settled.steps = static_cast<int32_t>(plan.steps);
+    settled.eta = plan.walk.eta > 0 || plan.measure ? plan.walk.eta : NAN;
+    settled.strength = plan.strength;
+    settled.noise_level = plan.noise_level;
+    if (!is_guided(options)) settled.classifier_scale = NAN;
+    return join("model_checksum=", model.checksum, "\ndevice=", model.backend.device().kind,
+                "\nkernels=", model.backend.kernels(), "\nprecision=", model.backend.precision(),
+                "\nsize=", plan.images.width, "x", plan.images.height, "\n", recorded(settled));
 }
 
 }  // namespace adm

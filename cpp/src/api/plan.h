@@ -14,6 +14,7 @@ struct Plan {
     struct Start {
         double of_input = 0;
         double of_noise = 1;
+        bool is_picture = false;  // the input; otherwise it is noise
     };
 
     Shape images;      // the result

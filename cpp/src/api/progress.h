@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "operations/backend.h"
+#include "devices/backend.h"
 
 namespace adm {
 

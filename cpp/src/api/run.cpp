@@ -17,6 +17,20 @@ void require_finite(const Images& values, const Level& level) {
          "; check the guidance, the callback and the noise levels");
 }
 
+Images affine(Images x, double factor, double shift) {
+    if (factor == 1 && shift == 0) return x;
+    for (float& value : x) value = static_cast<float>(factor * value + shift);
+    return x;
+}
+
+Images as_data(Images pictures, const DataRange& range) {
+    return affine(std::move(pictures), range.radius(), range.middle());
+}
+
+Images as_pictures(Images data, const DataRange& range) {
+    return affine(std::move(data), 1 / range.radius(), -range.middle() / range.radius());
+}
+
 // One batch of a run. No model is locked between passes, so the caller's functions may use it.
 class Batch {
 public:
@@ -26,10 +40,16 @@ public:
           options_(options),
           plan_(plan),
           progress_(progress),
+          range_(model.config.range),
           first_(images.first),
           shape_(plan.canvas) {
         shape_.batch = images.count;
         reserve_memory();
+        if (const Planes& small = plan.low_res; small.data != nullptr) {
+            low_res_shape_ = box_of(small.shape).shape(images.count, small.shape.channels);
+            low_res_ =
+                as_data(cut_out(small.from(first_), box_of(small.shape), images.count), range_);
+        }
         for (Index i = images.first; plan.class_count > 0 && i < images.end(); ++i) {
             labels_.push_back(options.labels != nullptr
                                   ? options.labels[i]
@@ -58,17 +78,28 @@ private:
         Walk walk = plan_.walk;
         walk.denoise = denoiser();
         walk.draw = [&] { return draws.next(); };
-        if (plan_.measure) walk.measurement = plan_.measure({first_, shape_.batch}, region_->box);
-        const auto [of_input, of_noise] = plan_.start;
-        const Images input = of_input != 0 || plan_.is_inversion
-                                 ? cut_out(plan_.image.from(first_), region_->box, shape_.batch)
-                                 : Images{};
+        if (plan_.measure) walk.measurement = measurement();
+        const Plan::Start& start = plan_.start;
+        Images input;
+        if (start.of_input != 0)
+            input = cut_out(plan_.image.from(first_), region_->box, shape_.batch);
+        if (start.is_picture) input = as_data(std::move(input), range_);
         // Given noise stands in for the first draw, and leaves the later ones as they were.
         Images x = plan_.is_inversion
-                       ? sum(1 / of_noise * inverted(*plan_.sampler, walk, input))
-                       : plan_.sampler->walk(walk, sum(of_noise * draws.next(), of_input * input));
+                       ? sum(1 / start.of_noise * inverted(*plan_.sampler, walk, input))
+                       : as_pictures(plan_.sampler->walk(walk, sum(start.of_noise * draws.next(),
+                                                                   start.of_input * input)),
+                                     range_);
         require_finite(x, walk.levels.back());
         return x;
+    }
+
+    // Each of our measurements leaves a flat picture as it is, so it maps like a picture.
+    Measurement measurement() const {
+        Measurement found = plan_.measure({first_, shape_.batch}, region_->box);
+        found.y = as_data(std::move(found.y), range_);
+        for (double& noise : found.noise) noise *= range_.radius();
+        return found;
     }
 
     // Before any of it is touched, so that a batch that is too large is refused at once.
@@ -106,11 +137,12 @@ private:
     }
 
     Images predict(const Images& input, std::span<const float> times) {
-        return in_windows(input, times[0], model_.config.unet.out_channels,
+        return in_windows(input, times[0], model_.config.out_channels(),
                           [&](Inputs inputs, Index fresh, float* out) {
-                              if (model_.config.unet.class_count == 0) inputs.labels = {};
-                              inputs.low_res =
-                                  plan_.low_res.from(first_);  // an upsampler has just one window
+                              if (model_.config.program.class_count == 0) inputs.labels = {};
+                              // An upsampler has just one window.
+                              if (!low_res_.empty())
+                                  inputs.low_res = {low_res_shape_, low_res_.data()};
                               model_.forward(inputs, out, progress_.keep_going());
                               progress_.advance(fresh);
                           });
@@ -127,7 +159,7 @@ private:
         const Sampler::Guidance way = is_guided ? plan_.sampler->guidance : Sampler::by_itself;
         if (is_guided) denoise = with_gradient(denoise, std::bind_front(&Batch::gradient, this));
         if (way == Sampler::then_clipped) denoise = guided(denoise);
-        if (model_.config.diffusion.clip_denoised) denoise = clipped(denoise);
+        if (model_.config.diffusion.clip_denoised) denoise = clipped(denoise, range_);
         if (way == Sampler::after_clipping) denoise = guided(denoise);
         return std::bind_front(&Batch::reported, this, denoise);
     }
@@ -180,10 +212,13 @@ private:
     const adm_sample_options& options_;
     const Plan& plan_;
     Progress& progress_;
+    const DataRange& range_;
     Index first_;
     Shape shape_;  // of the region that is being sampled
     const Region* region_ = nullptr;
     std::vector<int32_t> labels_;
+    Shape low_res_shape_;
+    Images low_res_;
     int32_t passes_ = 0;
 };
 

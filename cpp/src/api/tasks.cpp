@@ -183,7 +183,8 @@ void edit(Plan& plan, const Options& options, const adm_model& model) {
     std::vector<Level>& levels = plan.walk.levels;
     const auto clean = levels.end() - 1;
     const auto steps = static_cast<double>(levels.size() - 1);
-    const double wanted = edit_noise_per_pixel * std::sqrt(model.config.image.pixels());
+    const double wanted =
+        edit_noise_per_pixel * model.config.range.radius() * std::sqrt(model.config.image.pixels());
     const auto nearest = std::ranges::min_element(
         levels.begin(), clean, {},
         [&](const Level& level) { return std::abs(std::log(level.sigma() / wanted)); });
@@ -191,7 +192,7 @@ void edit(Plan& plan, const Options& options, const adm_model& model) {
                                                  : options.strength;
     levels.erase(levels.begin(), clean - std::max<Index>(std::llround(plan.strength * steps),
                                                          plan.strength > 0 ? 1 : 0));
-    plan.start = {levels[0].signal, levels[0].noise};
+    plan.start = {levels[0].signal, levels[0].noise, true};
 }
 
 void invert(Plan& plan, const Options& options, const adm_model& model) {
@@ -202,6 +203,7 @@ void invert(Plan& plan, const Options& options, const adm_model& model) {
              "a sampler that adds noise cannot invert; use ipndm, or ddim with no eta");
     if (plan.steps < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
     plan.is_inversion = true;
+    plan.start = {1, plan.start.of_noise, true};
 }
 
 // In the order of adm_task. docs/restoring.md has the measurements behind the steps.

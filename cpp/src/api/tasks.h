@@ -10,7 +10,7 @@
 namespace adm {
 
 struct Task {
-    std::string_view name;
+    const char* name;
     const Sampler* own_sampler;  // null where the user chooses
     Index usual_steps;           // 0: the sampler's
     double usual_eta;

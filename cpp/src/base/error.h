@@ -7,7 +7,7 @@
 
 namespace adm {
 
-enum class Fault : uint8_t { argument, file, device, memory, compute, cancelled };
+enum class Fault : uint8_t { argument, file, device, memory, compute, cancelled, old_format };
 
 // Every refusal inside the library. The C API turns it into a status and a message.
 class Error : public std::runtime_error {

@@ -2,50 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "file/blocks.h"
+#include "file/program.h"
 
 namespace adm {
 
 constexpr Index max_image_side = 8192;
-
-enum class Pool : uint8_t { adaptive, attention, spatial, spatial_v2 };
-
-struct ClassifierHead {
-    Pool pool;
-    Index pool_heads;       // of the attention pool
-    Index hidden_channels;  // of the spatial pools
-};
-
-// Of a residual block that resizes. Unless plain, its skip always has a convolution. If blurred,
-// both ways also pass through a 3x3 one at the larger size.
-enum class Resampling : uint8_t { plain, projected, blurred };
-
-struct UnetConfig {
-    Index in_channels;
-    Index out_channels;  // a classifier's classes
-    Index class_count;   // 0: unconditional
-    Index sinusoid_channels;
-    Index embedding_channels;
-    float frequency_shift;
-    float norm_epsilon;
-    Index output_groups;  // of the norm after the blocks
-    bool scale_shift;
-    Index downsample_padding;  // above and to the left; below and to the right it is always 1
-    float skip_scale = 1;      // of a block's input, where that is added to its result as it is
-    Resampling resampling = Resampling::plain;
-    bool label_first =
-        false;  // the label joins the embedding after its first layer, not its second
-    std::vector<double> frequencies;  // of the sinusoid, where they follow no rule
-    std::vector<Block> blocks;
-    std::vector<int32_t> attention_heads;  // of the blocks that have them, and of the head
-    Index halvings;                        // of the size, on the way down
-    std::optional<ClassifierHead> head;    // a classifier has this in place of the way up
-
-    Index size_multiple() const { return Index{1} << halvings; }
-};
 
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
@@ -66,15 +29,25 @@ struct DiffusionConfig {
 
 enum class Kind : uint8_t { unet, upsampler, classifier };
 
+// Black and white, as the network has them. Pictures run from -1 to 1.
+struct DataRange {
+    double black = -1;
+    double white = 1;
+
+    double middle() const { return (black + white) / 2; }
+    double radius() const { return (white - black) / 2; }
+};
+
 struct ModelConfig {
     Kind kind;
     Shape image;  // one image, at the size of training; 0 by 0 if a classifier does not know it
-    UnetConfig unet;
+    DataRange range;
+    bool rounds;                // its family's code rounds floats to bytes, and does not truncate
+    Program program;            // of the denoiser or the classifier
     DiffusionConfig diffusion;  // empty for a classifier
     Index low_res_size;         // of an upsampler's input, in training
 
-    // An attention pool has one embedding for each position.
-    bool has_fixed_size() const { return unet.head && unet.head->pool == Pool::attention; }
+    Index out_channels() const { return program.result().channels; }
 };
 
 // Reads the metadata and checks its ranges. The network checks the tensors as it asks for them.

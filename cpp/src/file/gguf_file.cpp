@@ -32,7 +32,7 @@ size_t bytes_of(gguf_type type) {
 std::string last_system_error() { return std::generic_category().message(errno); }
 
 template <typename Value>
-Value within(const GgufFile& file, const char* key, Value value, Value least, Value most) {
+Value within(const GgufFile& file, const std::string& key, Value value, Value least, Value most) {
     if (value >= least && value <= most) return value;
     file.refuse("the key ", key, " holds ", value, ", outside ", least, " to ", most);
 }
@@ -176,10 +176,12 @@ uint32_t GgufFile::crc_of_keys(std::string_view prefix, std::string_view except)
     return crc;
 }
 
-bool GgufFile::has(const char* key) const { return gguf_find_key(header_.get(), key) >= 0; }
+bool GgufFile::has(const std::string& key) const {
+    return gguf_find_key(header_.get(), key.c_str()) >= 0;
+}
 
-int64_t GgufFile::find(const char* key, gguf_type type) const {
-    const int64_t id = gguf_find_key(header_.get(), key);
+int64_t GgufFile::find(const std::string& key, gguf_type type) const {
+    const int64_t id = gguf_find_key(header_.get(), key.c_str());
     if (id < 0) refuse("the key ", key, " is missing");
     if (gguf_get_kv_type(header_.get(), id) != type) {
         refuse("the key ", key, " is not of type ", gguf_type_name(type));
@@ -187,7 +189,7 @@ int64_t GgufFile::find(const char* key, gguf_type type) const {
     return id;
 }
 
-int64_t GgufFile::find_array(const char* key, gguf_type element) const {
+int64_t GgufFile::find_array(const std::string& key, gguf_type element) const {
     const int64_t id = find(key, GGUF_TYPE_ARRAY);
     if (gguf_get_arr_type(header_.get(), id) != element || gguf_get_arr_n(header_.get(), id) == 0) {
         refuse("the key ", key, " does not hold values of type ", gguf_type_name(element));
@@ -195,31 +197,31 @@ int64_t GgufFile::find_array(const char* key, gguf_type element) const {
     return id;
 }
 
-size_t GgufFile::position(const char* key, const std::string& value, Names names) const {
+size_t GgufFile::position(const std::string& key, const std::string& value, Names names) const {
     const auto* found = std::find(names.begin(), names.end(), value);
     if (found == names.end()) refuse("the key ", key, " has the unknown value '", value, "'");
     return found - names.begin();
 }
 
-bool GgufFile::flag(const char* key) const {
+bool GgufFile::flag(const std::string& key) const {
     return gguf_get_val_bool(header_.get(), find(key, GGUF_TYPE_BOOL));
 }
 
-Index GgufFile::integer(const char* key, Index least, Index most) const {
+Index GgufFile::integer(const std::string& key, Index least, Index most) const {
     const Index value = gguf_get_val_u32(header_.get(), find(key, GGUF_TYPE_UINT32));
     return within(*this, key, value, least, most);
 }
 
-float GgufFile::real(const char* key, float least, float most) const {
+float GgufFile::real(const std::string& key, float least, float most) const {
     const float value = gguf_get_val_f32(header_.get(), find(key, GGUF_TYPE_FLOAT32));
     return within(*this, key, value, least, most);
 }
 
-std::string GgufFile::text(const char* key) const {
+std::string GgufFile::text(const std::string& key) const {
     return clipped(gguf_get_val_str(header_.get(), find(key, GGUF_TYPE_STRING)));
 }
 
-std::vector<Index> GgufFile::integers(const char* key, Index least, Index most) const {
+std::vector<Index> GgufFile::integers(const std::string& key, Index least, Index most) const {
     const int64_t id = find_array(key, GGUF_TYPE_UINT32);
     const auto* first = static_cast<const uint32_t*>(gguf_get_arr_data(header_.get(), id));
     std::vector<Index> values(first, first + gguf_get_arr_n(header_.get(), id));
@@ -227,13 +229,13 @@ std::vector<Index> GgufFile::integers(const char* key, Index least, Index most) 
     return values;
 }
 
-std::vector<double> GgufFile::reals(const char* key) const {
+std::vector<double> GgufFile::reals(const std::string& key) const {
     const int64_t id = find_array(key, GGUF_TYPE_FLOAT64);
     const auto* first = static_cast<const double*>(gguf_get_arr_data(header_.get(), id));
     return {first, first + gguf_get_arr_n(header_.get(), id)};
 }
 
-std::vector<std::string> GgufFile::texts(const char* key) const {
+std::vector<std::string> GgufFile::texts(const std::string& key) const {
     const int64_t id = find_array(key, GGUF_TYPE_STRING);
     std::vector<std::string> values(gguf_get_arr_n(header_.get(), id));
     for (size_t i = 0; i < values.size(); ++i)

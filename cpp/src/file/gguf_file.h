@@ -40,23 +40,23 @@ public:
     const std::string& path() const { return path_; }
     const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
 
-    bool has(const char* key) const;
-    bool flag(const char* key) const;
-    Index integer(const char* key, Index least, Index most) const;
-    float real(const char* key, float least, float most) const;
-    std::string text(const char* key) const;
-    std::vector<Index> integers(const char* key, Index least, Index most) const;
-    std::vector<double> reals(const char* key) const;
-    std::vector<std::string> texts(const char* key) const;
+    bool has(const std::string& key) const;
+    bool flag(const std::string& key) const;
+    Index integer(const std::string& key, Index least, Index most) const;
+    float real(const std::string& key, float least, float most) const;
+    std::string text(const std::string& key) const;
+    std::vector<Index> integers(const std::string& key, Index least, Index most) const;
+    std::vector<double> reals(const std::string& key) const;
+    std::vector<std::string> texts(const std::string& key) const;
 
     // `names` lists the enumerators in their order.
     using Names = std::initializer_list<std::string_view>;
     template <typename Enum>
-    Enum choice(const char* key, Names names) const {
+    Enum choice(const std::string& key, Names names) const {
         return static_cast<Enum>(position(key, text(key), names));
     }
     template <typename Enum>
-    std::vector<Enum> choices(const char* key, Names names) const {
+    std::vector<Enum> choices(const std::string& key, Names names) const {
         std::vector<Enum> chosen;
         for (const std::string& value : texts(key))
             chosen.push_back(static_cast<Enum>(position(key, value, names)));
@@ -85,12 +85,12 @@ private:
     size_t open();
     void read_header(size_t file_size);
     void read_at(size_t offset, std::span<std::byte> into, std::string_view what) const;
-    size_t position(const char* key, const std::string& value, Names names) const;
+    size_t position(const std::string& key, const std::string& value, Names names) const;
     uint32_t read_piece(const StoredTensor& tensor, size_t start, std::span<std::byte> piece,
                         uint32_t crc) const;
     void index_tensors(size_t file_size);
-    int64_t find(const char* key, gguf_type type) const;
-    int64_t find_array(const char* key, gguf_type element) const;
+    int64_t find(const std::string& key, gguf_type type) const;
+    int64_t find_array(const std::string& key, gguf_type element) const;
 
     std::string path_;
     std::span<const std::byte> memory_;

@@ -5,10 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "networks/classifier.h"
-#include "networks/embedding.h"
-#include "operations/recording.h"
-
 namespace adm {
 namespace {
 
@@ -45,9 +41,9 @@ void check_labels(std::span<const int32_t> labels, Index classes) {
 
 Network::Network(const GgufFile& file, const ModelConfig& config, const Backend& backend)
     : config_(&config), backend_(&backend), weights_(file, backend) {
-    const Index side = config.unet.size_multiple();
+    const Index side = config.program.size_multiple();
     const Shape smallest{1, side, side, config.image.channels};
-    build(config.has_fixed_size() ? config.image : smallest, false);
+    build(config.program.has_fixed_size ? config.image : smallest, false);
     weights_.load();
     if (!backend.is_gpu()) return;
     // A quarter, since a classifier and other programs may come to share the device.
@@ -91,18 +87,18 @@ void Network::check_shape(const Shape& shape) const {
         fail(Fault::argument, "the images have ", channels, " channels, and the model takes ",
              trained.channels, "; pass [batch, channels, height, width]");
     }
-    if (config_->has_fixed_size() && (height != trained.height || width != trained.width)) {
+    if (config_->program.has_fixed_size && (height != trained.height || width != trained.width)) {
         fail(Fault::argument, "the classifier's attention pool cannot take a size of ", width, "x",
              height, "; use ", trained.width, "x", trained.height);
     }
-    const Index multiple = config_->unet.size_multiple();
+    const Index multiple = config_->program.size_multiple();
     for (const Index side : {height, width}) {
         if (side < multiple || side > max_image_side || side % multiple != 0) {
             fail(Fault::argument, "the model cannot take a size of ", width, "x", height,
                  "; make both sides multiples of ", multiple, ", up to ", max_image_side);
         }
     }
-    const Index most = max_batch_pixels / shape.pixels();
+    const Index most = (max_batch_pixels >> 2 * config_->program.doublings) / shape.pixels();
     if (batch < 1 || batch > most) {
         fail(Fault::argument, "a batch of ", batch, " images was given; at this size use 1 to ",
              most);
@@ -127,24 +123,24 @@ void Network::check_low_res(const Planes& low_res) const {
 }
 
 std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradient) {
-    const UnetConfig& config = config_->unet;
-    auto pass = std::make_unique<Pass>(Pass{shape, Graph(*backend_, weights_)});
+    const Program& program = config_->program;
+    auto pass =
+        std::make_unique<Pass>(Pass{shape, Graph(*backend_, weights_, program.calls.size())});
     Graph& graph = pass->graph;
     Implementation& ops = graph.operations();
-    pass->x = graph.planes_input({shape.batch, shape.height, shape.width, config.in_channels});
-    pass->sinusoid = graph.planes_input({shape.batch, 1, 1, config.sinusoid_channels});
-    if (config.class_count > 0) pass->labels = graph.labels_input(shape.batch);
-    const Image embedding = embed(ops, config, ops.from_planes(pass->sinusoid), pass->labels);
-    const Image x = ops.from_planes(pass->x);
-    Recording recording(ops, x);
-    const Scope scope{recording, config, embedding};
-    const Image out = config.head ? classifier_logits(scope, *config.head, x) : unet(scope, x);
+    Feeds& feeds = pass->feeds;
+    feeds.image = graph.planes_input({shape.batch, shape.height, shape.width, program.in_channels});
+    if (program.time_channels > 0)
+        feeds.time = graph.planes_input({shape.batch, 1, 1, program.time_channels});
+    if (program.class_count > 0) feeds.labels = graph.labels_input(shape.batch);
+    Recording recording(ops, ops.from_planes(feeds.image));
+    const Image out = replay(program, ops, recording, feeds);
     pass->out = graph.output(out);
     if (!for_gradient) return pass;
     graph.cut();
     pass->cotangent = graph.planes_input(out.shape);
     const Image cotangent = ops.from_planes(pass->cotangent);
-    if (config.head) {
+    if (config_->kind == Kind::classifier) {
         const auto [direction, magnitude] = ops.log_softmax_backward(out, cotangent);
         pass->gradient = graph.output(ops.rescaled(recording.gradient(out, direction), magnitude));
     } else {
@@ -162,7 +158,7 @@ void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_go
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
-    const Index classes = config_->unet.out_channels;
+    const Index classes = config_->out_channels();
     check_labels(inputs.labels, classes);
     prepare(inputs.x.shape, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
@@ -175,7 +171,7 @@ void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* ou
     const Shape& shape = inputs.x.shape;
     prepare(shape, true);
     const Index count = shape.pixels() * cotangent.shape.channels;
-    const Index out_count = shape.pixels() * config_->unet.out_channels;
+    const Index out_count = shape.pixels() * config_->out_channels();
     std::vector<double> sizes;
     std::vector<float> unit(shape.batch * out_count);
     for (Index image = 0; image < shape.batch; ++image) {
@@ -186,10 +182,10 @@ void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* ou
     }
     std::vector<float> found(
         shape.batch * shape.pixels() *
-        config_->unet.in_channels);  // an upsampler's has that of its second image too
+        config_->program.in_channels);  // an upsampler's has that of its second image too
     run_back(inputs, unit.data(), found.data(), keep_going);
     for (Index image = 0; image < shape.batch; ++image) {
-        const float* own = &found[image * shape.pixels() * config_->unet.in_channels];
+        const float* own = &found[image * shape.pixels() * config_->program.in_channels];
         for (Index i = 0; i < shape.pixels() * shape.channels; ++i)
             *out++ = static_cast<float>(own[i] * sizes[image]);
     }
@@ -214,14 +210,15 @@ Network::Copy Network::copy_of(const Inputs& inputs) {
 }
 
 void Network::write(const Inputs& inputs) {
-    check_labels(inputs.labels, config_->unet.class_count);
+    check_labels(inputs.labels, config_->program.class_count);
     check_low_res(inputs.low_res);
     pass_->kept = {};
-    Graph::write(pass_->x, inputs.low_res.data != nullptr
-                               ? beside_enlarged(inputs.x, inputs.low_res).data()
-                               : inputs.x.data);
-    Graph::write(pass_->sinusoid, sinusoids(config_->unet, inputs.timesteps).data());
-    if (pass_->labels != nullptr) Graph::write(pass_->labels, inputs.labels.data());
+    Graph::write(pass_->feeds.image, inputs.low_res.data != nullptr
+                                         ? beside_enlarged(inputs.x, inputs.low_res).data()
+                                         : inputs.x.data);
+    if (pass_->feeds.time != nullptr)
+        Graph::write(pass_->feeds.time, sinusoids(config_->program, inputs.timesteps).data());
+    if (pass_->feeds.labels != nullptr) Graph::write(pass_->feeds.labels, inputs.labels.data());
 }
 
 // The way back reuses the activations' memory, so they serve only once.

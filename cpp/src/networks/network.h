@@ -5,8 +5,9 @@
 #include <span>
 
 #include "file/config.h"
+#include "networks/graph.h"
 #include "networks/low_res.h"
-#include "operations/graph.h"
+#include "networks/replay.h"
 
 namespace adm {
 
@@ -62,9 +63,7 @@ private:
     struct Pass {
         Shape shape;
         Graph graph;
-        ggml_tensor* x = nullptr;
-        ggml_tensor* sinusoid = nullptr;
-        ggml_tensor* labels = nullptr;
+        Feeds feeds;
         ggml_tensor* out = nullptr;
         ggml_tensor* cotangent = nullptr;  // for a classifier, the class as one-hot floats
         ggml_tensor* gradient = nullptr;

@@ -2,12 +2,11 @@
 // graph, and the pieces from which operations/recording.h makes gradients.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "operations/operations.h"
 #include "operations/timing.h"
-#include "operations/weights.h"
+#include "weights/weights.h"
 
 namespace adm {
 
@@ -90,15 +89,5 @@ ggml_tensor* product(ggml_context* context, ggml_tensor* a, ggml_tensor* b);
 
 // Part of one of ggml's axes, made contiguous.
 ggml_tensor* part_of(ggml_context* context, ggml_tensor* tensor, int axis, Range range);
-
-// Stock ggml operations only, for every back end.
-std::unique_ptr<Implementation> portable_operations(ggml_context* context, ggml_cgraph* graph,
-                                                    Weights& weights, const Backend& backend);
-// Our CPU kernels, on channels-last activations.
-std::unique_ptr<Implementation> tuned_operations(ggml_context* context, ggml_cgraph* graph,
-                                                 Weights& weights, Machine machine);
-// Our CUDA kernels, on channels-last f16 activations.
-std::unique_ptr<Implementation> cuda_operations(ggml_context* context, ggml_cgraph* graph,
-                                                Weights& weights, const cuda::Gpu& gpu);
 
 }  // namespace adm

@@ -14,6 +14,8 @@ class Recording final : public Operations {
 public:
     Recording(Implementation& inner, Image input);
 
+    Image input() const { return input_; }
+
     // d <cotangent, result> / d input. Call it once.
     Image gradient(Image result, Image cotangent);
 

@@ -73,11 +73,12 @@ Denoiser guided(Denoiser inner) {
     };
 }
 
-Denoiser clipped(Denoiser inner) {
-    return [inner = std::move(inner)](const Images& x, const Level& level) {
+Denoiser clipped(Denoiser inner, const DataRange& range) {
+    return [inner = std::move(inner), range](const Images& x, const Level& level) {
         Estimate found = inner(x, level);
-        vectorised([values = std::span(found.x0)] {
-            for (float& value : values) value = std::clamp(value, -1.0F, 1.0F);
+        vectorised([values = std::span(found.x0), black = static_cast<float>(range.black),
+                    white = static_cast<float>(range.white)] {
+            for (float& value : values) value = std::clamp(value, black, white);
         });
         return found;
     };

@@ -39,6 +39,6 @@ using Gradient = std::function<Images(const Images& x, const Level& level)>;
 Denoiser with_gradient(Denoiser inner, Gradient gradient);
 // Moves the estimate by its gradient: Dhariwal and Nichol 2021, algorithm 2.
 Denoiser guided(Denoiser inner);
-Denoiser clipped(Denoiser inner);  // to [-1, 1]
+Denoiser clipped(Denoiser inner, const DataRange& range);
 
 }  // namespace adm

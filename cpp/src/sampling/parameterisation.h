@@ -27,6 +27,9 @@ struct Parameterisation {
     Coefficients (*at)(const Level& level, const DiffusionConfig& model);
     // Before the model's timestep scale. Null where the time counts the steps of a schedule.
     double (*time)(const Level& level);
+    bool is_straight = false;  // its paths are, so that Euler's steps are even in its time
+    // Where its estimate is a finished sample, the only sampler that suits it.
+    const char* own_sampler = nullptr;
 };
 
 // Null if there is none.

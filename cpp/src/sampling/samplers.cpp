@@ -220,7 +220,7 @@ constexpr std::array<Sampler, 7> samplers{{
     {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, Sampler::corrected},
     {"euler", ddim, euler_levels, 50, Sampler::then_clipped, Sampler::plain},  // DDIM's step
     {"heun", heun, karras_levels, 18, Sampler::then_clipped, Sampler::corrected, false, 2},
-    {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, Sampler::impossible},
+    {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, Sampler::impossible, false, 1, true},
 }};
 // clang-format on
 

@@ -39,7 +39,8 @@ struct Sampler {
     Guidance guidance;
     Inversion inversion;
     bool has_eta = false;
-    Index repeats = 1;  // its passes for each step but the last
+    Index repeats = 1;                    // its passes for each step but the last
+    bool needs_finished_samples = false;  // as estimates
 
     bool adds_noise(double eta) const { return inversion == impossible || eta > 0; }
 };

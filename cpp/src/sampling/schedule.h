@@ -14,6 +14,7 @@ public:
     Schedule(const DiffusionConfig& config, const Parameterisation* parameterisation);
 
     const DiffusionConfig& config() const { return *config_; }
+    const Parameterisation& parameterisation() const { return *parameterisation_; }
     bool is_continuous() const { return levels_.empty(); }
     Index steps() const { return std::ssize(levels_); }
     const Level& at_step(Index step) const { return levels_[step]; }

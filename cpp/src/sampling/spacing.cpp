@@ -166,7 +166,7 @@ std::vector<Level> karras_levels(const Schedule& schedule, Index count) {
 }
 
 std::vector<Level> euler_levels(const Schedule& schedule, Index count) {
-    if (schedule.config().prediction != "flow") return karras_levels(schedule, count);
+    if (!schedule.parameterisation().is_straight) return karras_levels(schedule, count);
     check_count(count, schedule);
     std::vector<Level> levels(count);
     for (Index i = 0; i < count; ++i)

@@ -1,0 +1,53 @@
+"""A network inside a checkpoint."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from convert.containers.descriptor import TensorDescriptor
+from convert.plumbing.errors import ConvertError
+
+UNMODIFIED = "convert a checkpoint of an unmodified network"
+_LONGEST_LIST = 500
+
+
+@dataclass(frozen=True)
+class StateDict:
+    """The tensors of one network, without the prefix that they have in the checkpoint."""
+
+    prefix: str
+    tensors: Mapping[str, TensorDescriptor]
+    modules: frozenset[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        paths = [name.split(".")[:8] for name in self.tensors]
+        modules = {".".join(path[:end]) for path in paths for end in range(1, len(path) + 1)}
+        object.__setattr__(self, "modules", frozenset(modules))
+
+    def __contains__(self, module: object) -> bool:
+        return module in self.modules
+
+    def children(self, module: str) -> list[str]:
+        """A list of submodules, which one missing member does not shorten."""
+        members = [f"{module}.{i}" for i in range(_LONGEST_LIST)]
+        while members and members[-1] not in self:
+            members.pop()
+        return members
+
+    def tensor(self, name: str) -> TensorDescriptor:
+        if name not in self.tensors:
+            raise self.missing(name)
+        return self.tensors[name]
+
+    def length(self, name: str, axis: int) -> int:
+        tensor = self.tensor(name)
+        if axis >= tensor.ndim or tensor.size == 0:
+            raise ConvertError(
+                f"the tensor '{tensor.name}' has the impossible shape {tensor.shape}; {UNMODIFIED}"
+            )
+        return tensor.shape[axis]
+
+    def missing(self, name: str) -> ConvertError:
+        return ConvertError(
+            f"the tensor '{self.prefix}{name}' is missing; convert a checkpoint that holds the "
+            "whole network"
+        )

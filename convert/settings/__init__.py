@@ -1,0 +1,1 @@
+"""Where the settings come from that a network's shapes hide."""

@@ -1,0 +1,169 @@
+"""Flags as people keep them: YAML, JSON, Python, or a script."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import yaml
+
+from convert.containers import json_files
+from convert.plumbing.errors import ConvertError, UsageError, blaming
+from convert.settings.files.batch import batch_flags
+from convert.settings.files.keys import Entry, Unclear, understand
+from convert.settings.files.python_text import is_python, python_entries
+from convert.settings.files.script import Pair
+from convert.settings.flags import Flags, parse_pairs
+
+MAX_CHARACTERS = 100_000
+_YAML_KEY = re.compile(r"""["']?[\w.-]+["']?\s*:\s""")
+
+
+def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
+    if isinstance(value, dict):
+        yield Entry(path, "", "")  # so that empty sections count towards the limit
+        for key, item in value.items():
+            yield from _flatten(item, (*path, key))
+    else:
+        items = value if isinstance(value, list) else [value]
+        texts = (item if isinstance(item, str) else "a nested value" for item in items)
+        yield Entry(path[:-1], path[-1], ",".join(texts))
+
+
+def _yaml_entries(text: str) -> list[Entry]:
+    try:
+        # The base loader leaves every value as text, so 32,16,8 and 010 mean what flags would.
+        document = yaml.load(text, yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ConvertError(
+                "it is not a mapping of names to values; write one `name: value` on each line"
+            )
+        entries = list(itertools.islice(_flatten(document, ()), MAX_CHARACTERS))  # aliases multiply
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise ConvertError(f"the YAML is malformed ({cause}); correct it") from error
+    if len(entries) == MAX_CHARACTERS:
+        raise ConvertError("its aliases expand without end; keep only the flags")
+    return entries
+
+
+def _json_entries(text: str) -> list[Entry]:
+    if not is_python(text):  # which allows the comments and last commas of a file written by hand
+        json_files.parse_object(text.encode())  # to say what is wrong with it
+    return python_entries(text)
+
+
+def _script_entries(commands: list[list[Pair]]) -> list[Entry]:
+    entries = []
+    for pairs in commands:
+        parse_pairs((pair for pair in pairs if pair[0] is None), "")  # names a stray word
+        # Within a command, a later flag replaces an earlier one.
+        entries += [Entry((), name, value) for name, value in dict(pairs).items() if name]
+    return entries
+
+
+def _shell_entries(text: str) -> list[Entry]:
+    from convert.settings.files.shell import shell_flags  # only scripts need tree-sitter
+
+    return _script_entries(shell_flags(text))
+
+
+_READERS: dict[str, Callable[[str], list[Entry]]] = {
+    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch", ".pbs", ".flags"), _shell_entries),
+    **dict.fromkeys((".bat", ".cmd"), lambda text: _script_entries(batch_flags(text))),
+    **dict.fromkeys((".yaml", ".yml"), _yaml_entries),
+    ".json": _json_entries,
+    ".py": python_entries,
+}
+
+
+def _unlabelled_entries(text: str) -> list[Entry]:
+    """The whole text must be of the one kind that its first statement can begin."""
+    first = re.sub(r"(?m)^[ \t]*(#.*|--- *$)", "", text).lstrip()
+    try:
+        if is_python(text):
+            return python_entries(text)
+        if first.startswith("{"):
+            return _json_entries(text)
+        return _yaml_entries(text) if _YAML_KEY.match(first) else _shell_entries(text)
+    except ConvertError as error:
+        raise ConvertError(
+            f"{error.message}. If it was taken for the wrong kind of file, end its name in .sh, "
+            ".bat, .yaml, .json or .py"
+        ) from error
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1).replace("\N{NO-BREAK SPACE}", " ")
+    except UnicodeDecodeError as error:
+        raise ConvertError("it is not UTF-8 text; save it as UTF-8") from error
+    if re.search("[\0-\3]", text):  # as in UTF-16 with no byte-order mark
+        raise ConvertError("it is not UTF-8 text; save it as UTF-8")
+    if len(text) > MAX_CHARACTERS:
+        raise ConvertError(
+            f"it is past the limit of {MAX_CHARACTERS:,} characters; keep only the flags"
+        )
+    return text
+
+
+def _read(path: Path) -> tuple[Flags, list[Unclear]]:
+    entries = _READERS.get(path.suffix.lower(), _unlabelled_entries)(_read_text(path))
+    if any(entry.key == "_class_name" for entry in entries):
+        raise ConvertError(
+            "this is a diffusers configuration, and the weights are not diffusers'; leave it out"
+        )
+    flags: Flags = {}
+    sources: dict[str, Entry] = {}
+    unclear = []
+    for found in understand(entries):
+        if isinstance(found, Unclear):
+            unclear.append(found)
+            continue
+        entry, name, text = found
+        try:
+            parsed = parse_pairs([(name, text)], path.name)
+        except UsageError as error:  # in a file, it is bad input
+            place = "" if entry.key == name else f"{entry}, so "
+            raise ConvertError(place + error.message) from error
+        if parsed and flags.setdefault(name, parsed[name]) != parsed[name]:
+            raise ConvertError(
+                f"--{name} is given twice: {sources[name]}, and {entry}; keep only the one that "
+                "trained this model"
+            )
+        sources[name] = entry
+    if not flags and not unclear:
+        raise ConvertError(
+            "it holds none of the model's flags; name the file that does, or leave it out"
+        )
+    return flags, unclear
+
+
+def read_flag_files(paths: Sequence[Path], overruling: Flags) -> Flags:
+    """A later file prevails, and `overruling` over all."""
+    flags: Flags = {}
+    doubts = []
+    for path in paths:
+        try:
+            with blaming(path):
+                found, unclear = _read(path)
+        except UsageError as error:
+            raise ConvertError(error.message, path) from error
+        flags |= found
+        doubts += [(path, doubt) for doubt in unclear]
+    flags |= overruling
+    for path, doubt in doubts:
+        if not doubt.flag:
+            raise ConvertError(
+                f"{doubt.entry}, which seems to change the model in a way that is not supported; "
+                "if it does not, take that key out",
+                path,
+            )
+        if doubt.flag not in flags:
+            raise ConvertError(
+                f"{doubt.entry}, which is not understood, and may decide --{doubt.flag}; give "
+                "that flag, or take the key out",
+                path,
+            )
+    return flags

@@ -1,0 +1,184 @@
+"""What the keys of a configuration file mean. One that may bear on a hidden setting is understood,
+or else reported."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from convert.settings.flags import CLASSIFIER, HIDDEN, is_flag, resembling
+
+Scope = Literal["top", "model", "diffusion", "other"]
+
+
+def _words(key: str) -> set[str]:
+    return set(re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()))
+
+
+_DIFFUSION_SECTIONS = _words("diffusion gaussian ddpm process noise beta betas schedule")
+_MODEL_SECTIONS = _words("model unet net network denoiser backbone arch architecture")
+_WRAPPERS = _words("params args kwargs init config cfg flags settings options scheduler")
+
+
+@dataclass(frozen=True)
+class Entry:
+    sections: tuple[str, ...]
+    key: str
+    text: str | None
+
+    def __str__(self) -> str:
+        return f"{'.'.join((*self.sections, self.key))} is '{(self.text or '')[:60]}'"
+
+    @property
+    def scope(self) -> Scope:
+        words = _words(" ".join(self.sections)) - _WRAPPERS
+        if not words <= _DIFFUSION_SECTIONS | _MODEL_SECTIONS:
+            return "other"
+        return "diffusion" if words & _DIFFUSION_SECTIONS else "model" if words else "top"
+
+
+def _each(table: dict[str, str]) -> dict[str, str]:
+    return {name: meaning for meaning, names in table.items() for name in names.split()}
+
+
+_SYNONYMS = _each(
+    {
+        "num_channels": "ch model_channels",
+        "channel_mult": "ch_mult",
+        "attention_resolutions": "attn_resolutions",
+        "num_head_channels": "attention_head_dim",
+        "norm_num_groups": "norm_groups num_groups",
+        "noise_schedule": "beta_schedule schedule_name",
+        "diffusion_steps": "num_diffusion_timesteps num_train_timesteps",
+        "predict_xstart": "model_mean_type mean_type prediction prediction_type parameterization",
+        "model_var_type": "variance_type var_type",
+    }
+)
+# These mean something else elsewhere.
+_SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
+    "model": _each({"image_size": "input_size img_size sample_size resolution"}),
+    "diffusion": _each(
+        {
+            "diffusion_steps": "steps timesteps num_steps num_timesteps n_timestep T",
+            "noise_schedule": "schedule",
+            "predict_xstart": "objective",
+        }
+    ),
+}
+_VALUES = {
+    "noise_schedule": {"squaredcos_cap_v2": "cosine"},
+    "predict_xstart": _each(
+        {"False": "epsilon eps noise pred_noise", "True": "start_x xstart x0 pred_x0 sample"}
+    ),
+    "model_var_type": {"fixedsmall": "fixed_small", "fixedlarge": "fixed_large"},
+}
+_NULLS = ("", "~", "null", "none")
+# For the others, a value that was left empty is more likely a slip than a wish for the default.
+_MAY_BE_NULL = ("channel_mult", "num_head_channels", "num_heads_upsample", "beta_start", "beta_end")
+
+# Words in a key that we do not know, and the flag that would settle it. No flag settles "".
+_TELLING_ANYWHERE = {
+    "": "snr velocity v",
+    "num_head_channels": "head",
+    "num_heads": "heads nheads",
+    "norm_num_groups": "groups",
+    "noise_schedule": "schedule",
+    "diffusion_steps": "timesteps",
+    "predict_xstart": "predict prediction objective parameterization parametrization",
+}
+_TELLING_IN_SECTION = {
+    "": "act activation nonlinearity cosine betas alphas period shift",
+    "beta_start": "linear beta",
+    "norm_num_groups": "group",
+    "diffusion_steps": "steps timestep",
+    "predict_xstart": "pred mean xstart x0 epsilon",
+    "model_var_type": "var variance",
+    "use_new_attention_order": "legacy order",
+    "rescale_timesteps": "rescale",
+    "image_size": "size resolution",
+}
+_TELLING_VALUES = _each(
+    {
+        "": "v velocity v_prediction pred_v flow sigmoid quad sqrt scaled_linear",
+        "noise_schedule": "cosine squaredcos_cap_v2",
+        "predict_xstart": "x0 xstart start_x pred_x0",
+    }
+)
+# Words that mark a key as one of training or sampling.
+_HARMLESS = _words(
+    "lr learning ema log save eval val test warmup loss weight weighting gamma batch grad gradient "
+    "accumulation sampling sampler inference ddim respacing skip cut jump adam optim optimizer "
+    "clip checkpoint anneal dropout kernel mask"
+)
+
+
+@dataclass(frozen=True)
+class Unclear:
+    entry: Entry
+    flag: str  # that would settle it, or ""
+
+
+def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
+    key, scope = entry.key.removeprefix("--"), entry.scope
+    if scope == "other":  # RePaint's data section repeats names with other meanings
+        return key if key in CLASSIFIER else None
+    if key == "steps" and "noise_schedule" in siblings and "diffusion_steps" not in siblings:
+        return "diffusion_steps"  # as in DPS
+    if key == "attention_resolutions" and "model_channels" in siblings:
+        return None  # the constructor counts downsampling factors, but in some forks pixels
+    synonym = _SYNONYMS.get(key) or _SYNONYMS_IN_SCOPE.get(scope, {}).get(key)
+    # A near miss is a mistake that would change the model, and parsing will name it.
+    return synonym or (key if is_flag(key) or resembling(key, HIDDEN, 0.88) else None)
+
+
+def _suspicion(entry: Entry) -> str | None:
+    """The flag that an unknown key may stand for."""
+    words, text = _words(entry.key), (entry.text or "true").lower()
+    if entry.scope == "other":
+        flag = _SYNONYMS.get(entry.key, entry.key)
+        return flag if flag in ("noise_schedule", "diffusion_steps", "predict_xstart") else None
+    is_off = text == "false" and words.isdisjoint(("epsilon", "eps", "noise", "legacy"))
+    if words & _HARMLESS or is_off or text in (*_NULLS, "silu", "swish") or entry.text == "":
+        return None
+    tables = [_TELLING_ANYWHERE, *([_TELLING_IN_SECTION] if entry.scope != "top" else [])]
+    flags = [flag for table in tables for flag, signs in table.items() if words & _words(signs)]
+    if entry.scope != "top" and text in _TELLING_VALUES:
+        flags.insert(0, _TELLING_VALUES[text])
+    return "" if "" in flags else next(iter(flags), None)
+
+
+def _pair(entry: Entry, flag: str) -> tuple[str, str | None] | Unclear:
+    if entry.text is None or flag not in _VALUES:
+        return flag, entry.text
+    text = entry.text.strip().lower().rpartition(".")[2]  # it may be an enumeration's member
+    if flag == "predict_xstart" and entry.key != flag and text not in _VALUES[flag]:
+        # Flow matching also calls its prediction the velocity.
+        if text in ("v", "v_prediction", "pred_v") or (entry.key, text) == ("prediction", "flow"):
+            return "prediction", "flow" if text == "flow" else "v"
+        return Unclear(entry, "")
+    text = _VALUES[flag].get(text, entry.text if text == "" else text)
+    if entry.key == "var_type" and text.startswith("fixed"):
+        return "sigma_small", str(text == "fixed_small")
+    return flag, text
+
+
+def understand(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str, str | None] | Unclear]:
+    """Each entry that is a flag, with the flag's name and value; and each that may be one."""
+    siblings: dict[tuple[str, ...], set[str]] = {}
+    for entry in entries:
+        siblings.setdefault(entry.sections, set()).add(entry.key)
+    # With OpenAI's weights, DDRM's variance only says that its sampler drops those channels.
+    moot = "var_type" if Entry(("model",), "type", "openai") in entries else None
+    flags = {entry: _flag_of(entry, siblings[entry.sections]) for entry in entries}
+    for entry in entries:
+        flag = flags[entry]
+        if (entry.sections, entry.key) == (("data",), "image_size"):
+            flag = None if "image_size" in flags.values() else "image_size"
+        if entry.key == "num_diffusion_timesteps" and "rescale_timesteps" not in flags.values():
+            yield entry, "rescale_timesteps", "False"  # DDIM's code, and its heirs, never rescale
+        if flag is None:
+            if (suspected := _suspicion(entry)) is not None:
+                yield Unclear(entry, suspected)
+        elif entry.key != moot and not (flag in _MAY_BE_NULL and str(entry.text).lower() in _NULLS):
+            pair = _pair(entry, flag)
+            yield pair if isinstance(pair, Unclear) else (entry, *pair)
