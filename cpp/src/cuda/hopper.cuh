@@ -8,42 +8,42 @@ namespace adm::cuda {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr bool on_hopper = true;
+#define ADM_HOPPER(...) asm volatile(__VA_ARGS__)
 #else
 constexpr bool on_hopper = false;
+#define ADM_HOPPER(...) __trap()  // a debug build assembles even what is never reached
 #endif
 
 // Each of its phases ends when one bulk copy has landed.
 __device__ inline void open_barrier(uint32_t barrier) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier));
+    ADM_HOPPER("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier));
 }
 
 // Shows this thread's writes to the copies and products that run in the background.
 __device__ inline void fence_background() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    ADM_HOPPER("fence.proxy.async.shared::cta;" : : : "memory");
 }
 
 template <int Bytes>
 __device__ void copy_bulk(uint32_t to, const void* from, uint32_t barrier) {
-    asm volatile(
+    ADM_HOPPER(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], %3;\n"
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %3, [%2];" ::
             "r"(to),
-        "l"(from), "r"(barrier), "n"(Bytes)
-        : "memory");
+        "l"(from), "r"(barrier), "n"(Bytes) : "memory");
 }
 
 // Waits for as long as the barrier is in a phase of this parity.
 __device__ inline void await_phase(uint32_t barrier, uint32_t parity) {
-    asm volatile(
+    ADM_HOPPER(
         "{\n.reg .pred landed;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 landed, [%0], %1;\n"
         "@!landed bra again;\n}" ::"r"(barrier),
-        "r"(parity)
-        : "memory");
+        "r"(parity) : "memory");
 }
 
 // Shows this warp's registers to the products that follow.
-__device__ inline void fence_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void fence_products() { ADM_HOPPER("wgmma.fence.sync.aligned;" : : : "memory"); }
 
 // wgmma names each of its registers. The sums come first, in runs of 16.
 // clang-format off
@@ -55,10 +55,10 @@ __device__ inline void fence_products() { asm volatile("wgmma.fence.sync.aligned
 #define ADM_RUN(j) ADM_FOUR(j), ADM_FOUR(j + 1), ADM_FOUR(j + 2), ADM_FOUR(j + 3)
 #define ADM_WGMMA(width, factors, ...)                                                     \
     if constexpr (Width == width)                                                          \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32.f16.f16 {"        \
-                     ADM_NAMES_##width "}, " factors ", 1, 1, 1, 0;"                       \
-                     : __VA_ARGS__                                                         \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+        ADM_HOPPER("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32.f16.f16 {"          \
+                   ADM_NAMES_##width "}, " factors ", 1, 1, 1, 0;"                         \
+                   : __VA_ARGS__                                                           \
+                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 // clang-format on
 
 // Starts four warps' sums[64][Width] += a[64][16] b[Width][16]', where b is a matrix descriptor.
@@ -71,13 +71,13 @@ __device__ void multiply_async(float (&sums)[Width / 8][4], const uint32_t (&a)[
 }
 
 __device__ inline void commit_products() {
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    ADM_HOPPER("wgmma.commit_group.sync.aligned;" : : : "memory");
 }
 
 // Waits for all that this warp has committed.
 template <int Width>
 __device__ void await_products(float (&sums)[Width / 8][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    ADM_HOPPER("wgmma.wait_group.sync.aligned 0;" : : : "memory");
 #pragma unroll
     for (int j = 0; j < Width / 8; ++j) asm volatile("" : ADM_FOUR(j));  // no use moves above this
 }
