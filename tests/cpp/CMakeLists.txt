@@ -26,20 +26,32 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     target_link_libraries(control-groups-test PRIVATE adm_core)
     add_test(NAME control-groups COMMAND control-groups-test)
 
-    # The CUDA kernels on an emulated GPU, as the CPU's "cuda" kernels.
-    set_source_files_properties(${ADM_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
-    add_library(emulated_gpu OBJECT emulated/gpu.cpp ${ADM_CUDA_SOURCES})
+    # The CUDA kernels on an emulated GPU, as the CPU's "cuda" kernels. The library shows all its
+    # symbols, so that tests/emulated can preload a faulty kernel in place of one of them.
+    set_source_files_properties(${ADM_CUDA_SOURCES} PROPERTIES LANGUAGE CXX
+        COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")  # as a GPU does
+    add_library(emulated_gpu SHARED
+        emulated/buffers.cpp emulated/gpu.cpp emulated/guarded.cpp emulated/hopper.cpp
+        emulated/instructions.cpp emulated/scheduler.cpp ${ADM_CUDA_SOURCES})
+    set_target_properties(emulated_gpu PROPERTIES CXX_VISIBILITY_PRESET default)
     target_include_directories(emulated_gpu BEFORE PRIVATE emulated)
-    target_compile_options(emulated_gpu PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
-    target_link_libraries(emulated_gpu PUBLIC adm_core)
+    target_compile_options(emulated_gpu PRIVATE
+        -fno-strict-aliasing -fno-plt -fno-semantic-interposition -Wno-unknown-pragmas)
+    if(ADM_X86_BASELINE AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+        target_compile_options(emulated_gpu PRIVATE -mavx2 -mbmi2 -mfma -mf16c)
+    endif()
+    target_link_libraries(emulated_gpu PRIVATE adm_core)
     add_library(adm-emulated SHARED ../../cpp/src/api/adm.cpp)
     target_compile_definitions(adm-emulated PRIVATE ADM_VERSION="")
-    target_link_libraries(adm-emulated PRIVATE emulated_gpu)
     add_executable(traffic traffic.cpp)
-    target_link_libraries(traffic PRIVATE emulated_gpu)
     add_executable(emulated-operations-test operations_test.cpp $<TARGET_OBJECTS:adm_wide>)
-    target_link_libraries(emulated-operations-test PRIVATE emulated_gpu)
-    add_test(NAME emulated-operations COMMAND emulated-operations-test emulated 2)
+    foreach(target adm-emulated traffic emulated-operations-test)
+        target_link_libraries(${target} PRIVATE adm_core emulated_gpu)
+    endforeach()
+    foreach(gpu sm_80 sm_90a)
+        add_test(NAME emulated-${gpu} COMMAND emulated-operations-test emulated 2)
+        set_tests_properties(emulated-${gpu} PROPERTIES ENVIRONMENT ADM_EMULATED_GPU=${gpu})
+    endforeach()
 endif()
 
 option(ADM_BUILD_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)

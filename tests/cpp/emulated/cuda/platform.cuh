@@ -1,5 +1,5 @@
 // Stands in for cpp/src/cuda/platform.cuh, so that a C++ compiler builds the CUDA kernels and a CPU
-// runs them. The instructions follow the PTX manual. Hopper's own are not emulated.
+// runs them. The instructions follow the PTX manual.
 #pragma once
 
 #include <cmath>
@@ -24,7 +24,10 @@ struct alignas(16) uint4 {
     uint32_t x, y, z, w;
 };
 struct dim3 {
-    unsigned x = 1, y = 1, z = 1;
+    unsigned x, y, z;
+
+    constexpr dim3(unsigned across = 1, unsigned down = 1, unsigned deep = 1)
+        : x(across), y(down), z(deep) {}
 };
 
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -44,23 +47,30 @@ struct Queue {
     }
 };
 
+// All that an address in shared memory can reach. A block's own follows the system's kilobyte.
+alignas(1024) inline std::byte shared_window[256 << 10];
+
+inline std::byte* shared_memory() { return shared_window + 1024; }
+
+inline uint32_t shared_address(const void* pointer) {
+    return static_cast<uint32_t>(static_cast<const std::byte*>(pointer) - shared_window);
+}
+
 void __syncthreads();
-std::byte* shared_memory();
-uint32_t shared_address(const void* pointer);  // only Hopper's code calls it
 float2 unpack(uint32_t halves);
 uint32_t pack(float low, float high);
-inline float fast_tanh(float x) { return std::tanh(x); }
-inline float fast_exp2(float x) { return std::exp2(x); }
+float fast_tanh(float x);
+float fast_exp2(float x);
 float exchange(float value, int mask);
 void copy_async(void* to, const void* from, bool present = true);
 void commit_copies();
-void land_copies(size_t pending);
+void await_copies(int pending);
 void load_matrices(uint32_t (&m)[4], const void* row, bool transposed);
 void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 
 template <int Pending>
 void await_copies() {
-    land_copies(Pending);
+    await_copies(Pending);
 }
 
 template <bool Transposed = false>
