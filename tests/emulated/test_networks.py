@@ -1,0 +1,140 @@
+"""Whole networks, against PyTorch's stored outputs or the portable kernels."""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import convert
+from runtime_bridge import Classifier, Model
+from tests.support import cases, edm_files, synthetic
+from tests.support.cases import PASS_TOLERANCE, relative_error
+
+TOLERANCE = PASS_TOLERANCE["f16"]  # a real GPU is allowed five times as much
+H100_MULTIPROCESSORS = "132"
+CIFAR = "ddpm-cifar10-32"
+
+
+@pytest.fixture(params=["sm_90a", pytest.param("sm_80", marks=pytest.mark.thorough)])
+def gpu(request, monkeypatch):
+    """The one that models open from now on. A network's pass is several times slower on sm_80."""
+    monkeypatch.setenv("ADM_EMULATED_GPU", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def cifar(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cifar") / "a.gguf"
+    convert.to_gguf(f"hf:{cases.case(CIFAR)['hub']}", path, "f16", measure=False)
+    return path
+
+
+def beside_portable(results, path, kind=Model):
+    """Pairs of ours and the expected."""
+    ours = results(kind(path, "cpu", 1, "cuda"))
+    return zip(ours, results(kind(path, "cpu", 1, "portable")), strict=True)
+
+
+def gradient_tolerance(name):
+    """Random weights magnify the rounding of activations, which can also switch a ReLU. So those
+    networks are held to what a real GPU is."""
+    return 3 * (cases.GPU_TOLERANCE if "tensors" in cases.case(name) else TOLERANCE)
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("name", cases.LOCAL)
+def test_a_reference(gpu, converted, name):
+    data, path = cases.reference(name), converted(name, "f16")
+    x, t = data["x"], data["t"]
+    if cases.case(name)["kind"] == "classifier":
+        classifier = Classifier(path, "cpu", 1, "cuda")
+        assert relative_error(classifier.logits(x, t), data["logits"]) <= TOLERANCE
+        gradient = classifier.gradient(x, t, data["y"])
+        assert relative_error(gradient, data["gradient"]) <= gradient_tolerance(name)
+    else:
+        out = Model(path, "cpu", 1, "cuda").forward(x, t, data.get("y"), data.get("low_res"))
+        assert relative_error(out, data["out"]) <= TOLERANCE
+
+
+def test_trained_cifar_10(gpu, cifar, monkeypatch):
+    """Its layers are split as they are on an H100."""
+    monkeypatch.setenv("ADM_EMULATED_MULTIPROCESSORS", H100_MULTIPROCESSORS)
+    data = cases.reference(CIFAR)
+    out = Model(cifar, "cpu", 1, "cuda").forward(data["x"], data["t"])
+    assert relative_error(out, data["out"]) <= TOLERANCE
+
+
+@pytest.mark.thorough
+def test_the_gradient_of_trained_cifar_10(gpu, cifar):
+    x, t = (cases.reference(CIFAR)[key][:1] for key in "xt")
+    [pair] = beside_portable(lambda model: [model.vjp(x, t, normal(x.shape))], cifar)
+    assert relative_error(*pair) <= gradient_tolerance(CIFAR)
+
+
+@pytest.mark.parametrize("kind", ["adm", "ddpm++"])
+def test_an_edm_denoiser_and_its_gradient(gpu, tmp_path, kind):
+    source = edm_files.save(tmp_path / "a.pkl", edm_files.weights(kind, 32))
+    convert.to_gguf(source, path := tmp_path / "a.gguf", "f16")
+    x, cotangent = normal((2, 3, 3, 8, 8))
+    sigmas, labels = [0.02, 2, 80], [0, 3, 4]
+
+    def results(model):
+        return model.denoise(x, sigmas, labels), model.denoise_vjp(x, sigmas, cotangent, labels)
+
+    denoised, gradient = beside_portable(results, path)
+    for image in range(len(x)):  # their sizes differ by orders of magnitude
+        assert relative_error(*(both[image] for both in denoised)) <= TOLERANCE
+        assert relative_error(*(both[image] for both in gradient)) <= 3 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "name", ["updown_class_cond", "conv_resample", "additive_non_square", "digits16_diffusion"]
+)
+def test_a_unets_gradient(gpu, converted, name):
+    data = cases.reference(name)
+    x, t, y = data["x"][..., :16, :12], data["t"], data.get("y")
+    cotangent = normal(x.shape)
+
+    def results(model):
+        alone = model.vjp(x, t, cotangent, y)
+        model.forward(-x, t, y)  # so that the next runs only the graph's second half
+        return alone, model.vjp(-x, t, cotangent, y)
+
+    for ours, expected in beside_portable(results, converted(name, "f16")):
+        assert relative_error(ours, expected) <= gradient_tolerance(name)
+
+
+def test_neither_the_order_nor_the_generation_changes_a_bit(converted, monkeypatch):
+    """Both generations' tensor cores are emulated with one order of sums."""
+    x, first_seed = normal((3, 3, 8, 12)), int(os.environ.get("ADM_EMULATED_SEED", "0"))
+    results = []
+    for seed, name in enumerate(["sm_80", "sm_90a"] * 2, first_seed):
+        monkeypatch.setenv("ADM_EMULATED_GPU", name)
+        monkeypatch.setenv("ADM_EMULATED_SEED", str(seed))
+        model = Model(converted("digits16_diffusion", "f16"), "cpu", 1, "cuda")
+        results.append((model.forward(x, 300), model.vjp(x, 300, x)))
+    np.testing.assert_equal(results[1:], results[:-1])
+
+
+@pytest.mark.thorough
+@settings(max_examples=30)
+@given(design=synthetic.designs(groups=[32, 8]), batch=st.integers(1, 3))
+def test_any_design(gpu, tmp_path, design, batch):
+    x, t = normal((batch, design.image_channels, design.height, design.width)), np.arange(batch)
+
+    def results(network):
+        if design.kind == "classifier":
+            return [network.logits(x, t)]
+        low_res = x[..., :1, :1] if design.kind == "upsampler" else None
+        return [network.forward(x, t, design.labels - 1 if design.labels else None, low_res)]
+
+    kind = Classifier if design.kind == "classifier" else Model
+    for ours, expected in beside_portable(
+        results, synthetic.write(design, tmp_path / "a.gguf"), kind
+    ):
+        assert relative_error(ours, expected) <= cases.GPU_TOLERANCE
