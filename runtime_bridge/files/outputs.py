@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ from convert.plumbing.atomic import remove_leftovers, writing
 from convert.plumbing.guard import Guard, Objection, unless_empty
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.errors import BridgeError
+from runtime_bridge.files.appearance import Appearance
 from runtime_bridge.files.archives import read_layout
 from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, write_png
 from runtime_bridge.files.provenance import Record, is_finished, unless_our_png, unless_same_run
@@ -51,12 +53,12 @@ def save_png(
     pixels: Pixels,
     record: Record,
     is_typed: bool,
-    profile: bytes | None = None,
+    appearance: Appearance | None = None,
 ) -> None:
     """It is made durable, since a later run takes it as finished."""
     objection = unless_our_png if is_typed else partial(unless_same_run, record)
     with guard.replacing(path, objection, durable=True) as file:
-        write_png(file, pixels, record, profile)
+        write_png(file, pixels, record, appearance or Appearance())
 
 
 class Folder:
@@ -89,10 +91,17 @@ class Folder:
         return finished
 
     def write(self, batches: Batches) -> None:
-        for images, pixels in batches:
-            for i, picture in zip(images, pixels, strict=True):
-                record = self._record_of(range(i, i + 1))
-                save_png(self._guard, self._path(i), picture, record, is_typed=False)
+        """Each batch is saved while the next is sampled, or a GPU would wait for the PNGs."""
+        with ThreadPoolExecutor() as pool:
+            saving: Iterable[None] = ()
+            for images, pixels in batches:
+                list(saving)
+                saving = pool.map(self._save, images, pixels)
+            list(saving)
+
+    def _save(self, image: int, pixels: Pixels) -> None:
+        record = self._record_of(range(image, image + 1))
+        save_png(self._guard, self._path(image), pixels, record, is_typed=False)
 
     def _path(self, image: int) -> Path:
         return self._folder / _sample_name(self._seeds[image])
