@@ -61,6 +61,10 @@ def test_a_reference(gpu, converted, name):
         assert relative_error(out, data["out"]) <= TOLERANCE
 
 
+def test_the_kernels_pass_their_check_at_loading(gpu, converted):
+    assert Model(converted("digits16_diffusion"), "cpu", 1, "auto").info.kernels == "cuda"
+
+
 def test_trained_cifar_10(gpu, cifar, monkeypatch):
     """Its layers are split as they are on an H100."""
     monkeypatch.setenv("ADM_EMULATED_MULTIPROCESSORS", H100_MULTIPROCESSORS)
