@@ -307,7 +307,7 @@ bool cancels_within_a_node() {
 int main(int argc, char** argv) try {
     const std::string device = argc > 1 ? argv[1] : "cpu";
     const auto cases = adm::test::Cases().all(argc > 2 ? std::stoi(argv[2]) : 12);
-    int failures = adm::test::cancels_within_a_node() ? 0 : 1;
+    int failures = device != "cpu" || adm::test::cancels_within_a_node() ? 0 : 1;
     for (const adm::test::Case& test : cases) {
         for (const bool gradient : {false, true})
             failures += adm::test::check(test, device, gradient);

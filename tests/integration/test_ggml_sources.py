@@ -122,7 +122,8 @@ def test_a_ggml_without_the_folded_norms_operation_compiles(tmp_path, ggml, name
     (headers / "ggml.h").write_text(
         (headers / "ggml.h").read_text().replace("ggml_dsv4_hc_post", name)
     )
-    before = f"add_library(ggml INTERFACE)\ntarget_include_directories(ggml INTERFACE $<BUILD_INTERFACE:{headers}>)"
+    before = "add_library(ggml INTERFACE)\n"
+    before += f"target_include_directories(ggml INTERFACE $<BUILD_INTERFACE:{headers}>)"
     options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *UNOPTIMISED]
     configured = configure(parent(tmp_path, before), tmp_path / "build", *options)
     assert ("lacks ggml_dsv4_hc_post" in configured.stdout) == (name != "ggml_dsv4_hc_post")
