@@ -35,5 +35,5 @@ if [ $# = 0 ]; then
 fi
 
 step "networks, and planted faults"
-pytest --quiet --numprocesses auto --maxprocesses 4 -m "$tests" tests/emulated
+pytest --quiet --numprocesses auto --maxprocesses 4 -m "$tests" tests/cpp/emulated
 step "done"

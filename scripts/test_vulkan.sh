@@ -11,5 +11,5 @@ cmake --build build-vulkan --parallel "$(getconf _NPROCESSORS_ONLN)" \
 export GGML_VK_VISIBLE_DEVICES=${GGML_VK_VISIBLE_DEVICES:-0} # ggml passes over a software device
 export ADM_BIN=$PWD/build-vulkan/bin ADM_LIBRARY=$PWD/build-vulkan/bin/libadm.so
 "$ADM_BIN/operations-test" vulkan "${ROUNDS:-1}" # a software device takes a minute for each
-ADM_TEST_DEVICE=vulkan pytest --quiet tests/runner/test_devices.py tests/runner/test_references.py \
+ADM_TEST_DEVICE=vulkan pytest --quiet tests/cpp/devices/test_devices.py tests/cpp/networks/test_references.py \
     -k "test_devices or (test_one_pass and f16 and (digits16_diffusion or digits16_classifier))"

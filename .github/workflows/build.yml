@@ -30,7 +30,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: brew install libpng
-      - run: scripts/test.sh tests/platforms tests/runner/test_references.py
+      - run: scripts/test.sh tests/platforms tests/cpp/networks/test_references.py
 
   windows:
     runs-on: windows-2025

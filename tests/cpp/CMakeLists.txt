@@ -27,7 +27,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     add_test(NAME control-groups COMMAND control-groups-test)
 
     # The CUDA kernels on an emulated GPU, as the CPU's "cuda" kernels. The library shows all its
-    # symbols, so that tests/emulated can preload a faulty kernel in place of one of them.
+    # symbols, so that tests/cpp/emulated can preload a faulty kernel in place of one of them.
     set_source_files_properties(${ADM_CUDA_SOURCES} PROPERTIES LANGUAGE CXX
         COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")  # as a GPU does
     add_library(emulated_gpu SHARED

@@ -72,7 +72,7 @@ def test_a_python_without_the_dependencies_is_named():
 
 def test_the_installed_runner_finds_its_library(tmp_path, prefix):
     program("adm-run")
-    succeeds([prefix / "bin/adm-run", DATA / "format_1/tiny.gguf", "-o", tmp_path / "a.png"])
+    succeeds([prefix / "bin/adm-run", DATA / "format_3/tiny.gguf", "-o", tmp_path / "a.png"])
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 

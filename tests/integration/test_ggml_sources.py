@@ -12,7 +12,7 @@ import pytest
 from tests.support.cases import DATA, ROOT
 from tests.support.commands import BIN, BRIDGE, ENVIRONMENT, run, succeeds
 
-TINY = DATA / "format_1/tiny.gguf"
+TINY = DATA / "format_3/tiny.gguf"
 UNOPTIMISED = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_FLAGS_DEBUG=", "-DCMAKE_CXX_FLAGS_DEBUG="]
 HOST = """
 #include <adm.h>

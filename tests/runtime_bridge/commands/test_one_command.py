@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 
 from runtime_bridge import BridgeError, Model, load_image, save_image
 from runtime_bridge.files.pictures import to_pixels
-from tests.runner.test_restore import PIXELS
+from tests.runtime_bridge.commands.test_restore import PIXELS
 from tests.support import edm_files
 from tests.support.cases import DIGITS
 from tests.support.commands import BRIDGE, ENVIRONMENT, contents, pixels_of, refusal, succeeds

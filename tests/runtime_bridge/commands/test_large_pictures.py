@@ -8,7 +8,7 @@ from PIL import Image
 
 from runtime_bridge import Classifier
 from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
-from tests.runner.test_restore import PIXELS, command
+from tests.runtime_bridge.commands.test_restore import PIXELS, command
 from tests.support.commands import contents, pixels_of, refusal, succeeds
 
 IMAGE = np.random.default_rng(0).uniform(-1, 1, (2, 3, 61, 90)).astype(np.float32)

@@ -5,7 +5,7 @@ import pytest
 
 import convert
 from runtime_bridge import BridgeError, Classifier, Model, list_devices
-from tests.runner.test_references import DEVICE, KERNELS
+from tests.cpp.networks.test_references import DEVICE, KERNELS
 from tests.support import cases, edm_files, torch_files
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
