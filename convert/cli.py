@@ -16,21 +16,19 @@ from convert.plumbing.errors import ConvertError, MissingFlagsError, UsageError
 from convert.plumbing.terminal import progress_bar, run_command, say
 from convert.reports import list_checkpoint, listing_lines, summary_lines
 from convert.settings import flags
+from convert.settings.table import HIDDEN
 from convert.version import __version__
 
 
 def _flag_help() -> str:
-    hidden = (
-        name + ("" if usual is None else f"={usual}") for name, (_, usual) in flags.HIDDEN.items()
-    )
+    hidden = (f"  --{row.flag:25}{row.help}" for row in HIDDEN.values())
     groups: dict[str, Iterable[str]] = {
-        "what shapes hide, with guided-diffusion's defaults (a published file needs none)": hidden,
         "checked against the shapes": flags.VISIBLE,
         "for a classifier": flags.CLASSIFIER,
-        "kept in the file for sampling": flags.SAMPLING,
         "accepted without effect": sorted(flags.WITHOUT_EFFECT),
     }
-    return "\n\n".join(
+    title = "what shapes hide (a published file needs none, and whatever is open is asked for):"
+    return "\n".join([title, *hidden, "\n"]) + "\n\n".join(
         f"{title}:\n"
         + textwrap.fill(
             " ".join(f"--{name}" for name in names),
@@ -110,6 +108,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
         type=_pattern_and_type,
         help="another type for tensors such as 'up.0.*'; repeatable",
     )
+    add("--insist", action="store_true", help="keep settings that the weights contradict")
     add("--raw", action="store_true", help="write any checkpoint's tensors under their own names")
     add("--allow-non-finite", action="store_true", help="with --raw, keep NaN and infinity")
     add("--depfile", metavar="FILE", help="also write a Make rule that names the files read")
@@ -152,6 +151,7 @@ def _convert(args: argparse.Namespace, command: str) -> int:
                 tensor_types=dict(args.tensor_type),
                 key=args.key,
                 like=args.like,
+                insist=args.insist,
                 raw=args.raw,
                 allow_non_finite=args.allow_non_finite,
                 depfile=args.depfile,

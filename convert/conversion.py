@@ -21,9 +21,10 @@ from convert.output.writer import Progress, data_bytes, write_gguf
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
-from convert.settings.flags import Flags, parse_flags
+from convert.settings.flags import parse_flags
 from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.identity import IMAGENET_CLASSES
+from convert.settings.values import Flags
 from convert.sources import converted
 from convert.sources.locate import locate_checkpoint
 
@@ -92,7 +93,7 @@ def _parameters(outputs: Sequence[Output]) -> int:
 
 
 def _plan_checkpoint(
-    given: Given, key: str | None, recipe: Recipe, raw: bool, lenient: bool
+    given: Given, key: str | None, recipe: Recipe, raw: bool = False, lenient: bool = False
 ) -> _Plan:
     tensors = read_checkpoint(given.checkpoint)
     files = {tensor.path for tensor in tensors.values() if tensor.path} | {given.checkpoint}
@@ -164,6 +165,7 @@ def to_gguf(
     key: str | None = None,
     like: str | None = None,
     measure: bool = True,
+    insist: bool = False,
     raw: bool = False,
     allow_non_finite: bool = False,
     depfile: StrPath | None = None,
@@ -174,7 +176,8 @@ def to_gguf(
 
     Without a `type`, a checkpoint becomes f16, and a GGUF file keeps its types.
     `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
-    to types. Without `measure`, the weights are not asked about the settings that nobody stated.
+    to types. Without `measure`, the weights are not asked about the settings. With `insist`, they
+    may contradict those that were stated.
     `progress` is called with the bytes written and the bytes in all. On any failure,
     `target` is left as it was.
     """
@@ -206,11 +209,21 @@ def to_gguf(
         guard = Guard(inputs, overwrite)
         guard.claim(target, _unless_gguf)
         rule = Depfile(depfile, os.fspath(target), inputs, guard) if depfile else None
+        if plan.doubt.question and not measure:
+            raise plan.doubt.question
         source_bytes = sum(file.stat().st_size for file in plan.data_files)
         with guard.replacing(target, _unless_gguf) as partial:
             write_gguf(partial, plan.architecture, plan.type, plan.metadata, plan.outputs, progress)
+            measured, findings = (
+                measurement.measure(plan.doubt, partial, insist) if measure else ({}, [])
+            )
+            if measured:
+                first, plan = plan, _plan_checkpoint(replace(given, measured=measured), key, recipe)
+            if question := plan.doubt.question:
+                raise question
+            if measured and plan.metadata != first.metadata:
+                write_gguf(partial, "adm", plan.type, plan.metadata, plan.outputs, progress)
             target_bytes = partial.stat().st_size
-            findings = measurement.settle(plan.doubt, partial if measure else None)
         if rule:
             rule.write()
 

@@ -1,4 +1,4 @@
-"""Asks the weights about the settings that nobody stated, through `adm check`.
+"""Asks the weights about the settings, through `adm check`.
 
 That is run as a command, since the bridge builds on the converter, and the runner may be absent.
 """
@@ -9,61 +9,53 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from convert.plumbing.errors import MissingFlagsError
-from convert.settings.flags import spell
-from convert.settings.from_flags import WITHOUT_STEPS
+from convert.plumbing.errors import ConvertError
 from convert.settings.given import Doubt
+from convert.settings.values import Flags, Setting, spell
 
-_MEASURABLE = {"noise_schedule", "diffusion_steps", "prediction"}
 # With -m, a file in the working folder could stand in for any module.
 _BRIDGE = (
     "import runpy, sys; sys.path[0] = sys.argv.pop(1); "
     "runpy.run_module('runtime_bridge', run_name='__main__')"
 )
+_HEADS = ("num_heads", "num_head_channels")
 
 
-def _check(path: Path) -> dict[str, Any] | None:
-    home = Path(__file__).parents[1]
+def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
+    only = [*doubt.measurable, *["default_sampler"] * doubt.may_be_weak]
     arguments = ["check", str(path.absolute()), "--quick", "--json", "--device", "cpu"]
+    command = [sys.executable, "-c", _BRIDGE, str(Path(__file__).parents[1]), *arguments]
     try:
-        command = [sys.executable, "-c", _BRIDGE, str(home), *arguments]
-        return dict(json.loads(subprocess.run(command, capture_output=True, check=False).stdout))
+        done = subprocess.run(
+            [*command, "--only", ",".join(only)], capture_output=True, check=False
+        )
+        return dict(json.loads(done.stdout))
     except (OSError, ValueError):
         return None
 
 
-def settle(doubt: Doubt, path: Path | None) -> list[str]:
-    """Refuse the file at `path`, or give notes on it. Without a path, nothing is measured."""
-    question, notes = doubt.question, []
-    report = None
-    if path is not None and not _MEASURABLE.isdisjoint(doubt.assumed):
-        report = _check(path)
-        if report is None:
-            notes = ["the runner is missing or failed, so the defaults were not measured"]
-    verdict = report["verdict"] if report else None
-    if verdict == "confirmed" and doubt.if_confirmed:
-        return [doubt.if_confirmed]
-    if report and verdict in ("confirmed", "contradicted"):
-        better = {name: spell(value) for name, value in report["better"].items()}
-        words = " ".join(f"--{name} {value}" for name, value in better.items())
-        finding = f"the weights remove noise {report['margin']:.1f} times as well with {words}"
-        if not _MEASURABLE.intersection(better) <= set(doubt.assumed):
-            notes = [f"{finding}; check the settings that were given"]
-        elif question:
-            best = {"rescale_timesteps": False} | report["readings"][0]["settings"]
-            best["predict_xstart"] = best["prediction"] == "xstart"
-            moot = WITHOUT_STEPS if best["prediction"] == "flow" else {}
-            needed = {k: spell(best.get(k, v)) for k, v in question.needed.items() if k not in moot}
-            raise MissingFlagsError(
-                f"{question.message}; those with a value below were measured",
-                needed | better,
-                None if better else question.like,
-            )
-        elif better:
-            raise MissingFlagsError(
-                f"{finding} as with the defaults; add that, or state the default if it is right",
-                better,
-            )
-    if question:
-        raise question
-    return notes
+def measure(doubt: Doubt, path: Path, insists: bool) -> tuple[Flags, list[str]]:
+    """What the weights of the file at `path` clearly say, and notes.
+
+    Unless the user `insists`, a stated value that they clearly contradict is refused.
+    """
+    if not (doubt.measurable or doubt.may_be_weak):
+        return {}, []
+    if (report := _check(path, doubt)) is None:
+        return {}, ["the runner is missing or failed, so the weights were not measured"]
+    measured = {name: Setting(value, "measured") for name, value in report["measured"].items()}
+    named = (
+        other for name in report["contradicted"] for other in (_HEADS if name in _HEADS else [name])
+    )
+    wrong = {name: doubt.stated[name] for name in named if name in doubt.stated}
+    if not wrong:
+        unsettled = set(report["contradicted"]) - measured.keys() - set(_HEADS)
+        return measured | dict.fromkeys(unsettled, Setting(None, "measured")), []
+    said = ", ".join(
+        f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items() if v.value != -1
+    )
+    better = " ".join(f"--{name} {spell(value)}" for name, value in report["better"].items())
+    finding = f"the weights contradict {said}: they remove noise clearly better with {better}"
+    if insists:
+        return {}, [finding]
+    raise ConvertError(f"{finding}; give that, or --insist if the settings are right")

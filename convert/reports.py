@@ -13,7 +13,7 @@ from convert.families.selection import select_network, under_key
 from convert.output import about
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, blaming
-from convert.settings.flags import Flags, spell
+from convert.settings.values import Flags, spell
 from convert.sources.locate import locate_checkpoint
 
 

@@ -3,31 +3,22 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from convert.containers.descriptor import TensorDescriptor
 from convert.families import guided_diffusion
-from convert.networks.diffusion import Diffusion, NoiseRange
-from convert.networks.unet import Conventions
-from convert.settings.from_flags import WITHOUT_STEPS, Dialect, Values
+from convert.networks.diffusion import NoiseRange
 from convert.settings.published import M64, M256, Published
+from convert.settings.resolver import CodeBase
+from convert.settings.table import CONSISTENCY
+from convert.settings.visible_flags import would_build
 
 
 def is_its_network(tensors: Mapping[str, TensorDescriptor]) -> bool:
     """The names are guided-diffusion's, whose attention has 1-D convolutions."""
     qkv = tensors.get("middle_block.1.qkv.weight")
     return qkv is not None and qkv.ndim == 4
-
-
-def diffusion(training_mode: str, noise: NoiseRange) -> Diffusion:
-    """Its network sees 1000 times EDM's time, and its samplers clip."""
-    prediction = "edm" if training_mode == "edm" else "consistency"
-    return Diffusion(prediction, noise=noise, timestep_scale=250)
-
-
-def _diffusion(values: Values, _learned: bool) -> Diffusion:
-    given = {name: values[name] for name in ("sigma_min", "sigma_max", "second_sigma")}
-    return diffusion(values["training_mode"], NoiseRange(**{k: v for k, v in given.items() if v}))
 
 
 _IMAGENET = Published("", 64, 192, 3, M64, (32, 16, 8), learn_sigma=False, class_cond=True)
@@ -61,19 +52,12 @@ def published_in_diffusers(weights: Path) -> Published | None:
     return next((m for m in _PUBLISHED for name in names[-1:] if m.is_called(name)), None)
 
 
-_DIALECT = Dialect(
-    "consistency_models",
-    guided_diffusion.DIALECT.read,
-    conventions=lambda _: Conventions(),
-    diffusion=_diffusion,
-    published=_PUBLISHED,
-    # It takes a flag for the order of attention, and pays it no heed.
-    fixed={**WITHOUT_STEPS, "use_new_attention_order": True},
-    foreign=("noise_schedule", "diffusion_steps", "prediction", "beta_start", "beta_end"),
-)
+# It takes a flag for the order of attention, and pays it no heed.
+_DEFAULTS = {"use_new_attention_order": True}
+_CODE = CodeBase(CONSISTENCY, _DEFAULTS, _PUBLISHED, would_build, rounds=False)
 FAMILY = replace(
     guided_diffusion.FAMILY,
-    name="consistency_models",
-    recognise=_DIALECT.recognise,
+    name=CONSISTENCY,
+    recognise=partial(guided_diffusion.recognise_as, _CODE),
     published=_PUBLISHED,
 )

@@ -1,14 +1,18 @@
 """The original DDPM, as ported to PyTorch for DDIM, SDEdit and DDRM."""
 
+from dataclasses import replace
 from functools import partial
 
 from convert.families.family import Family
 from convert.networks.program import Value
 from convert.networks.reading import Reading, readings
 from convert.networks.state_dict import StateDict
-from convert.networks.unet import Conventions, UNet
-from convert.settings.from_flags import Dialect, with_steps
+from convert.networks.unet import UNet
+from convert.settings.files.flag_files import read_flag_files
+from convert.settings.given import Given, Recognised
 from convert.settings.published import M32, M256, Published
+from convert.settings.resolver import CodeBase, resolve
+from convert.settings.table import DDPM
 
 _MEMBERS = {
     "time": ("temb_proj",),
@@ -46,29 +50,21 @@ _PUBLISHED = (
     _plain(_LSUN_AND_CELEBA_HQ, 256, 128, 2, M256, (16,), sigma_small=True),
     _plain("ddim_celeba", 64, 128, 2, (1, 2, 2, 2, 4), (16,), sigma_small=False),
 )
-_DIALECT = Dialect(
-    "DDPM",
-    _read,
-    conventions=lambda _: Conventions(
-        sines_first=True, frequency_shift=1, norm_epsilon=1e-6, downsample_padding=0
-    ),
-    diffusion=partial(with_steps, lambda _: 1),
-    published=_PUBLISHED,
-    rounds=True,
-    usual_schedule=True,
-    # It has no switches for these: one head, and no rescaled timesteps.
-    fixed={
-        "num_heads": 1,
-        "num_head_channels": -1,
-        "num_heads_upsample": -1,
-        "use_new_attention_order": False,
-        "rescale_timesteps": False,
-    },
-)
-FAMILY = Family(
-    "DDPM",
-    ("temb.dense.0.weight", "down.0.block.0.temb_proj.weight"),
-    _read,
-    _DIALECT.recognise,
-    _PUBLISHED,
-)
+_DEFAULTS = {
+    "num_heads": 1,
+    "use_new_attention_order": True,
+    "flip_sin_to_cos": False,
+    "freq_shift": 1,
+    "norm_eps": 1e-6,
+    "downsample_padding": 0,
+}
+
+
+def _recognise(network: StateDict, given: Given) -> Recognised:
+    (reading,), flags = _read(network), read_flag_files(given.configs, given.flags)
+    found = resolve(CodeBase(DDPM, _DEFAULTS, _PUBLISHED), reading, given, flags)
+    return replace(found, configs=given.configs)
+
+
+_MARKERS = ("temb.dense.0.weight", "down.0.block.0.temb_proj.weight")
+FAMILY = Family(DDPM, _MARKERS, _read, _recognise, _PUBLISHED)

@@ -23,10 +23,11 @@ from convert.networks.structure import Structure
 from convert.networks.unet import Conventions, UNet
 from convert.plumbing.errors import ConvertError, MissingFlagsError
 from convert.settings.files.flag_files import read_flag_files
-from convert.settings.flags import HIDDEN, Flags, Setting
 from convert.settings.given import Given, Recognised
 from convert.settings.kinds import conditioned
 from convert.settings.published import EDM_NAMES, plain_name
+from convert.settings.table import HIDDEN, SAMPLING
+from convert.settings.values import Flags, Setting
 from convert.settings.visible_flags import contradiction, contradictions
 
 _MEMBERS = {
@@ -256,7 +257,9 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     flags = read_flag_files(given.configs, given.flags)
     size = _size(network)
     settled = {"training_mode": "edm", "image_size": size}
-    needless = [k for k, v in flags.items() if k in HIDDEN and v.value != settled.get(k)]
+    needless = [
+        k for k, v in flags.items() if k in HIDDEN.keys() - SAMPLING and v.value != settled.get(k)
+    ]
     if needless or given.like:
         name = (*needless, "like")[0]
         raise ConvertError(f"these are EDM weights, which settle --{name} themselves; leave it out")
@@ -277,7 +280,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
         "prediction": replace(class_name, value=diffusion.prediction),
     }
     notes = [_NOT_AVERAGED] if _is_training_state(root) else []
-    return Recognised("EDM", network, model, settings, notes, given.configs).for_sampling(flags)
+    return Recognised("EDM", network, model, settings, {}, notes, given.configs).for_sampling(flags)
 
 
 FAMILY = Family("EDM", ("map_layer0.weight", "map_layer1.weight"), _read, _recognise)

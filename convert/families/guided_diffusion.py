@@ -1,6 +1,7 @@
 """OpenAI's guided-diffusion and improved-diffusion, and their forks."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -9,11 +10,15 @@ from convert.networks.pools import classify
 from convert.networks.program import Value
 from convert.networks.reading import Reading, readings
 from convert.networks.state_dict import StateDict
-from convert.networks.unet import Conventions, UNet
+from convert.networks.unet import UNet
 from convert.plumbing.errors import ConvertError
-from convert.settings.from_flags import Dialect, with_steps
+from convert.settings import classifier
+from convert.settings.files.flag_files import read_flag_files
 from convert.settings.given import Given, Recognised
 from convert.settings.published import M32, M64, M128, M256, M512, Published, plain_name
+from convert.settings.resolver import CodeBase, resolve
+from convert.settings.table import GUIDED
+from convert.settings.visible_flags import would_build
 
 _MEMBERS = {
     "norm1": ("in_layers.0",),
@@ -157,29 +162,36 @@ _PUBLISHED = (
 )
 # fmt: on
 
-DIALECT = Dialect(
-    "guided-diffusion",
-    _read,
-    conventions=lambda values: Conventions(heads_outermost=not values["use_new_attention_order"]),
-    diffusion=partial(with_steps, lambda steps: 1000 / steps),
-    published=_PUBLISHED,
-)
+_CODE = CodeBase(GUIDED, {}, _PUBLISHED, would_build, has_scaled_ends=True, rounds=False)
+
+
+def recognise_as(code: CodeBase, network: StateDict, given: Given) -> Recognised:
+    flags = read_flag_files(given.configs, given.flags)
+    reading = classifier.choose_reading(_read(network), flags)
+    if reading.structure.pool:
+        found = Recognised(code.name, network, *classifier.classifier_model(reading, flags))
+    else:
+        found = resolve(code, reading, given, flags)
+    return replace(found, configs=given.configs)
 
 
 def _recognise(network: StateDict, given: Given) -> Recognised:
     """torchcfm records its path only in the names of the file and of its folder."""
     name, folder = plain_name(given.checkpoint.name), given.checkpoint.absolute().parent.name
-    is_hinted = "si" in (folder, *name.split("_")) and given.implied.keys() - given.flags.keys()
+    is_hinted = (
+        "si" in (folder, *name.split("_"))
+        and "prediction" in given.implied.keys() - given.flags.keys()
+    )
     if is_hinted or re.fullmatch(r"si_\w+_weights_step_\d+", name):
         raise ConvertError(
             "by its name, this is a flow along torchcfm's curved path `si`, and only straight ones "
             "(otcfm, icfm and fm) are supported; only --raw can convert it"
         )
-    return DIALECT.recognise(network, given)
+    return recognise_as(_CODE, network, given)
 
 
 FAMILY = Family(
-    "guided-diffusion",
+    GUIDED,
     ("input_blocks.0.0.weight", "middle_block.0.in_layers.2.weight"),
     _read,
     _recognise,

@@ -10,10 +10,11 @@ from convert.families.family import Family
 from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import ConvertError, some_of
 from convert.settings import classifier
-from convert.settings.flags import Flags, Setting
 from convert.settings.given import Given, Recognised
 from convert.settings.identity import with_same_shapes
 from convert.settings.kinds import kind_of
+from convert.settings.table import MAX_DIFFUSION_STEPS
+from convert.settings.values import Flags, Setting
 
 Tensors = Mapping[str, TensorDescriptor]
 
@@ -147,6 +148,20 @@ def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
         )
 
 
+def _stored_betas(outside: Tensors) -> Flags:
+    """A module around the network often keeps its schedule. Copies of it must agree."""
+    tables = {
+        name: tuple(tensor.numpy().astype(float).tolist())
+        for name, tensor in outside.items()
+        if name.rpartition(".")[2] == "betas" and tensor.ndim == 1 and tensor.unreadable is None
+        if 2 < tensor.size <= MAX_DIFFUSION_STEPS  # an optimiser has two
+    }
+    if len(set(tables.values())) != 1:
+        return {}
+    name, betas = next(iter(tables.items()))
+    return {"betas": Setting(betas, f"the checkpoint's '{name}'")}
+
+
 def select_network(everything: Tensors, key: str | None = None) -> Selected:
     tensors = under_key(everything, key or None)
     shadows = _shadow_lists(tensors) if key != "" else []
@@ -167,9 +182,11 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
         own = _from_shadows(own, everything, chosen[:-1], prefix)
         notes = [f"took the EMA weights under '{chosen[:-1]}', not '{prefix[:-1]}'; --key chooses"]
         prefix = chosen
+    implied = _stored_betas(
+        {k: v for k, v in everything.items() if k.removeprefix(prefix) not in own}
+    )
     if outside := len(everything) - len(own):
         notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
-    implied = {}
     if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
         notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")

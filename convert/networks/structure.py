@@ -27,6 +27,7 @@ class Structure:
     embedding_channels: int = 0
     scale_shift: bool = False
     middle_attention_norm: bool = False
+    norm_divisor: int = 0  # the greatest that all norms' channels have
     levels: list[Level] = field(default_factory=list)  # the finest first
     attentions: dict[str, int] = field(default_factory=dict)  # the channels of each, by our name
     pool: str = ""  # a classifier has this in place of the way up

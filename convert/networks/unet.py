@@ -149,6 +149,7 @@ class UNet:
         self, x: Value, name: str, module: str, silu: bool = True, modulation: Value | None = None
     ) -> Value:
         ours, self.modules[name] = self.conventions, module
+        self.structure.norm_divisor = math.gcd(self.structure.norm_divisor, x.channels)
         groups = ours.groups_of(name, x.channels)
         return self.program.norm(x, name, module, groups, ours.norm_epsilon, silu, modulation)
 

@@ -13,8 +13,8 @@ import yaml
 from convert.networks.program import Key
 from convert.plumbing.errors import printable
 from convert.settings.files.diffusers_folder import homes_of
-from convert.settings.flags import Flags, Setting, spell
 from convert.settings.published import EDM_NAMES, own_name, plain_name
+from convert.settings.values import Flags, Setting, spell
 from convert.version import __version__
 
 # By the file's plain name: the project on GitHub, and its licence.

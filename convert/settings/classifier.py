@@ -7,8 +7,8 @@ from convert.networks.reading import Reading
 from convert.networks.structure import Structure
 from convert.networks.unet import Conventions
 from convert.plumbing.errors import ConvertError, MissingFlagsError
-from convert.settings.flags import Flags, Setting, spell
 from convert.settings.published import CHANNEL_MULT_OF_SIZE
+from convert.settings.values import Flags, Setting, spell
 from convert.settings.visible_flags import (
     attention_at,
     attention_fits,

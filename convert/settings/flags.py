@@ -1,149 +1,38 @@
-"""guided-diffusion's flags: their names, types and defaults."""
+"""The flags of a conversion: the hidden settings, and all else that a training command may hold."""
 
 import difflib
-import math
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from convert.plumbing.errors import UsageError
-from convert.plumbing.terminal import BOOLEANS
+from convert.settings.table import HIDDEN
+from convert.settings.values import Flags, Parser, Setting, boolean, numbers, one_of, spell, whole
 
-MAX_IMAGE_SIZE = 8192
-MAX_DIFFUSION_STEPS = 100_000
-
-
-@dataclass(frozen=True)
-class Setting:
-    value: Any
-    origin: str
-
-
-Flags = dict[str, Setting]
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in BOOLEANS:
-        raise ValueError("True or False")
-    return BOOLEANS[text.lower()]
-
-
-def _whole(least: int, most: int, unset: int | None = None) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        digits = text.removeprefix("-")
-        if (
-            digits.isdecimal()
-            and len(text) < 12
-            and (least <= int(text) <= most or int(text) == unset)
-        ):
-            return int(text)
-        raise ValueError(
-            f"a whole number from {least} to {most}" + (f", or {unset}" if unset else "")
-        )
-
-    return parse
-
-
-def _number(text: str, expected: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < 1e9:
-        raise ValueError(expected)
-    return value
-
-
-def _beta(text: str) -> float:
-    return _number(text, "a number between 0 and 1")
-
-
-def _sigma(text: str) -> float:
-    return _number(text, "a positive number")
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    items = text.strip("[]() ,").split(",")
-    return tuple(_number(item, "positive numbers with commas between them") for item in items)
-
-
-def _range(text: str) -> str:
-    with suppress(ValueError):
-        low, high = map(float, text.strip("[]() ").split(","))
-        if -1e4 <= low <= high - 1e-3 and high <= 1e4:
-            return spell((low, high))
-    raise ValueError("the values of black and of white, such as 0,1")
-
-
-def _one_of(*names: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in names:
-            raise ValueError(" or ".join(names))
-        return text.lower()
-
-    return parse
-
-
-_size, _width = _whole(1, MAX_IMAGE_SIZE), _whole(1, 65536)
-_width_or_unset = _whole(1, 65536, unset=-1)
-
-# What shapes hide: the parser, and guided-diffusion's default.
-HIDDEN: dict[str, tuple[Callable[[str], Any], Any]] = {
-    "image_size": (_size, 64),
-    "large_size": (_size, 256),
-    "small_size": (_size, 64),
-    "num_heads": (_width, 4),
-    "num_head_channels": (_width_or_unset, -1),
-    "num_heads_upsample": (_width_or_unset, -1),
-    "use_new_attention_order": (_boolean, False),
-    "noise_schedule": (_one_of("linear", "cosine"), "linear"),
-    "diffusion_steps": (_whole(2, MAX_DIFFUSION_STEPS), 1000),
-    "rescale_timesteps": (_boolean, False),
-    "predict_xstart": (_boolean, False),
-    # These come from its relatives: improved-diffusion, DPS and DDRM.
-    "sigma_small": (_boolean, False),
-    "model_var_type": (_one_of("learned_range", "learned", "fixed_small", "fixed_large"), None),
-    "beta_start": (_beta, None),
-    "beta_end": (_beta, None),
-    "norm_num_groups": (_width, 32),  # guided-diffusion has no such flag, but its forks differ
-    "prediction": (_one_of("epsilon", "xstart", "v", "flow"), None),  # overrules predict_xstart
-    # These are for consistency_models.
-    "training_mode": (_one_of("edm", "consistency_distillation", "consistency_training"), None),
-    "sigma_min": (_sigma, None),
-    "sigma_max": (_sigma, None),
-    "second_sigma": (_sigma, None),
-}
+_width = whole(1, 65536)
 # What shapes reveal. These are only checked.
-VISIBLE: dict[str, Callable[[str], Any]] = {
+VISIBLE: dict[str, Parser] = {
     "num_channels": _width,
-    "num_res_blocks": _numbers,
-    "channel_mult": _numbers,
-    "attention_resolutions": _numbers,
-    "learn_sigma": _boolean,
-    "class_cond": _boolean,
-    "resblock_updown": _boolean,
-    "use_scale_shift_norm": _boolean,
+    "num_res_blocks": numbers,
+    "channel_mult": numbers,
+    "attention_resolutions": numbers,
+    "learn_sigma": boolean,
+    "class_cond": boolean,
+    "resblock_updown": boolean,
+    "use_scale_shift_norm": boolean,
     "in_channels": _width,
     "out_channels": _width,
 }
 # They apply only to a classifier, which in turn heeds no other flag but the image size: users pass
 # both kinds to guided-diffusion in one command.
-CLASSIFIER: dict[str, Callable[[str], Any]] = {
+CLASSIFIER: dict[str, Parser] = {
     "classifier_width": _width,
-    "classifier_depth": _numbers,
-    "classifier_attention_resolutions": _numbers,
-    "classifier_resblock_updown": _boolean,
-    "classifier_use_scale_shift_norm": _boolean,
-    "classifier_pool": _one_of("adaptive", "attention", "spatial", "spatial_v2"),
+    "classifier_depth": numbers,
+    "classifier_attention_resolutions": numbers,
+    "classifier_resblock_updown": boolean,
+    "classifier_use_scale_shift_norm": boolean,
+    "classifier_pool": one_of("adaptive", "attention", "spatial", "spatial_v2"),
     "classifier_num_head_channels": _width,
-}
-# The file keeps these, for any family.
-SAMPLING: dict[str, Callable[[str], Any]] = {
-    "data_range": _range,
-    "clip_denoised": _boolean,
-    "default_sampler": _one_of("ipndm", "dpmpp2m", "ddim", "ddpm", "euler", "heun"),
 }
 # Other training and sampling flags, of guided-diffusion and of projects that publish models for it.
 WITHOUT_EFFECT = frozenset(
@@ -159,26 +48,20 @@ WITHOUT_EFFECT = frozenset(
     total_training_steps ts weight_schedule
     """.split()  # noqa: SIM905
 )
-PARSERS = {name: parse for name, (parse, _) in HIDDEN.items()} | VISIBLE | CLASSIFIER | SAMPLING
-# What stands for a value in the command that the user is asked to complete.
-PLACEHOLDERS = {
-    "image_size": "PIXELS",
-    "large_size": "PIXELS",
-    "small_size": "PIXELS",
-    "num_heads": "HEADS",
-    "use_new_attention_order": "TRUE_OR_FALSE",
-    "noise_schedule": "LINEAR_OR_COSINE",
-    "diffusion_steps": "STEPS",
-    "rescale_timesteps": "TRUE_OR_FALSE",
-    "predict_xstart": "TRUE_OR_FALSE",
-    "sigma_small": "TRUE_OR_FALSE",
-    "training_mode": "EDM_OR_CONSISTENCY_DISTILLATION_OR_CONSISTENCY_TRAINING",
-}
+PARSERS = {name: row.parse for name, row in HIDDEN.items()} | VISIBLE | CLASSIFIER
 _MAY_BE_EMPTY = ("channel_mult", "attention_resolutions")
 
 
-def values_of(flags: Flags) -> dict[str, Any]:
-    return {name: setting.value for name, setting in flags.items()}
+def with_one_prediction(flags: Flags) -> Flags:
+    """The forks' switches say the same as --prediction, which overrules them."""
+    flags = dict(flags)
+    switches = {name: flags.pop(f"predict_{name}", None) for name in ("xstart", "v")}
+    if given := [(switch.value, name, switch) for name, switch in switches.items() if switch]:
+        if sum(is_on for is_on, _, _ in given) > 1 and "prediction" not in flags:
+            raise UsageError("--predict_xstart and --predict_v are both True; give --prediction")
+        is_on, name, switch = max(given, key=lambda found: found[:2])
+        flags.setdefault("prediction", replace(switch, value=name if is_on else "epsilon"))
+    return flags
 
 
 def is_flag(name: str) -> bool:
@@ -188,13 +71,6 @@ def is_flag(name: str) -> bool:
 def resembling(name: str, names: Iterable[str], cutoff: float) -> str | None:
     matches = difflib.get_close_matches(name.lower().replace("-", "_"), list(names), 1, cutoff)
     return matches[0] if matches else None
-
-
-def spell(value: object) -> str:
-    """A value as it is written on the command line."""
-    if isinstance(value, tuple | list):
-        return ",".join(map(spell, value))
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def split_pairs(words: Sequence[str]) -> Iterator[tuple[str | None, str | None]]:

@@ -8,7 +8,8 @@ from typing import Any
 from convert.networks.model import Model
 from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import MissingFlagsError
-from convert.settings.flags import SAMPLING, Flags, values_of
+from convert.settings.table import SAMPLING
+from convert.settings.values import Flags, Values, values_of
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,19 @@ class Given:
     checkpoint: Path = Path()
     like: str | None = None  # the name of a published model
     implied: Flags = field(default_factory=dict)  # by what else the checkpoint holds
+    vouched: frozenset[str] = frozenset()  # the flags that were saved with these very weights
+    # With None for a setting of which the weights say only that its default is wrong.
+    measured: Flags = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """What nobody has vouched for, which a measurement of the weights may settle."""
+    """What a measurement of the weights may settle."""
 
-    assumed: Collection[str] = ()  # the flags that were neither stated nor identified
+    measurable: Collection[str] = ()  # the flags that are worth asking them about
+    stated: Flags = field(default_factory=dict)  # which they may contradict, but not overrule
     question: MissingFlagsError | None = None  # with one, the model is good only for measuring
-    if_confirmed: str | None = None  # a note, where a clear measurement answers the question
+    may_be_weak: bool = False  # and then need another default sampler
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Recognised:
     state: StateDict  # as in the checkpoint
     model: Model
     settings: Flags  # what the shapes hide, and where each value came from
+    values: Values = field(default_factory=dict)  # of every hidden setting, defaults included
     notes: Sequence[str] = ()
     configs: Sequence[Path] = ()  # those that were read
     doubt: Doubt = Doubt()

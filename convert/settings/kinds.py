@@ -3,7 +3,7 @@
 from convert.networks.model import Kind
 from convert.networks.structure import Structure
 from convert.plumbing.errors import ConvertError
-from convert.settings.flags import Flags
+from convert.settings.values import Flags
 
 RGB = 3
 
@@ -36,9 +36,9 @@ def kind_of(structure: Structure, flags: Flags) -> Kind:
     raise conditioned(structure, "an upsampler needs --large_size and --small_size, and otherwise ")
 
 
-def learns_sigma(structure: Structure, kind: Kind) -> bool:
+def learns_sigma(structure: Structure, kind: str) -> bool:
     return structure.out_channels == structure.in_channels * (1 if kind == "upsampler" else 2)
 
 
-def size_flag(kind: Kind) -> str:
+def size_flag(kind: str) -> str:
     return "large_size" if kind == "upsampler" else "image_size"

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from convert.settings.flags import Flags, Setting
+from convert.settings.values import Flags, Setting
 
 M32 = (1, 2, 2, 2)
 M64 = (1, 2, 3, 4)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from convert.networks.model import Kind
 from convert.networks.structure import Structure
 from convert.plumbing.errors import ConvertError
-from convert.settings.flags import HIDDEN, Flags, parse_flags, spell
+from convert.settings.flags import parse_flags
 from convert.settings.kinds import learns_sigma, size_flag
 from convert.settings.published import CHANNEL_MULT_OF_SIZE, M32, M256
+from convert.settings.table import HIDDEN
+from convert.settings.values import Flags, spell
 
 _DEFAULTS = parse_flags(
     "--num_channels 128 --num_res_blocks 2 --attention_resolutions 16,8 --learn_sigma False "
@@ -66,13 +67,13 @@ def contradiction(name: str, flags: Flags, shown: str) -> ConvertError:
     )
 
 
-def _usual_sizes(structure: Structure, kind: Kind) -> list[int]:
+def _usual_sizes(structure: Structure, kind: str) -> list[int]:
     """Those at which guided-diffusion chooses these multipliers by itself."""
     table = CHANNEL_MULT_OF_SIZE | ({512: M256} if kind == "upsampler" else {})
     return [size for size, mult in table.items() if mult == structure.channel_mult]
 
 
-def check_size(structure: Structure, flags: Flags, kind: Kind) -> None:
+def check_size(structure: Structure, flags: Flags, kind: str) -> None:
     """A stated size must be one at which these shapes could have been built."""
     if (name := size_flag(kind)) not in flags:
         return
@@ -86,10 +87,10 @@ def check_size(structure: Structure, flags: Flags, kind: Kind) -> None:
         raise contradiction(name, flags, f"the multipliers of size {usual[0]} ({overrule})")
 
 
-def would_build(structure: Structure, flags: Flags, kind: Kind) -> bool:
+def would_build(structure: Structure, flags: Flags, kind: str) -> bool:
     """Whether these flags and guided-diffusion's defaults make this network."""
     name, whole = size_flag(kind), _DEFAULTS | flags
-    size = flags[name].value if name in flags else HIDDEN[name][1]
+    size = flags[name].value if name in flags else HIDDEN[name].usual
     improved = (size, structure.channel_mult) == (32, M32)  # only improved-diffusion knows size 32
     return (
         ("channel_mult" in flags or improved or size in _usual_sizes(structure, kind))

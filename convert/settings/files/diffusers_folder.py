@@ -48,13 +48,12 @@ def homes_of(weights: Path) -> list[Path]:
     return homes
 
 
-def find_configs(weights: Path, given: Sequence[Path]) -> tuple[ConfigFile, ConfigFile]:
+def find_configs(weights: Path, given: Sequence[ConfigFile]) -> tuple[ConfigFile, ConfigFile]:
     """The network's configuration and the scheduler's: those given, or else those nearby."""
     homes = homes_of(weights)
     for home in homes:
         _refuse_latent_pipeline(home)
-    configs = (ConfigFile(path, read_object(path)) for path in given)
-    chosen = {_is_schedulers(config): config for config in configs}
+    chosen = {_is_schedulers(config): config for config in given}
     places = {
         False: [weights.parent / "config.json"],
         True: [home / part / _SCHEDULER for home in homes for part in ("scheduler", "")],

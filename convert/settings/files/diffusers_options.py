@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from convert.plumbing.errors import ConvertError
 from convert.settings.files.diffusers_folder import ConfigFile
-from convert.settings.flags import MAX_DIFFUSION_STEPS, MAX_IMAGE_SIZE, Flags, Setting
+from convert.settings.table import MAX_DIFFUSION_STEPS, MAX_IMAGE_SIZE
+from convert.settings.values import Flags, Setting
 
 Test = Callable[[Any], bool]
 
@@ -135,6 +137,28 @@ _WITHOUT_EFFECT = frozenset(
 )
 
 
+# The options of which we can honour only some values, and that are no settings of ours.
+RESTRICTED = frozenset(
+    """
+    act_fn center_input_sample class_embed_type clip_sample_range mid_block_scale_factor
+    thresholding time_embedding_type timestep_type use_dynamic_shifting use_flow_sigmas
+    """.split()  # noqa: SIM905
+)
+
+
+def value_in(text: str) -> Any:
+    """Of an option that a file of another kind than JSON states."""
+    if "," in text:
+        return [value_in(item) for item in text.split(",")]
+    with suppress(ValueError, RecursionError):
+        return json.loads({"none": "null", "~": "null", "": "null"}.get(text.lower(), text.lower()))
+    return text
+
+
+def is_honoured(option: str, text: str) -> bool:
+    return (value := value_in(text)) is None or (UNET | SCHEDULER)[option][1](value)
+
+
 class Options:
     """A file's options. Null stands for the default, wherever it has no meaning of its own."""
 
@@ -146,10 +170,10 @@ class Options:
         for name, value in config.values.items():
             if name in known and (value is not None or name in _MEANT_AS_NULL):
                 self.stated[name] = Setting(value, origin)
-                is_honoured = known[name][1](value)
+                holds = known[name][1](value)
             else:
-                is_honoured = name.startswith("_") or value is None or name in _WITHOUT_EFFECT
-            if not is_honoured:
+                holds = name.startswith("_") or value is None or name in _WITHOUT_EFFECT
+            if not holds:
                 raise self.refusal(name, value, "which is not supported; use diffusers for it")
 
     def __getitem__(self, name: str) -> Any:
@@ -161,5 +185,7 @@ class Options:
     def arguments(self) -> dict[str, Any]:
         return {name: self[name] for name in self.defaults if not name.startswith("_")}
 
-    def settings(self, *names: str) -> Flags:
-        return {n: self.stated.get(n, Setting(self[n], "diffusers' default")) for n in names}
+    @property
+    def is_whole(self) -> bool:
+        """A class was named, so its defaults hold for whatever was not stated."""
+        return "_class_name" in self.stated

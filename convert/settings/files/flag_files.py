@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -13,13 +13,16 @@ from convert.settings.files.batch import batch_flags
 from convert.settings.files.keys import Entry, Unclear, understand
 from convert.settings.files.python_text import is_python, python_entries
 from convert.settings.files.script import Pair
-from convert.settings.flags import Flags, parse_pairs
+from convert.settings.flags import parse_pairs, with_one_prediction
+from convert.settings.values import Flags
 
 MAX_CHARACTERS = 100_000
 _YAML_KEY = re.compile(r"""["']?[\w.-]+["']?\s*:\s""")
 
 
 def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
+    if path and isinstance(value, dict) and value.keys() - {"desc"} == {"value"}:
+        value = value["value"]  # as Weights & Biases saves each
     if isinstance(value, dict):
         yield Entry(path, "", "")  # so that empty sections count towards the limit
         for key, item in value.items():
@@ -108,8 +111,15 @@ def _read_text(path: Path) -> str:
     return text
 
 
-def _read(path: Path) -> tuple[Flags, list[Unclear]]:
-    entries = _READERS.get(path.suffix.lower(), _unlabelled_entries)(_read_text(path))
+def read_entries(path: Path) -> list[Entry]:
+    try:
+        with blaming(path):
+            return _READERS.get(path.suffix.lower(), _unlabelled_entries)(_read_text(path))
+    except UsageError as error:
+        raise ConvertError(error.message, path) from error
+
+
+def _understood(path: Path, entries: list[Entry]) -> tuple[Flags, list[Unclear]]:
     if any(entry.key == "_class_name" for entry in entries):
         raise ConvertError(
             "this is a diffusers configuration, and the weights are not diffusers'; leave it out"
@@ -133,26 +143,29 @@ def _read(path: Path) -> tuple[Flags, list[Unclear]]:
                 "trained this model"
             )
         sources[name] = entry
-    if not flags and not unclear:
-        raise ConvertError(
-            "it holds none of the model's flags; name the file that does, or leave it out"
-        )
-    return flags, unclear
+    return with_one_prediction(flags), unclear
 
 
 def read_flag_files(paths: Sequence[Path], overruling: Flags) -> Flags:
-    """A later file prevails, and `overruling` over all."""
+    return flags_in({path: read_entries(path) for path in paths}, overruling)
+
+
+def flags_in(
+    files: Mapping[Path, list[Entry]], overruling: Flags, has_more: Container[Path] = ()
+) -> Flags:
+    """A later file prevails, and `overruling` over all. Each must say something, here or not."""
     flags: Flags = {}
     doubts = []
-    for path in paths:
-        try:
-            with blaming(path):
-                found, unclear = _read(path)
-        except UsageError as error:
-            raise ConvertError(error.message, path) from error
+    for path, entries in files.items():
+        with blaming(path):
+            found, unclear = _understood(path, entries)
+            if not (found or unclear or path in has_more):
+                raise ConvertError(
+                    "it holds none of the model's flags; name the file that does, or leave it out"
+                )
         flags |= found
         doubts += [(path, doubt) for doubt in unclear]
-    flags |= overruling
+    flags |= with_one_prediction(overruling)
     for path, doubt in doubts:
         if not doubt.flag:
             raise ConvertError(

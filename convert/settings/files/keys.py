@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from convert.settings.flags import CLASSIFIER, HIDDEN, is_flag, resembling
+from convert.settings.files.diffusers_options import RESTRICTED, is_honoured
+from convert.settings.flags import CLASSIFIER, is_flag, resembling
+from convert.settings.table import HIDDEN
 
 Scope = Literal["top", "model", "diffusion", "other"]
 
@@ -46,14 +48,10 @@ _SYNONYMS = _each(
         "num_channels": "ch model_channels",
         "channel_mult": "ch_mult",
         "attention_resolutions": "attn_resolutions",
-        "num_head_channels": "attention_head_dim",
-        "norm_num_groups": "norm_groups num_groups",
-        "noise_schedule": "beta_schedule schedule_name",
-        "diffusion_steps": "num_diffusion_timesteps num_train_timesteps",
-        "predict_xstart": "model_mean_type mean_type prediction prediction_type parameterization",
-        "model_var_type": "variance_type var_type",
+        **{row.flag: f"{row.names} {row.option}" for row in HIDDEN.values()},
     }
 )
+del _SYNONYMS["sample_size"]  # it may also count the pictures of a sample
 # These mean something else elsewhere.
 _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
     "model": _each({"image_size": "input_size img_size sample_size resolution"}),
@@ -61,37 +59,38 @@ _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
         {
             "diffusion_steps": "steps timesteps num_steps num_timesteps n_timestep T",
             "noise_schedule": "schedule",
-            "predict_xstart": "objective",
+            "prediction": "objective",
         }
     ),
 }
-_VALUES = {
-    "noise_schedule": {"squaredcos_cap_v2": "cosine"},
-    "predict_xstart": _each(
-        {"False": "epsilon eps noise pred_noise", "True": "start_x xstart x0 pred_x0 sample"}
-    ),
-    "model_var_type": {"fixedsmall": "fixed_small", "fixedlarge": "fixed_large"},
-}
 _NULLS = ("", "~", "null", "none")
 # For the others, a value that was left empty is more likely a slip than a wish for the default.
-_MAY_BE_NULL = ("channel_mult", "num_head_channels", "num_heads_upsample", "beta_start", "beta_end")
+_MAY_BE_NULL = (
+    "channel_mult",
+    "num_head_channels",
+    "num_heads_upsample",
+    "beta_start",
+    "beta_end",
+    "betas",
+    "attn_norm_num_groups",
+)
 
 # Words in a key that we do not know, and the flag that would settle it. No flag settles "".
 _TELLING_ANYWHERE = {
-    "": "snr velocity v",
+    "": "snr velocity v logit",
     "num_head_channels": "head",
     "num_heads": "heads nheads",
     "norm_num_groups": "groups",
     "noise_schedule": "schedule",
     "diffusion_steps": "timesteps",
-    "predict_xstart": "predict prediction objective parameterization parametrization",
+    "prediction": "predict prediction objective parameterization parametrization",
 }
 _TELLING_IN_SECTION = {
     "": "act activation nonlinearity cosine betas alphas period shift",
     "beta_start": "linear beta",
     "norm_num_groups": "group",
     "diffusion_steps": "steps timestep",
-    "predict_xstart": "pred mean xstart x0 epsilon",
+    "prediction": "pred mean xstart x0 epsilon",
     "model_var_type": "var variance",
     "use_new_attention_order": "legacy order",
     "rescale_timesteps": "rescale",
@@ -101,9 +100,10 @@ _TELLING_VALUES = _each(
     {
         "": "v velocity v_prediction pred_v flow sigmoid quad sqrt scaled_linear",
         "noise_schedule": "cosine squaredcos_cap_v2",
-        "predict_xstart": "x0 xstart start_x pred_x0",
+        "prediction": "x0 xstart start_x pred_x0",
     }
 )
+_KINDS = _words("type kind fn dist distribution")
 # Words that mark a key as one of training or sampling.
 _HARMLESS = _words(
     "lr learning ema log save eval val test warmup loss weight weighting gamma batch grad gradient "
@@ -120,8 +120,12 @@ class Unclear:
 
 def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
     key, scope = entry.key.removeprefix("--"), entry.scope
+    if entry.sections[-1:] == ("data",) and _SYNONYMS.get(key) == "data_range":
+        return "data_range"
     if scope == "other":  # RePaint's data section repeats names with other meanings
         return key if key in CLASSIFIER else None
+    if key == "betas" and (entry.text or "").count(",") < 2:  # an optimiser's
+        return None
     if key == "steps" and "noise_schedule" in siblings and "diffusion_steps" not in siblings:
         return "diffusion_steps"  # as in DPS
     if key == "attention_resolutions" and "model_channels" in siblings:
@@ -136,7 +140,14 @@ def _suspicion(entry: Entry) -> str | None:
     words, text = _words(entry.key), (entry.text or "true").lower()
     if entry.scope == "other":
         flag = _SYNONYMS.get(entry.key, entry.key)
-        return flag if flag in ("noise_schedule", "diffusion_steps", "predict_xstart") else None
+        if entry.key == "logit_transform" and text == "true":
+            return ""
+        flag = "prediction" if flag in ("predict_xstart", "predict_v") else flag
+        return flag if flag in HIDDEN and HIDDEN[flag].candidates and text not in _NULLS else None
+    if entry.key in RESTRICTED:
+        return None if is_honoured(entry.key, entry.text or "") else ""
+    if "noise" in words and (words == {"noise"} or words & _KINDS) and text[:1].isalpha():
+        return None if text.startswith(("gauss", "normal", "true", "false", "none", "null")) else ""
     is_off = text == "false" and words.isdisjoint(("epsilon", "eps", "noise", "legacy"))
     if words & _HARMLESS or is_off or text in (*_NULLS, "silu", "swish") or entry.text == "":
         return None
@@ -147,16 +158,24 @@ def _suspicion(entry: Entry) -> str | None:
     return "" if "" in flags else next(iter(flags), None)
 
 
+def _is_unset(entry: Entry, flag: str) -> bool:
+    is_null = str(entry.text).lower() in _NULLS and entry.key != "attention_head_dim"
+    return is_null and (flag in _MAY_BE_NULL or entry.key == "num_train_timesteps")
+
+
 def _pair(entry: Entry, flag: str) -> tuple[str, str | None] | Unclear:
-    if entry.text is None or flag not in _VALUES:
+    if entry.text is None or flag not in HIDDEN:
         return flag, entry.text
-    text = entry.text.strip().lower().rpartition(".")[2]  # it may be an enumeration's member
-    if flag == "predict_xstart" and entry.key != flag and text not in _VALUES[flag]:
-        # Flow matching also calls its prediction the velocity.
-        if text in ("v", "v_prediction", "pred_v") or (entry.key, text) == ("prediction", "flow"):
-            return "prediction", "flow" if text == "flow" else "v"
-        return Unclear(entry, "")
-    text = _VALUES[flag].get(text, entry.text if text == "" else text)
+    text = entry.text.strip().lower()
+    if entry.key == "attention_head_dim" and text in _NULLS:
+        return "num_heads", "1"
+    if not HIDDEN[flag].spellings:
+        return flag, entry.text
+    if text[:1].isalpha():
+        text = text.rpartition(".")[2]  # it may be an enumeration's member
+    text = HIDDEN[flag].spellings.get(text, text)
+    if flag == "prediction" and text not in HIDDEN[flag].candidates:
+        return Unclear(entry, "prediction")  # flow matching also calls its prediction the velocity
     if entry.key == "var_type" and text.startswith("fixed"):
         return "sigma_small", str(text == "fixed_small")
     return flag, text
@@ -179,6 +198,6 @@ def understand(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str, str | Non
         if flag is None:
             if (suspected := _suspicion(entry)) is not None:
                 yield Unclear(entry, suspected)
-        elif entry.key != moot and not (flag in _MAY_BE_NULL and str(entry.text).lower() in _NULLS):
+        elif entry.key != moot and not _is_unset(entry, flag):
             pair = _pair(entry, flag)
             yield pair if isinstance(pair, Unclear) else (entry, *pair)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convert.plumbing.errors import ConvertError
-from convert.settings.flags import CLASSIFIER, HIDDEN, PARSERS, is_flag, split_pairs
+from convert.settings.flags import CLASSIFIER, PARSERS, is_flag, split_pairs
+from convert.settings.table import HIDDEN
 
 Pair = tuple[str | None, str | None]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import convert
 from convert.settings.files.flag_files import read_flag_files
 from convert.settings.flags import PARSERS, parse_flags
-from convert.settings.flags import values_of as plain
+from convert.settings.values import values_of as plain
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 
 EXPECTED = {

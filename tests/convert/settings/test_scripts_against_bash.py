@@ -16,7 +16,7 @@ import pytest
 
 from convert import ConvertError
 from convert.settings.files.flag_files import read_flag_files
-from convert.settings.flags import values_of
+from convert.settings.values import values_of
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("bash"), reason="needs a recent bash"

@@ -1,0 +1,287 @@
+"""Settles what a diffusion network's shapes hide, and finds what is still open.
+
+A value comes from the first of these that has it: a flag, the checkpoint's own tables, a
+configuration, a published model, a whole training command, and a measurement of the weights.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from convert.networks.model import Model
+from convert.networks.reading import Reading
+from convert.networks.structure import Structure
+from convert.networks.unet import Conventions
+from convert.plumbing.errors import ConvertError, MissingFlagsError
+from convert.settings import identity
+from convert.settings.flags import with_one_prediction
+from convert.settings.given import Doubt, Given, Recognised
+from convert.settings.kinds import kind_of, learns_sigma, size_flag
+from convert.settings.noise import diffusion_of
+from convert.settings.published import Published
+from convert.settings.table import HIDDEN, SAMPLING, Case, Hidden, placeholder_of
+from convert.settings.values import Flags, Setting, Values, spell, values_of
+from convert.settings.visible_flags import check_size, contradiction, contradictions
+
+_HEADS = {"num_heads", "num_head_channels"}
+_OF_BETAS = {"noise_schedule", "beta_start", "beta_end"}
+
+
+@dataclass(frozen=True)
+class CodeBase:
+    """What a family's own code does where it is told nothing."""
+
+    name: str
+    defaults: Values = field(default_factory=dict)  # where they are not the table's
+    published: Sequence[Published] = ()
+    # Whether these flags, with the code's defaults for the rest, would make this network.
+    is_whole_command: Callable[[Structure, Flags, str], bool] = lambda *_: False
+    has_scaled_ends: bool = False  # of a linear schedule, by its steps
+    rounds: bool = True  # floats to bytes
+
+    def default(self, flag: str) -> Setting:
+        owner = self.name + ("'" if self.name.endswith("s") else "'s")
+        return Setting(self.defaults.get(flag, HIDDEN[flag].usual), f"{owner} default")
+
+    def own(self, flags: Flags) -> Flags:
+        """Another family's flag may be given only if it says what holds here anyway."""
+        hidden = {name: flag for name, flag in flags.items() if name in HIDDEN}
+        foreign = [name for name in hidden if self.name not in HIDDEN[name].families]
+        for name in foreign:
+            if (value := flags[name].value) not in (False, -1, self.defaults.get(name)):
+                cause = f"these are {self.name} weights, which have no --{name} {spell(value)}"
+                raise ConvertError(f"{cause}; leave it out")
+        return with_one_prediction({k: v for k, v in flags.items() if k not in foreign})
+
+
+def resolve(code: CodeBase, reading: Reading, given: Given, configured: Flags) -> Recognised:
+    """`configured` is what the configuration files say."""
+    return _Resolver(code, reading, given, configured).resolve()
+
+
+class _Resolver:
+    def __init__(self, code: CodeBase, reading: Reading, given: Given, configured: Flags) -> None:
+        self.code, self.reading, self.given = code, reading, given
+        self.structure = structure = reading.structure
+        flags, configured = code.own(given.flags), code.own(configured)
+        tables = {k: v for k, v in given.implied.items() if code.name in HIDDEN[k].families}
+        self.stated = configured | tables | flags
+        if not _OF_BETAS.isdisjoint(flags) and "betas" not in flags:
+            self.stated.pop("betas", None)
+        self.is_flow_in_doubt = "prediction" in tables.keys() - flags.keys() and any(
+            name in configured | flags for name in ("noise_schedule", "diffusion_steps")
+        )
+        self.twin: Published | None
+        if given.like:
+            self.twin = identity.named_by_user(structure, code.published, given.like)
+        else:
+            self.twin = identity.with_same_shapes(structure, code.published, given.checkpoint.name)
+        as_named = self.twin.flags if self.twin and given.like else {}
+        self.kind = kind_of(structure, as_named | self.stated)
+        self.learns_sigma = learns_sigma(structure, self.kind)
+
+    def resolve(self) -> Recognised:
+        self.check_against_shapes()
+        known = self.stated
+        if known and self.code.is_whole_command(self.structure, known, self.kind):
+            # Code bases differ on the rescaling, so a command that is silent does not settle it.
+            usual = (row.flag for row in self.rows(known) if self.is_usually_open(row))
+            defaults = (
+                name for name in usual if name not in ("rescale_timesteps", "training_mode")
+            )
+            known = self.beneath(known, {name: self.code.default(name) for name in defaults})
+        if self.twin and (witness := self.witness(bool(self.open(known)))):
+            note = f"took the flags of {self.twin.name}, by the shapes and {witness}"
+            known = self.beneath(self.stated, self.twin.flags)
+            # A name that the user gave is a statement like any other.
+            doubt = self.doubt(known, []) if self.given.like else Doubt()
+            return replace(self.build(known), notes=[note], doubt=doubt)
+        measured = {k: v for k, v in self.given.measured.items() if v.value is not None}
+        known = self.beneath(known, measured)
+        notes, left = self.departures(known), self.open(known)
+        is_size_alone = left == self.open(self.stated) == [HIDDEN["image_size"]]
+        if self.twin and is_size_alone and "noise_schedule" in measured and not notes:
+            notes = [f"took the flags of {self.twin.name}, by the shapes and a measurement"]
+            known, left = self.beneath(known, self.twin.flags), []
+        stand_ins = self.stand_ins(left) if left else {}
+        found = self.build(self.beneath(known, stand_ins))
+        return replace(found, notes=notes, doubt=self.doubt(known, left))
+
+    def beneath(self, known: Flags, weaker: Flags) -> Flags:
+        """Heads are one setting under two names, and the betas stand for their rule."""
+        taken = set(known) | (_HEADS if self.has_heads(known) else set())
+        taken |= {*_OF_BETAS, "diffusion_steps"} if "betas" in known else set()
+        return known | {k: v for k, v in weaker.items() if k in HIDDEN and k not in taken}
+
+    @staticmethod
+    def has_heads(known: Flags) -> bool:
+        return any(known[name].value != -1 for name in _HEADS & known.keys())
+
+    def case(self, known: Flags) -> Case:
+        return Case(self.structure, self.kind, self.learns_sigma, values_of(known))
+
+    def rows(self, known: Flags) -> list[Hidden]:
+        """Of the settings that this model has."""
+        case = self.case(known)
+        return [
+            row for row in HIDDEN.values() if self.code.name in row.families and row.applies(case)
+        ]
+
+    def is_usually_open(self, row: Hidden) -> bool:
+        return self.code.name in row.open_in
+
+    def open(self, known: Flags) -> list[Hidden]:
+        case = self.case(known)
+        unknown = [row for row in self.rows(known) if row.flag not in known and row.matters(case)]
+        names = {row.flag for row in unknown if self.is_usually_open(row)}
+        names |= self.given.measured.keys()  # the weights have spoken against its default
+        if self.structure.norm_divisor % self.code.default("norm_num_groups").value:
+            names.add("norm_num_groups")
+        return [row for row in unknown if row.flag in names or row.asked_with in names]
+
+    def stand_ins(self, left: list[Hidden]) -> Flags:
+        """Enough to build a model that can be measured."""
+        side = self.structure.size_multiple * 32
+        values = {"image_size": side, "large_size": side, "small_size": side // 4, "num_heads": 1}
+        values["norm_num_groups"] = math.gcd(32, self.structure.norm_divisor)
+        guesses = {**values, "training_mode": "edm"}
+        own = {row.flag: Setting(guesses[row.flag], "") for row in left if row.flag in guesses}
+        return self.beneath(self.twin.flags, own) if self.twin else own
+
+    def doubt(self, known: Flags, left: list[Hidden]) -> Doubt:
+        sure = self.given.vouched | self.given.implied.keys()
+        rows = [row for row in self.rows(known) if row.candidates and row.flag not in sure]
+        return Doubt(
+            [row.flag for row in rows],
+            {name: flag for name, flag in known.items() if name not in self.given.measured},
+            self.question(left) if left else None,
+            may_be_weak="default_sampler" not in known,
+        )
+
+    def question(self, left: list[Hidden]) -> MissingFlagsError:
+        needed = {row.flag: placeholder_of(row) for row in left}
+        like = self.twin.name if self.twin and not self.departures(self.stated) else None
+        cause = "the shapes hide settings that decide the images, and nothing states these"
+        remedy = "give those that it was trained with"
+        if like:
+            cause += f". The shapes are those of {like}, which does not prove that it is that model"
+            remedy = f"say so if it is, or {remedy}"
+        if "num_heads" in needed:
+            name = "attention_head_dim" if "flip_sin_to_cos" in needed else "that"
+            remedy += f", with --num_head_channels for --num_heads if it used {name}"
+        if "prediction" in needed:
+            remedy += "; a flow needs only --prediction flow, and no schedule"
+        return MissingFlagsError(f"{cause}; {remedy}", needed, like)
+
+    def witness(self, is_needed: bool) -> str | None:
+        """What says, beside the shapes, that this is the published model."""
+        if self.given.like:
+            return "--like"
+        if not self.twin or self.differences(self.stated):
+            return None
+        if self.twin.is_called(self.given.checkpoint.name):
+            return "the file's name"
+        if is_needed and self.twin.has_digest_of(self.given.checkpoint):
+            return "the file's SHA-256"
+        return None
+
+    def differences(self, known: Flags) -> Values:
+        """The published model's settings, where they give another model than these."""
+        if self.twin is None:
+            return {}
+        ours, theirs = self.values(known), self.values(self.twin.flags)
+        case = self.case(self.twin.flags | known)
+        rows = (row for row in self.rows(known) if row.candidates or row.open_in)
+        names = [
+            row.flag for row in rows if row.flag in known.keys() - _HEADS and row.matters(case)
+        ]
+        different = {name: theirs[name] for name in names if ours[name] != theirs[name]}
+        if self.has_heads(known) and self.heads(ours) != self.heads(theirs):
+            name = "num_heads" if theirs["num_head_channels"] == -1 else "num_head_channels"
+            different[name] = theirs[name]
+        return different
+
+    def departures(self, known: Flags) -> list[str]:
+        theirs = " ".join(f"--{k} {spell(v)}" for k, v in self.differences(known).items())
+        if not (self.twin and theirs):
+            return []
+        return [f"the flags differ from those of {self.twin.name}, of the same shapes: {theirs}"]
+
+    def check_against_shapes(self) -> None:
+        flags = self.stated
+        if self.is_flow_in_doubt:
+            raise MissingFlagsError(
+                "it is saved as torchcfm saves a flow, which has no schedule; say what it predicts",
+                {"prediction": placeholder_of(HIDDEN["prediction"])},
+            )
+        for name, shown in contradictions(self.structure, flags, learn_sigma=self.learns_sigma):
+            raise contradiction(name, flags, shown)
+        values = values_of(flags)
+        if values.get("model_var_type", "").startswith("learned") and not self.learns_sigma:
+            raise contradiction("model_var_type", flags, "no learned variance")
+        if "large_size" in flags and size_flag(self.kind) not in flags:
+            raise contradiction("large_size", flags, "no upsampler, whose size is --image_size")
+        steps = len(values.get("betas", ()))
+        if steps and "diffusion_steps" in self.given.flags and values["diffusion_steps"] != steps:
+            raise contradiction("diffusion_steps", flags, f"{steps} betas")
+        if self.code.published:
+            check_size(self.structure, flags, self.kind)
+
+    def values(self, known: Flags) -> Values:
+        return {name: known.get(name, self.code.default(name)).value for name in HIDDEN}
+
+    def heads(self, values: Values) -> dict[str, int]:
+        down, up = values["num_heads"], values["num_heads_upsample"]
+        return self.structure.heads(values["num_head_channels"], down, down if up == -1 else up)
+
+    def build(self, known: Flags) -> Recognised:
+        values = self.values(known)
+        if self.kind == "upsampler" and values["small_size"] > values["large_size"]:
+            raise ConvertError("--small_size is above --large_size; give the sizes of training")
+        # The epsilon cannot be measured, but only the original DDPM has these two conventions.
+        is_as_ddpm = "flip_sin_to_cos" in self.given.measured and not values["flip_sin_to_cos"]
+        if is_as_ddpm and values["freq_shift"] == 1 and "norm_eps" not in known:
+            return self.build(known | {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
+        conventions = Conventions(
+            heads=self.heads(values),
+            heads_outermost=not values["use_new_attention_order"],
+            sines_first=not values["flip_sin_to_cos"],
+            frequency_shift=values["freq_shift"],
+            norm_epsilon=values["norm_eps"],
+            downsample_padding=values["downsample_padding"],
+            groups=values["norm_num_groups"],
+            middle_attention_groups=values["attn_norm_num_groups"],
+        )
+        size = values[size_flag(self.kind)]
+        height, width = size if isinstance(size, list) else (size, size)
+        diffusion = diffusion_of(values, self.learns_sigma, self.code.has_scaled_ends)
+        model = Model(
+            self.kind,
+            self.reading.built(conventions),
+            height,
+            width,
+            diffusion,
+            low_res_size=values["small_size"] if self.kind == "upsampler" else 0,
+            rounds=self.code.rounds or diffusion.prediction == "flow",  # as torchcfm does
+        )
+        found = Recognised(self.code.name, self.reading.network, model, self.shown(known), values)
+        return found.for_sampling({name: known[name] for name in SAMPLING if name in known})
+
+    def shown(self, known: Flags) -> Flags:
+        """Those that somebody said, and those that might have been asked for."""
+        shown = {}
+        for row in self.rows(known):
+            is_said = row.flag in known and known[row.flag].value != -1
+            if (
+                is_said
+                or self.is_usually_open(row)
+                or "noise_schedule" in (row.flag, row.asked_with)
+            ):
+                shown[row.flag] = known.get(row.flag, self.code.default(row.flag))
+        if "betas" in shown:
+            shown["betas"] = replace(shown["betas"], value=f"{len(shown['betas'].value)} values")
+        if mode := shown.get("training_mode"):
+            shown["prediction"] = replace(
+                mode, value="edm" if mode.value == "edm" else "consistency"
+            )
+        return shown
