@@ -166,7 +166,10 @@ def flags_in(
         flags |= found
         doubts += [(path, doubt) for doubt in unclear]
     flags |= with_one_prediction(overruling)
+    is_flow = "prediction" in flags and flags["prediction"].value == "flow"
     for path, doubt in doubts:
+        if is_flow and doubt.flag in ("noise_schedule", "diffusion_steps", "rescale_timesteps"):
+            continue
         if not doubt.flag:
             raise ConvertError(
                 f"{doubt.entry}, which seems to change the model in a way that is not supported; "

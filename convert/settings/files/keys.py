@@ -143,7 +143,8 @@ def _suspicion(entry: Entry) -> str | None:
         if entry.key == "logit_transform" and text == "true":
             return ""
         flag = "prediction" if flag in ("predict_xstart", "predict_v") else flag
-        return flag if flag in HIDDEN and HIDDEN[flag].candidates and text not in _NULLS else None
+        is_setting = flag in HIDDEN and HIDDEN[flag].candidates
+        return flag if is_setting and text not in _NULLS and "," not in text else None
     if entry.key in RESTRICTED:
         return None if is_honoured(entry.key, entry.text or "") else ""
     if "noise" in words and (words == {"noise"} or words & _KINDS) and text[:1].isalpha():
@@ -175,7 +176,8 @@ def _pair(entry: Entry, flag: str) -> tuple[str, str | None] | Unclear:
         text = text.rpartition(".")[2]  # it may be an enumeration's member
     text = HIDDEN[flag].spellings.get(text, text)
     if flag == "prediction" and text not in HIDDEN[flag].candidates:
-        return Unclear(entry, "prediction")  # flow matching also calls its prediction the velocity
+        # Flow matching also calls its prediction the velocity.
+        return Unclear(entry, "prediction" if text == "velocity" else "")
     if entry.key == "var_type" and text.startswith("fixed"):
         return "sigma_small", str(text == "fixed_small")
     return flag, text
