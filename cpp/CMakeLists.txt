@@ -48,13 +48,13 @@ add_library(adm_core STATIC
     src/implementations/stage_nodes.cpp
     src/implementations/tuned.cpp
     src/networks/graph.cpp
-    src/networks/low_res.cpp
     src/networks/network.cpp
     src/networks/replay.cpp
     src/networks/self_check.cpp
     src/sampling/boxes.cpp
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
+    src/sampling/enlarging.cpp
     src/sampling/images.cpp
     src/sampling/inversion.cpp
     src/sampling/measurement.cpp
@@ -64,6 +64,7 @@ add_library(adm_core STATIC
     src/sampling/schedule.cpp
     src/sampling/spacing.cpp
     src/sampling/windows.cpp
+    src/api/ends.cpp
     src/api/model.cpp
     src/api/options.cpp
     src/api/passes.cpp

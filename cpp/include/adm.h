@@ -90,7 +90,13 @@ typedef struct adm_load_options {
     const char* precision;
 } adm_load_options;
 
-typedef enum adm_kind { ADM_UNET = 0, ADM_UPSAMPLER = 1, ADM_CLASSIFIER = 2 } adm_kind;
+typedef enum adm_kind {
+    ADM_UNET = 0,
+    ADM_UPSAMPLER = 1,
+    ADM_CLASSIFIER = 2,
+    ADM_CONDITIONED = 3, /* on a picture */
+    ADM_INPAINTER = 4    /* trained to fill holes */
+} adm_kind;
 
 /* The strings and arrays live as long as the model. */
 typedef struct adm_model_info {
@@ -125,6 +131,13 @@ typedef struct adm_model_info {
     double black;
     double white;
     bool rounds; /* its family's code rounds floats to bytes; guided-diffusion's truncates them */
+    int32_t condition_channels; /* that the network takes beside the noisy ones */
+    int32_t null_class;         /* the empty one of classifier-free guidance, or -1 */
+    /* In a latent model, `channels`, `height` and `width` are the latent's, in which single passes
+     * and callbacks deal. A picture's sides are `picture_scale` times as long. */
+    int32_t picture_channels;
+    int32_t picture_scale;
+    bool is_latent;
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */
@@ -160,6 +173,7 @@ typedef struct adm_batch {
     adm_images low_res;     /* for an upsampler: one for each image, or one for all */
     adm_progress progress;  /* may be NULL */
     void* user;
+    adm_images condition; /* of the size of x, as the network takes it: one for each, or for all */
 } adm_batch;
 
 /* Writes [count][out_channels][height][width], or a classifier's logits, [count][out_channels].
@@ -182,6 +196,12 @@ ADM_API adm_status adm_vjp(adm_model* model, const adm_batch* batch, const adm_i
                            float* out, size_t capacity);
 ADM_API adm_status adm_denoise_vjp(adm_model* model, const adm_batch* batch, const double* sigmas,
                                    const adm_images* cotangent, float* out, size_t capacity);
+/* A latent model's two ends. They read only the batch's x, and its progress. Encoding does not
+ * quantise, and decoding does. */
+ADM_API adm_status adm_encode(adm_model* model, const adm_batch* batch, float* out,
+                              size_t capacity);
+ADM_API adm_status adm_decode(adm_model* model, const adm_batch* batch, float* out,
+                              size_t capacity);
 /* The unit noise that this seed starts from, for an image of `count` values. */
 ADM_API adm_status adm_noise(uint64_t seed, float* out, size_t count);
 
@@ -202,7 +222,7 @@ ADM_API adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capaci
 
 typedef enum adm_task {
     ADM_GENERATE = 0, /* from the seed's noise, or from `image` as the noise */
-    /* These three use the null-space sampler, DDNM. */
+    /* These three use the null-space sampler, DDNM, unless the model was trained for the task. */
     ADM_INPAINT = 1,
     ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
     ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
@@ -265,6 +285,9 @@ typedef struct adm_sample_options {
     adm_images
         kernel;  /* ADM_DEBLUR: one plane, which is scaled to a sum of 1; edges are mirrored */
     double blur; /* in its place: a Gaussian's deviation, in pixels */
+    adm_images
+        condition; /* of any size, as the network takes it: one for each sample, or for all */
+    double guidance_scale; /* classifier-free: empty + scale * (wanted - empty) */
 } adm_sample_options;
 
 /* A field of adm_sample_options, for bindings and command lines. Lists have commas between. */
@@ -318,6 +341,8 @@ ADM_API adm_status adm_sample(adm_model* model, const adm_sample_options* option
                               size_t capacity);
 /* The class that an image with this seed gets when no labels are given; -1 without classes. */
 ADM_API int32_t adm_label_of_seed(uint64_t seed, int32_t class_count);
+/* The same for a model with an empty class, which no seed draws. */
+ADM_API int32_t adm_label_of_seed_except(uint64_t seed, int32_t class_count, int32_t null_class);
 
 #ifdef __cplusplus
 }

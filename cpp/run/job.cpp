@@ -40,8 +40,10 @@ Job::Job(const Arguments& arguments)
     if (a_.has("--low-res")) read_low_res();
     make_plan();
     if (info_.kind == ADM_UNET && !a_.has("--quiet") &&
-        int64_t{plan_.height} * plan_.width > int64_t{3} * info_.height * info_.width) {
-        say(join("note: the model was trained at ", info_.width, "x", info_.height,
+        int64_t{plan_.height} * plan_.width >
+            int64_t{3} * info_.height * info_.width * info_.picture_scale * info_.picture_scale) {
+        say(join("note: the model was trained at ", info_.width * info_.picture_scale, "x",
+                 info_.height * info_.picture_scale,
                  ", and far above that gives texture rather than pictures"));
     }
 }
@@ -53,8 +55,9 @@ Job::Model Job::load(const std::string& path) const {
 }
 
 void Job::read_low_res() {
-    low_res_ = read_png(a_.low_res, info_.channels);
-    options_.low_res = {low_res_.planes.data(), 1, info_.channels, low_res_.height, low_res_.width};
+    low_res_ = read_png(a_.low_res, info_.picture_channels);
+    options_.low_res = {low_res_.planes.data(), 1, info_.picture_channels, low_res_.height,
+                        low_res_.width};
     const std::span bytes = std::as_bytes(std::span(low_res_.planes));
     const uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     settings_["input_checksum"] = join(std::hex, std::setw(8), std::setfill('0'), crc);
@@ -88,8 +91,10 @@ void Job::make_plan() {
 std::vector<int32_t> Job::labels(int32_t first, int32_t count) const {
     std::vector<int32_t> chosen;
     for (int32_t i = first; plan_.class_count > 0 && i < first + count; ++i) {
-        chosen.push_back(classes_.empty() ? adm_label_of_seed(options_.seed + i, plan_.class_count)
-                                          : classes_[i % classes_.size()]);
+        chosen.push_back(
+            classes_.empty()
+                ? adm_label_of_seed_except(options_.seed + i, plan_.class_count, info_.null_class)
+                : classes_[i % classes_.size()]);
     }
     return chosen;
 }

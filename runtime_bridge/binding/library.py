@@ -23,7 +23,7 @@ from typing import Any, ClassVar
 
 from runtime_bridge.errors import ArgumentError, BridgeError, OldFormatError
 
-KINDS = ("unet", "upsampler", "classifier")
+KINDS = ("unet", "upsampler", "classifier", "conditioned", "inpainter")
 _REFUSALS = {1: ArgumentError, 7: OldFormatError}  # by adm_status
 _FILE_NAME = {"darwin": "libadm.dylib", "win32": "libadm.dll"}.get(sys.platform, "libadm.so")
 
@@ -68,6 +68,8 @@ class ModelInfo(Sized):
         *_of_type(c_char_p, "precision note"),
         *_of_type(c_double, "black white"),
         ("rounds", c_bool),
+        *_of_type(c_int32, "condition_channels null_class picture_channels picture_scale"),
+        ("is_latent", c_bool),
     )
 
 
@@ -103,6 +105,7 @@ class Batch(Sized):
         ("low_res", Images),
         ("progress", CALLBACKS["progress"]),
         ("user", c_void_p),
+        ("condition", Images),
     )
 
 
@@ -151,6 +154,8 @@ _CHECKED = {
     "adm_denoise": (c_void_p, POINTER(Batch), c_void_p, *_OUT),
     "adm_vjp": (c_void_p, POINTER(Batch), POINTER(Images), *_OUT),
     "adm_denoise_vjp": (c_void_p, POINTER(Batch), c_void_p, POINTER(Images), *_OUT),
+    "adm_encode": (c_void_p, POINTER(Batch), *_OUT),
+    "adm_decode": (c_void_p, POINTER(Batch), *_OUT),
     "adm_noise": (c_uint64, *_OUT),
     "adm_list_options": (POINTER(Option), c_size_t, POINTER(c_size_t)),
     "adm_plan": (c_void_p, c_void_p, POINTER(SamplePlan)),
@@ -163,7 +168,7 @@ _PLAIN = {
     "adm_cpu_kernels": (c_char_p, ()),
     "adm_sample_options_init": (None, (c_void_p, c_size_t)),
     "adm_model_free": (None, (c_void_p,)),
-    "adm_label_of_seed": (c_int32, (c_uint64, c_int32)),
+    "adm_label_of_seed_except": (c_int32, (c_uint64, c_int32, c_int32)),
 }
 
 

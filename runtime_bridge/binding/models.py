@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from ctypes import c_void_p
 from functools import partial
 from typing import Any, TypeVar
@@ -34,9 +35,9 @@ _BRIEF_PASS = 4096
 _Self = TypeVar("_Self", bound="LoadedModel")
 
 
-def label_of_seed(seed: int, class_count: int) -> int:
+def label_of_seed(seed: int, class_count: int, null_class: int = -1) -> int:
     """The class that an image gets when none is asked for."""
-    return int(library().adm_label_of_seed(seed, class_count))
+    return int(library().adm_label_of_seed_except(seed, class_count, null_class))
 
 
 class _Handle:
@@ -123,6 +124,7 @@ class LoadedModel:
         t: ArrayLike,
         y: ArrayLike | None,
         low_res: ArrayLike | None = None,
+        condition: ArrayLike | None = None,
         cotangent: ArrayLike | None = None,
     ) -> Floats:
         """Through the C function of that name. For a denoiser's, `t` holds the sigmas."""
@@ -133,6 +135,8 @@ class LoadedModel:
         batch = Batch(
             x=arguments.images(planes), labels=address(labels), low_res=arguments.images(small)
         )
+        beside = None if condition is None else arguments.planes("condition", condition)
+        batch.condition = arguments.images(beside)
         call = partial(getattr(library(), f"adm_{name}"), self._handle, batch)
         if name.startswith("denoise"):
             times = arguments.for_each_image("sigma", t, count, np.float64)
@@ -149,9 +153,12 @@ class LoadedModel:
                 self.info.out_channels,
                 *(() if self.info.kind == "classifier" else shape[2:]),
             )
+        return self._filled(shape, call, batch)
+
+    def _filled(self, shape: tuple[int, ...], call: Callable[..., object], batch: Batch) -> Floats:
         out = np.empty(shape, np.float32)
         call = partial(call, address(out), out.size)
-        if planes.size > _BRIEF_PASS and self.info.device == "cpu":
+        if batch.x.count * batch.x.channels * batch.x.height * batch.x.width > _BRIEF_PASS and self.info.device == "cpu":
             relay = Relay()
             batch.progress = CALLBACKS["progress"](lambda *_: relay.post(lambda: None))
             relay.run(call)
@@ -199,9 +206,10 @@ class Model(LoadedModel):
         t: ArrayLike,
         y: ArrayLike | None = None,
         low_res: ArrayLike | None = None,
+        condition: ArrayLike | None = None,
     ) -> Floats:
         """One pass. `t` is the timestep as the network sees it, and may be fractional."""
-        return self._pass("forward", x, t, y, low_res)
+        return self._pass("forward", x, t, y, low_res, condition)
 
     def denoise(
         self,
@@ -209,9 +217,10 @@ class Model(LoadedModel):
         sigma: ArrayLike,
         y: ArrayLike | None = None,
         low_res: ArrayLike | None = None,
+        condition: ArrayLike | None = None,
     ) -> Floats:
         """The estimate of the image, unclipped, from x = image + sigma * noise."""
-        return self._pass("denoise", x, sigma, y, low_res)
+        return self._pass("denoise", x, sigma, y, low_res, condition)
 
     def vjp(
         self,
@@ -220,9 +229,10 @@ class Model(LoadedModel):
         cotangent: ArrayLike,
         y: ArrayLike | None = None,
         low_res: ArrayLike | None = None,
+        condition: ArrayLike | None = None,
     ) -> Floats:
         """d <cotangent, forward(x, t)> / dx. Right after that forward pass, it is not repeated."""
-        return self._pass("vjp", x, t, y, low_res, cotangent)
+        return self._pass("vjp", x, t, y, low_res, condition, cotangent)
 
     def denoise_vjp(
         self,
@@ -231,9 +241,24 @@ class Model(LoadedModel):
         cotangent: ArrayLike,
         y: ArrayLike | None = None,
         low_res: ArrayLike | None = None,
+        condition: ArrayLike | None = None,
     ) -> Floats:
         """d <cotangent, denoise(x, sigma)> / dx"""
-        return self._pass("denoise_vjp", x, sigma, y, low_res, cotangent)
+        return self._pass("denoise_vjp", x, sigma, y, low_res, condition, cotangent)
+
+    def encode(self, image: ArrayLike) -> Floats:
+        """A latent model's latents of these pictures. They are not quantised."""
+        planes, scale = arguments.planes("image", image), self.info.picture_scale
+        shape = len(planes), self.info.channels, *(side // scale for side in planes.shape[2:])
+        batch = Batch(x=arguments.images(planes))
+        return self._filled(shape, partial(library().adm_encode, self._handle, batch), batch)
+
+    def decode(self, latent: ArrayLike) -> Floats:
+        """The pictures of these latents, which are quantised first if the model has codes."""
+        planes, scale = arguments.planes("latent", latent), self.info.picture_scale
+        shape = len(planes), self.info.picture_channels, *(side * scale for side in planes.shape[2:])
+        batch = Batch(x=arguments.images(planes))
+        return self._filled(shape, partial(library().adm_decode, self._handle, batch), batch)
 
     def noise(
         self, seed: int = 0, *, height: int | None = None, width: int | None = None

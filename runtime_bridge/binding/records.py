@@ -15,7 +15,7 @@ Record = TypeVar("Record")
 
 @dataclass(frozen=True)
 class Info:
-    kind: str  # "unet", "upsampler" or "classifier"
+    kind: str  # "unet", "upsampler", "classifier", "conditioned" or "inpainter"
     channels: int
     height: int  # in training
     width: int
@@ -35,6 +35,11 @@ class Info:
     black: float  # as the network has it; sample() and restore() always deal in -1 to 1
     white: float
     rounds: bool  # its family's code rounds floats to bytes, and does not truncate them
+    condition_channels: int
+    null_class: int  # the empty one of classifier-free guidance, or -1
+    picture_channels: int  # in a latent model, `channels` and the sides are the latent's
+    picture_scale: int  # a picture's side over the latent's
+    is_latent: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -207,6 +207,18 @@ adm_status adm_denoise_vjp(adm_model* model, const adm_batch* batch, const doubl
     });
 }
 
+adm_status adm_encode(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
+    return guarded([&] {
+        adm::recode(required(model, "model"), sized(batch, "batch"), true, {out, capacity});
+    });
+}
+
+adm_status adm_decode(adm_model* model, const adm_batch* batch, float* out, size_t capacity) {
+    return guarded([&] {
+        adm::recode(required(model, "model"), sized(batch, "batch"), false, {out, capacity});
+    });
+}
+
 adm_status adm_noise(uint64_t seed, float* out, size_t count) {
     return guarded([&] { adm::Noise(seed).fill({&required(out, "out"), count}); });
 }
@@ -271,5 +283,9 @@ adm_status adm_sample(adm_model* model, const adm_sample_options* options, float
 }
 
 int32_t adm_label_of_seed(uint64_t seed, int32_t class_count) {
-    return class_count > 0 ? adm::label_of_seed(seed, class_count) : -1;
+    return adm_label_of_seed_except(seed, class_count, -1);
+}
+
+int32_t adm_label_of_seed_except(uint64_t seed, int32_t class_count, int32_t null_class) {
+    return class_count > 0 ? adm::label_of_seed(seed, class_count, null_class) : -1;
 }

@@ -1,5 +1,7 @@
 #include "api/model.h"
 
+#include <numeric>
+
 #include "file/checksums.h"
 #include "networks/self_check.h"
 #include "sampling/samplers.h"
@@ -32,9 +34,16 @@ ggml_type coarsest_type(const GgufFile& file) {
     return coarsest;
 }
 
-NetworkTraits traits_of(const GgufFile& file, const Program& program) {
-    return {coarsest_type(file) == GGML_TYPE_F32, program.common_width, program.largest_filter,
-            check_against_cpu};
+NetworkTraits traits_of(const GgufFile& file, const ModelConfig& config) {
+    NetworkTraits traits{coarsest_type(file) == GGML_TYPE_F32, 0, 0, check_against_cpu};
+    const auto add = [&](const Program& program) {
+        traits.common_width = std::gcd(traits.common_width, program.common_width);
+        traits.largest_filter = std::max(traits.largest_filter, program.largest_filter);
+    };
+    add(config.program);
+    if (config.encoder) add(*config.encoder);
+    if (config.decoder) add(*config.decoder);
+    return traits;
 }
 
 const Parameterisation* parameterisation_of(const GgufFile& file, const ModelConfig& config) {
@@ -62,11 +71,22 @@ adm_model::adm_model(const adm::GgufFile::Place& place, const adm::BackendChoice
       config(adm::read_config(file)),
       parameterisation(adm::parameterisation_of(file, config)),
       schedule(config.diffusion, parameterisation),
-      backend(choice, adm::traits_of(file, config.program)),
-      network(file, config, backend),
-      checksum(adm::verify_checksums(file)),
+      backend(choice, adm::traits_of(file, config)),
+      weights(file, backend),
+      network(config.program, config.image, weights, backend),
       running(!backend.is_cpu()) {
+    const adm::Shape& latent = config.image;
+    const adm::Index scale = config.scale();
+    if (config.encoder)
+        encoder.emplace(*config.encoder, adm::Shape{1, latent.height * scale, latent.width * scale},
+                        weights, backend);
+    if (config.decoder) decoder.emplace(*config.decoder, latent, weights, backend);
+    if (config.code_count > 0)
+        codes = weights.host_vector("decoder.codes", config.code_count * latent.channels);
+    weights.load();
+    checksum = adm::verify_checksums(file);
     file.close();
+    network.measure_room();
 }
 
 adm_model_info adm_model::describe() const {
@@ -96,7 +116,12 @@ adm_model_info adm_model::describe() const {
             .note = backend.note().c_str(),
             .black = config.range.black,
             .white = config.range.white,
-            .rounds = config.rounds};
+            .rounds = config.rounds,
+            .condition_channels = static_cast<int32_t>(config.condition_channels()),
+            .null_class = static_cast<int32_t>(config.null_class),
+            .picture_channels = static_cast<int32_t>(config.picture_channels()),
+            .picture_scale = static_cast<int32_t>(config.scale()),
+            .is_latent = decoder.has_value()};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
@@ -104,10 +129,15 @@ double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {
     return network.prepare(shape, for_gradient);
 }
 
-void adm_model::forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
+void adm_model::forward(adm::Network& which, const adm::Inputs& inputs, float* out,
+                        const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
-    network.forward(inputs, out, keep_going);
-    require_finite({out, static_cast<size_t>(out_size(inputs.x.shape))});
+    if (&which != &network) network.release();
+    for (auto* coder : {&encoder, &decoder}) {
+        if (*coder && &**coder != &which) (*coder)->release();
+    }
+    which.forward(inputs, out, keep_going);
+    require_finite({out, static_cast<size_t>(which.out_size(inputs.x.shape))});
 }
 
 void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
@@ -119,13 +149,47 @@ void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepG
 void adm_model::pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
                           const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
-    network.pull_back(inputs, cotangent, out, keep_going);
-    require_finite({out, inputs.x.values().size()});
+    const adm::Shape& shape = inputs.x.shape;
+    network.pull_back(inputs, cotangent, config.image.channels, out, keep_going);
+    require_finite(
+        {out, static_cast<size_t>(shape.batch * config.image.channels * shape.pixels())});
 }
 
-adm::Index adm_model::out_size(const adm::Shape& x) const {
-    return x.batch * (config.kind == adm::Kind::classifier ? 1 : x.pixels()) *
-           config.out_channels();
+const char* adm_model::fitting_use() const {
+    constexpr std::array uses{// by the kind
+                              "it takes no condition, so use `adm sample`",
+                              "it is an upsampler, so give it low-resolution images, with `adm "
+                              "upscale` or `adm sample --low-res`",
+                              "it is a classifier, which takes no condition",
+                              "it is conditioned on a picture, so use `adm sample --condition`",
+                              "it was trained to fill holes, so use `adm inpaint`"};
+    return uses.at(static_cast<size_t>(config.kind));
+}
+
+void adm_model::check_condition(const adm::Planes& condition, const adm::Planes& low_res) const {
+    using adm::fail, adm::Fault;
+    const adm::Index channels = config.condition_channels();
+    if (low_res.data != nullptr && config.kind != adm::Kind::upsampler)
+        fail(Fault::argument,
+             "the model is no upsampler; leave the low-resolution images out: ", fitting_use());
+    if (low_res.data != nullptr && condition.data != nullptr)
+        fail(Fault::argument, "low-resolution images make the condition; give only one of the two");
+    const adm::Planes& given = low_res.data != nullptr ? low_res : condition;
+    if ((given.data != nullptr) != (channels > 0))
+        fail(Fault::argument, file.path(), ": the model ", channels > 0 ? "needs a" : "has no",
+             " condition; ", fitting_use());
+    const adm::Shape& shape = given.shape;
+    if (given.data == nullptr) return;
+    if (shape.channels != channels || std::min(shape.height, shape.width) < 1 ||
+        shape.pixels() > adm::max_batch_pixels) {
+        fail(Fault::argument,
+             low_res.data != nullptr ? "the low-resolution images are " : "the condition is ",
+             shape.width, "x", shape.height, " with ", shape.channels, " channels; use ", channels,
+             " channels, and 1 to ", adm::max_batch_pixels, " pixels");
+    }
+    if (!adm::all_finite(given.values()))
+        fail(Fault::argument, low_res.data != nullptr ? "low_res" : "the condition",
+             " holds NaN or infinity; pass finite values");
 }
 
 void adm_model::require_finite(std::span<const float> result) const {

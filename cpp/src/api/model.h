@@ -16,12 +16,16 @@ struct adm_model {
 
     adm_model_info describe() const;
     double prepare(const adm::Shape& shape, bool for_gradient);
-    void forward(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
+    // Through `network`, the encoder or the decoder. The others give up their activations.
+    void forward(adm::Network& which, const adm::Inputs& inputs, float* out,
+                 const adm::KeepGoing& keep_going);
     void gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going);
     void pull_back(const adm::Inputs& inputs, const adm::Planes& cotangent, float* out,
                    const adm::KeepGoing& keep_going);
 
-    adm::Index out_size(const adm::Shape& x) const;  // the floats that forward() writes
+    // Refuses a condition, or a small picture in its place, that the model cannot take.
+    void check_condition(const adm::Planes& condition, const adm::Planes& low_res) const;
+    const char* fitting_use() const;  // for a message that refuses another
     void require_diffusion() const;
     void require_finite(std::span<const float> result) const;
 
@@ -30,7 +34,11 @@ struct adm_model {
     const adm::Parameterisation* parameterisation;  // null for a classifier
     adm::Schedule schedule;
     adm::Backend backend;
+    adm::Weights weights;
     adm::Network network;
+    std::optional<adm::Network> encoder;
+    std::optional<adm::Network> decoder;
+    std::vector<float> codes;  // [channel][code]
     std::string checksum;
     adm::Turns running;
 };

@@ -36,7 +36,7 @@ std::vector<Row> make_rows() {
       "--num-samples N", "default: 1, or one for each class or input"}, 1, unrecorded},
     {{ADM_FIELD(seed), "seed", 0, any, nullptr,
       "--seed S", "image i has the seed S + i (default: 0)"}},
-    {{ADM_FIELD(sampler), "text", 0, 0, "generate,edit,invert",
+    {{ADM_FIELD(sampler), "text", 0, 0, nullptr,
       "--sampler NAME", "default: the file's, or ipndm; ddpm under guidance", samplers.c_str()}},
     {{ADM_FIELD(steps), "whole", 1, most_whole, nullptr,
       "--steps N", "noise levels for each image (default: the sampler's own)"}},
@@ -58,7 +58,7 @@ std::vector<Row> make_rows() {
     {{ADM_FIELD(task), "whole", 0, static_cast<double>(task_count() - 1), nullptr, nullptr, nullptr, tasks.c_str()}},
     {{ADM_FIELD(image), "images"}},
     {{ADM_FIELD(mask), "images", 0, 0, "inpaint"}},
-    {{ADM_FIELD(factor), "whole", 1, 32, "upscale", "--factor N", "of each side (default: 2)"}, 2},
+    {{ADM_FIELD(factor), "whole", 1, 32, "upscale", "--factor N", "of each side (default: an upsampler's own, or 2)"}},
     {{ADM_FIELD(resample), "whole", 1, 100, "inpaint,upscale,colorize",
       "--resample N", "take each step N times, so that large holes blend in (default: 1)"}, 1},
     {{ADM_FIELD(noise_level), "real", 0, 1, "inpaint,upscale,colorize,deblur",
@@ -75,6 +75,9 @@ std::vector<Row> make_rows() {
     {{ADM_FIELD(kernel), "images", 0, 0, "deblur"}},
     {{ADM_FIELD(blur), "real", 0.1, 32, "deblur",
       "--blur SIGMA", "the deviation of a Gaussian blur, in pixels"}},
+    {{ADM_FIELD(condition), "images", 0, 0, "generate"}},
+    {{ADM_FIELD(guidance_scale), "real", -100, 100, nullptr,
+      "--guidance-scale W", "of classifier-free guidance, for a model with an empty class (default: 1, none)"}, NAN},
     };
 }
 // clang-format on

@@ -14,4 +14,7 @@ void vjp(adm_model& model, const adm_batch& batch, const adm_images& cotangent,
 void denoise_vjp(adm_model& model, const adm_batch& batch, const double* sigmas,
                  const adm_images& cotangent, std::span<float> out);
 
+// From pictures to latents, or back.
+void recode(adm_model& model, const adm_batch& batch, bool encodes, std::span<float> out);
+
 }  // namespace adm

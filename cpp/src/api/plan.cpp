@@ -23,8 +23,10 @@ std::string usual_sampler(const Options& options, const adm_model& model) {
         return "dpmpp2m";  // a strength is a share of even steps
     const std::string preferred = is_guided(options) ? "ddpm" : model.config.diffusion.sampler;
     // Fresh noise would wash out the noise that is given, or that an inversion finds.
-    const bool needs_first_noise = options.task != ADM_EDIT && options.image.data != nullptr;
-    if (!preferred.empty() && !(needs_first_noise && sampler_named(preferred).adds_noise(0)))
+    const bool needs_first_noise =
+        !task_of(options).takes_any_size && options.image.data != nullptr;
+    if (!preferred.empty() &&
+        !(needs_first_noise && sampler_named(preferred).adds_noise(model.config.diffusion.eta)))
         return preferred;
     const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
     return is_literal ? "dpmpp2m" : "ipndm";  // whose weights need levels that suit them
@@ -59,7 +61,7 @@ std::vector<Level> levels_of_sigmas(const Schedule& schedule, const adm_reals& g
 }
 
 // From the noisiest down, without the clean one.
-std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
+std::vector<Level> plan_levels(const Schedule& schedule, const Options& options, const Task& task,
                                const Sampler& sampler) {
     if (int{options.steps != 0} + int{options.respacing != nullptr} +
             int{options.sigmas.data != nullptr} >
@@ -67,8 +69,10 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
         fail(Fault::argument, "steps, a respacing and sigmas each set the levels; leave one out");
     if (options.sigmas.data != nullptr) return levels_of_sigmas(schedule, options.sigmas);
     if (options.respacing != nullptr) return respaced_levels(schedule, options.respacing);
-    Index usual =
-        task_of(options).usual_steps != 0 ? task_of(options).usual_steps : sampler.usual_steps;
+    Index usual = task.usual_steps != 0 ? task.usual_steps : sampler.usual_steps;
+    if (const DiffusionConfig& own = schedule.config();
+        own.steps != 0 && &sampler == find_sampler(own.sampler))
+        usual = own.steps;
     if (!schedule.is_continuous()) usual = std::min(usual, schedule.steps());
     const Index count = options.steps != 0 ? options.steps : usual;
     // On a cosine schedule the noisiest step has next to no signal, so unclipped guidance explodes.
@@ -77,12 +81,16 @@ std::vector<Level> plan_levels(const Schedule& schedule, const Options& options,
     return sampler.spacing(schedule, count);
 }
 
-Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sampler) {
-    Walk walk{.levels = plan_levels(model.schedule, options, sampler),
+Walk plan_walk(const adm_model& model, const Options& options, const Task& task,
+               const Sampler& sampler) {
+    Walk walk{.levels = plan_levels(model.schedule, options, task, sampler),
               .eta = options.eta,
               .least_sigma = model.schedule.least_sigma(),
               .repeats = sampler.repeats};
-    if (std::isnan(walk.eta)) walk.eta = task_of(options).usual_eta;
+    const bool is_files =
+        options.sampler == nullptr && &sampler == find_sampler(model.config.diffusion.sampler);
+    if (std::isnan(walk.eta))
+        walk.eta = is_files && sampler.has_eta ? model.config.diffusion.eta : task.usual_eta;
     // A consistency model's estimate is a sample, which leaves no noise to keep.
     if (std::isnan(options.eta) && walk.eta > 0 && model.parameterisation->own_sampler != nullptr)
         walk.eta = 1;
@@ -100,13 +108,35 @@ Walk plan_walk(const adm_model& model, const Options& options, const Sampler& sa
     return walk;
 }
 
-void plan_canvas(Plan& plan, const adm_model& model, const Options& options, const Task& task) {
-    Shape& canvas = plan.canvas = plan.images;
-    Shape& window = plan.window = plan.images;
-    if (task.takes_any_size) {
+// Over the state, where any of a latent's pixels is in a hole.
+Images holes_of_state(const Planes& mask, const Shape& state, Index scale) {
+    Images holes(state.pixels(), 0);
+    for (Index y = 0; y < mask.shape.height; ++y) {
+        for (Index x = 0; x < mask.shape.width; ++x) {
+            float& hole = holes[y / scale * state.width + x / scale];
+            hole = std::max(hole, mask.data[y * mask.shape.width + x]);
+        }
+    }
+    return holes;
+}
+
+std::vector<Region> regions_around(const Planes& mask, const Plan& plan, const adm_model& model) {
+    if (!model.decoder) return around_holes(mask, plan.canvas, plan.window);
+    const Images holes = holes_of_state(mask, plan.state, model.config.scale());
+    std::vector<Region> regions =
+        around_holes({box_of(plan.state).shape(1, 1), holes.data()}, plan.canvas, plan.window);
+    for (Region& region : regions)  // the decoder looks at all of it
+        region.windows = whole_canvas(region.box.shape(1, 1), plan.window).windows;
+    return regions;
+}
+
+void plan_canvas(Plan& plan, const adm_model& model, const Options& options) {
+    Shape& canvas = plan.canvas = plan.state;
+    Shape& window = plan.window = plan.state;
+    if (plan.takes_any_size) {
         const Index multiple = model.config.program.size_multiple();
         for (const auto side : {&Shape::height, &Shape::width}) {
-            window.*side = round_up(std::min(canvas.*side, model.config.image.*side), multiple);
+            window.*side = round_up(std::min(canvas.*side, model.config.window().*side), multiple);
             canvas.*side = std::max(canvas.*side, window.*side);
         }
     }
@@ -117,10 +147,11 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options, con
         plan.regions = {{whole_canvas(canvas, window)}};
     } else {
         for (Index image = 0; image < plan.holes.shape.batch; ++image)
-            plan.regions.push_back(around_holes(plan.holes.from(image), canvas, window));
+            plan.regions.push_back(regions_around(plan.holes.from(image), plan, model));
     }
     const auto fitting = [&](Index pixels) {
         const adm_model& guide = options.classifier != nullptr ? *options.classifier : model;
+        pixels *= plan.passes_at_once();
         return std::min(model.network.usual_batch(pixels), guide.network.usual_batch(pixels));
     };
     Index largest = 1;
@@ -132,7 +163,7 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options, con
     window.batch = canvas.batch = std::min<Index>(plan.full_batch, options.num_samples);
     if (is_windowed)
         window.batch = options.batch_size != 0 ? options.batch_size : fitting(window.pixels());
-    model.network.check_shape(window);
+    model.network.check_shape({window.batch * plan.passes_at_once(), window.height, window.width});
 }
 
 void check_guide(const adm_model& model, const adm_sample_options& options, const Shape& shape) {
@@ -182,25 +213,34 @@ Index Plan::work() const {
 Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     model.require_diffusion();
     check_ranges(options);
-    const Task& task = task_of(options);
-    if (task.takes_any_size && model.config.kind == Kind::upsampler) {
-        fail(Fault::argument, model.file.path(),
-             ": this is an upsampler; sample from it, with low-resolution images");
-    }
+    const Task& task = task_of(options, model);
+    const ModelConfig& config = model.config;
     const Index count = options.num_samples;
-    Plan plan{.images = model.config.image,
-              .class_count = model.config.program.class_count,
+    Plan plan{.images = {.channels = config.picture_channels()},
+              .state = config.image,
+              .takes_any_size = task.takes_any_size,
+              .class_count = config.program.class_count,
+              .condition = planes_of(options.condition, count, "the condition"),
               .low_res = planes_of(options.low_res, count, "low_res"),
+              .guidance_scale = std::isnan(options.guidance_scale) || config.null_class < 0
+                                    ? 1
+                                    : options.guidance_scale,
               .image = planes_of(options.image, count, "the input"),
               .sampler = &plan_sampler(options, task, model)};
-    model.network.check_low_res(plan.low_res);
-    plan.walk = plan_walk(model, options, *plan.sampler);
+    // A struct that was zeroed, and not initialised, asks for nothing.
+    if (config.null_class < 0 && options.guidance_scale != 0 &&
+        std::abs(options.guidance_scale - 1) > 0) {
+        fail(Fault::argument, model.file.path(),
+             ": the model has no empty class to guide away from; convert it with --null_class, or "
+             "leave the guidance scale out");
+    }
+    plan.walk = plan_walk(model, options, task, *plan.sampler);
     plan.steps = plan.walk.steps();
     // Without steps a model starts from noise of the level's own size, and with them from unit
     // noise.
     if (model.schedule.is_continuous()) plan.start.of_noise = plan.walk.levels[0].noise;
     task.prepare(plan, options, model);
-    plan_canvas(plan, model, options, task);
+    plan_canvas(plan, model, options);
     // Against the whole limit, since the caller may hold their memory already.
     require_memory(4.0 * static_cast<double>(count) * static_cast<double>(plan.images.size()),
                    memory_limit(), "the images", "ask for fewer at a time");
@@ -219,6 +259,8 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
     settled.sampler = plan.sampler->name;
     settled.steps = static_cast<int32_t>(plan.steps);
     settled.eta = plan.walk.eta > 0 || plan.measure ? plan.walk.eta : NAN;
+    settled.factor = static_cast<int32_t>(plan.factor);
+    settled.guidance_scale = plan.guidance_scale == 1 ? NAN : plan.guidance_scale;
     settled.strength = plan.strength;
     settled.noise_level = plan.noise_level;
     if (!is_guided(options)) settled.classifier_scale = NAN;

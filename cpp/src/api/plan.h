@@ -17,15 +17,20 @@ struct Plan {
         bool is_picture = false;  // the input; otherwise it is noise
     };
 
-    Shape images;      // the result
-    Shape canvas;      // one batch, padded where the network's levels do not divide a small size
-    Shape window;      // what the network sees of it, and the most of those in one pass
-    Index full_batch;  // of a run with images enough
+    Shape images;         // the result
+    Shape state;          // of one image, as the denoiser has it
+    bool takes_any_size;  // on a padded canvas, or through windows
+    Shape canvas;         // one batch, padded where the network's levels do not divide a small size
+    Shape window;         // what the network sees of it, and the most of those in one pass
+    Index full_batch;     // of a run with images enough
     std::vector<std::vector<Region>> regions;  // for each image, or for all
     Planes holes;                              // a mask, if only they need sampling
     Index class_count;
-    Planes low_res;
-    Planes image;  // the task's input, or any given noise
+    Planes condition;
+    Planes low_res;         // which makes one
+    Index factor;           // of an upscaling
+    double guidance_scale;  // classifier-free; 1 is none
+    Planes image;           // the task's input, or any given noise
     Start start;
     // Of some images, in a box of the canvas. Empty for a task that measures nothing.
     std::function<Measurement(Range images, const Box& box)> measure;
@@ -39,8 +44,9 @@ struct Plan {
     const std::vector<Region>& regions_of(Index index) const {
         return regions[regions.size() == 1 ? 0 : index];
     }
-    Index passes() const;  // for each image
-    Index work() const;    // passes over one window, in the whole run
+    Index passes_at_once() const { return guidance_scale == 1 ? 1 : 2; }  // of each image
+    Index passes() const;                                                 // for each image
+    Index work() const;  // passes over one window, in the whole run
 };
 
 Plan plan_run(const adm_model& model, const adm_sample_options& options);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "api/ends.h"
 #include "api/plan.h"
 #include "api/progress.h"
 #include "api/tasks.h"
+#include "sampling/enlarging.h"
 #include "sampling/inversion.h"
 #include "sampling/noise.h"
 
@@ -17,18 +19,15 @@ void require_finite(const Images& values, const Level& level) {
          "; check the guidance, the callback and the noise levels");
 }
 
-Images affine(Images x, double factor, double shift) {
-    if (factor == 1 && shift == 0) return x;
-    for (float& value : x) value = static_cast<float>(factor * value + shift);
-    return x;
-}
-
-Images as_data(Images pictures, const DataRange& range) {
-    return affine(std::move(pictures), range.radius(), range.middle());
-}
-
-Images as_pictures(Images data, const DataRange& range) {
-    return affine(std::move(data), 1 / range.radius(), -range.middle() / range.radius());
+// `inside` where the mask has a hole, and `outside` elsewhere.
+Images by_holes(const Shape& shape, const Images& mask, const Images& inside, Images outside) {
+    for (Index plane = 0, at = 0; plane < shape.batch * shape.channels; ++plane) {
+        const float* holes = &mask[plane / shape.channels * shape.pixels()];
+        for (Index i = 0; i < shape.pixels(); ++i, ++at) {
+            if (holes[i] > 0.5F) outside[at] = inside[at];
+        }
+    }
+    return outside;
 }
 
 // One batch of a run. No model is locked between passes, so the caller's functions may use it.
@@ -45,15 +44,11 @@ public:
           shape_(plan.canvas) {
         shape_.batch = images.count;
         reserve_memory();
-        if (const Planes& small = plan.low_res; small.data != nullptr) {
-            low_res_shape_ = box_of(small.shape).shape(images.count, small.shape.channels);
-            low_res_ =
-                as_data(cut_out(small.from(first_), box_of(small.shape), images.count), range_);
-        }
         for (Index i = images.first; plan.class_count > 0 && i < images.end(); ++i) {
-            labels_.push_back(options.labels != nullptr
-                                  ? options.labels[i]
-                                  : label_of_seed(options.seed + i, plan.class_count));
+            labels_.push_back(
+                options.labels != nullptr
+                    ? options.labels[i]
+                    : label_of_seed(options.seed + i, plan.class_count, model.config.null_class));
         }
     }
 
@@ -66,11 +61,61 @@ public:
             region_ = &region;
             shape_ = region.box.shape(result.batch, result.channels);
             const Images x = walk_region();
-            paste({shape_, x.data()}, region.box, result, out);
+            if (plan_.is_inversion) {
+                paste({shape_, x.data()}, region.box, result, out);
+                continue;
+            }
+            Images pictures = pictures_of(model_, {shape_, x.data()}, progress_.keep_going());
+            if (model_.config.kind == Kind::inpainter && plan_.holes.data != nullptr)
+                pictures =
+                    by_holes(picture_shape(), cutting(plan_.holes), pictures, cutting(plan_.image));
+            paste({picture_shape(), pictures.data()}, picture_box(), result, out);
         }
     }
 
 private:
+    Box picture_box() const { return region_->box.scaled(model_.config.scale()); }
+    Shape picture_shape() const {
+        return picture_box().shape(shape_.batch, model_.config.picture_channels());
+    }
+    Images cutting(const Planes& pictures) const {
+        return cut_out(pictures.from(first_), picture_box(), shape_.batch);
+    }
+    Images encoded(const Images& pictures) {
+        return state_of(model_, {picture_shape(), pictures.data()}, progress_.keep_going());
+    }
+
+    Images condition(const Images& first_noise) {
+        const Box& box = region_->box;
+        if (plan_.condition.data != nullptr)
+            return cut_out(plan_.condition.from(first_), box, shape_.batch);
+        if (plan_.low_res.data != nullptr) {
+            Planes small = plan_.low_res.from(first_);
+            small.shape.batch = std::min(small.shape.batch, shape_.batch);
+            const Images large =
+                enlarged(small, plan_.state.height, plan_.state.width, model_.config.filter);
+            const Shape shape = box_of(plan_.state).shape(small.shape.batch, small.shape.channels);
+            return in_range(cut_out({shape, large.data()}, box, shape_.batch), range_);
+        }
+        if (model_.config.kind != Kind::inpainter) return {};
+        const Images mask = cutting(plan_.holes);
+        if (!model_.decoder)
+            return by_holes(shape_, mask, first_noise,
+                            encoded(cutting(plan_.image)));  // as Palette has it
+        // As CompVis has it: black holes, and then each latent's first pixel of the mask, as 1 or
+        // -1.
+        const Images latents = encoded(by_holes(
+            picture_shape(), mask, Images(picture_shape().size(), -1), cutting(plan_.image)));
+        const Index scale = model_.config.scale();
+        Images holes(shape_.batch * shape_.pixels());
+        for (Index i = 0; i < std::ssize(holes); ++i)
+            holes[i] =
+                mask[(i / shape_.width * shape_.width * scale + i % shape_.width) * scale] > 0.5F
+                    ? 1
+                    : -1;
+        return beside({shape_, latents.data()}, {box.shape(shape_.batch, 1), holes.data()});
+    }
+
     Images walk_region() {
         // From the seed again, so that no other region has a say in this one.
         Draws draws(options_.seed + first_, shape_, model_.backend.threads(),
@@ -82,14 +127,14 @@ private:
         const Plan::Start& start = plan_.start;
         Images input;
         if (start.of_input != 0)
-            input = cut_out(plan_.image.from(first_), region_->box, shape_.batch);
-        if (start.is_picture) input = as_data(std::move(input), range_);
+            input = start.is_picture
+                        ? encoded(cutting(plan_.image))
+                        : cut_out(plan_.image.from(first_), region_->box, shape_.batch);
         // Given noise stands in for the first draw, and leaves the later ones as they were.
-        Images x = plan_.is_inversion
-                       ? sum(1 / start.of_noise * inverted(*plan_.sampler, walk, input))
-                       : as_pictures(plan_.sampler->walk(walk, sum(start.of_noise * draws.next(),
-                                                                   start.of_input * input)),
-                                     range_);
+        Images x = sum(start.of_noise * draws.next(), start.of_input * input);
+        condition_ = condition(x);
+        x = plan_.is_inversion ? sum(1 / start.of_noise * inverted(*plan_.sampler, walk, input))
+                               : plan_.sampler->walk(walk, std::move(x));
         require_finite(x, walk.levels.back());
         return x;
     }
@@ -97,7 +142,7 @@ private:
     // Each of our measurements leaves a flat picture as it is, so it maps like a picture.
     Measurement measurement() const {
         Measurement found = plan_.measure({first_, shape_.batch}, region_->box);
-        found.y = as_data(std::move(found.y), range_);
+        found.y = in_range(std::move(found.y), range_);
         for (double& noise : found.noise) noise *= range_.radius();
         return found;
     }
@@ -115,7 +160,12 @@ private:
             static_cast<double>(shape_.batch * sizeof(Noise));
         Shape pass = plan_.window;
         pass.batch = windows_in_a_pass(shape_.batch * std::ssize(largest.windows), pass.batch);
-        bytes += model_.prepare(pass, false);
+        bytes += 3.0 * sizeof(float) *
+                 static_cast<double>(largest.box.scaled(model_.config.scale())
+                                         .shape(shape_.batch, plan_.images.channels)
+                                         .size());
+        bytes +=
+            model_.prepare({pass.batch * plan_.passes_at_once(), pass.height, pass.width}, false);
         if (options_.classifier != nullptr) bytes += options_.classifier->prepare(pass, true);
         require_memory(bytes, memory_left(), "the sampler and the activations",
                        "use a smaller batch or image");
@@ -123,9 +173,9 @@ private:
 
     using Pass = std::function<void(const Inputs& inputs, Index fresh, float* out)>;
 
-    Images in_windows(const Images& x, float timestep, Index channels, const Pass& pass) {
+    Images in_windows(const Planes& x, float timestep, Index channels, const Pass& pass) {
         return blended(
-            {shape_, x.data()}, region_->windows, plan_.window.batch, channels,
+            x, region_->windows, plan_.window.batch, channels, {},
             [&](const Planes& windows, std::span<const Index> images, Index fresh) {
                 std::vector<int32_t> labels;
                 for (const Index image : images.first(labels_.empty() ? 0 : images.size()))
@@ -137,15 +187,51 @@ private:
     }
 
     Images predict(const Images& input, std::span<const float> times) {
-        return in_windows(input, times[0], model_.config.out_channels(),
-                          [&](Inputs inputs, Index fresh, float* out) {
-                              if (model_.config.program.class_count == 0) inputs.labels = {};
-                              // An upsampler has just one window.
-                              if (!low_res_.empty())
-                                  inputs.low_res = {low_res_shape_, low_res_.data()};
-                              model_.forward(inputs, out, progress_.keep_going());
-                              progress_.advance(fresh);
-                          });
+        const ModelConfig& config = model_.config;
+        const auto pass = [&](Inputs inputs, Index fresh, float* out) {
+            if (config.program.class_count == 0) inputs.labels = {};
+            if (plan_.guidance_scale == 1) {
+                model_.forward(model_.network, inputs, out, progress_.keep_going());
+            } else {
+                away_from_empty_class(inputs, out);
+            }
+            progress_.advance(fresh);
+        };
+        if (condition_.empty())
+            return in_windows({shape_, input.data()}, times[0], config.out_channels(), pass);
+        // Palette's network was shown the clean picture around the holes.
+        const bool sees_picture =
+            config.kind == Kind::inpainter && !model_.decoder && plan_.holes.data != nullptr;
+        const Images shown =
+            sees_picture ? by_holes(shape_, cutting(plan_.holes), input, condition_) : Images{};
+        const Box& box = region_->box;
+        const Images joined =
+            beside({shape_, (sees_picture ? shown : input).data()},
+                   {box.shape(shape_.batch, config.condition_channels()), condition_.data()});
+        return in_windows({box.shape(shape_.batch, config.program.in_channels), joined.data()},
+                          times[0], config.out_channels(), pass);
+    }
+
+    // Ho and Salimans 2022, in one pass of twice the batch. A variance stays the wanted class's.
+    void away_from_empty_class(const Inputs& inputs, float* out) {
+        Shape twice = inputs.x.shape;
+        twice.batch *= 2;
+        Images x(inputs.x.values().begin(), inputs.x.values().end());
+        x.insert(x.end(), inputs.x.values().begin(), inputs.x.values().end());
+        std::vector<int32_t> labels(inputs.labels.begin(), inputs.labels.end());
+        labels.resize(twice.batch, static_cast<int32_t>(model_.config.null_class));
+        Images both(model_.network.out_size(twice));
+        model_.forward(model_.network,
+                       {{twice, x.data()}, std::vector(twice.batch, inputs.timesteps[0]), labels},
+                       both.data(), progress_.keep_going());
+        const size_t half = both.size() / 2;
+        const size_t size = shape_.channels * twice.pixels();
+        std::copy_n(both.begin(), half, out);
+        for (size_t at = 0; at < half; at += both.size() / twice.batch) {
+            add_up(std::array{Term{plan_.guidance_scale, {&both[at], size}},
+                              Term{1 - plan_.guidance_scale, {&both[half + at], size}}},
+                   {out + at, size});
+        }
     }
 
     Denoiser denoiser() {
@@ -168,7 +254,7 @@ private:
         Images of_classifier(x.size(), 0);
         if (options_.classifier != nullptr) {
             of_classifier =
-                in_windows(x, level.timestep, shape_.channels,
+                in_windows({shape_, x.data()}, level.timestep, shape_.channels,
                            [&](const Inputs& inputs, Index /*fresh*/, float* out) {
                                options_.classifier->gradient(inputs, out, progress_.keep_going());
                            });
@@ -217,8 +303,7 @@ private:
     Shape shape_;  // of the region that is being sampled
     const Region* region_ = nullptr;
     std::vector<int32_t> labels_;
-    Shape low_res_shape_;
-    Images low_res_;
+    Images condition_;  // of the region
     int32_t passes_ = 0;
 };
 

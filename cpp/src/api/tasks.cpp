@@ -49,41 +49,64 @@ void require_picture(const char* name, const Planes& image, Index channels, doub
                    "images run from -1 to 1, so pass pixels / 127.5 - 1");
 }
 
-void take_size_of_input(Plan& plan, const Options& options, Index factor = 1) {
-    if (options.height != 0 || options.width != 0)
-        fail(Fault::argument, "the input decides the size; leave the width and height out");
-    plan.images.height = factor * plan.image.shape.height;
-    plan.images.width = factor * plan.image.shape.width;
+void take_size(Plan& plan, const adm_model& model, Index height, Index width) {
+    const Index scale = model.config.scale();
+    plan.images.height = height;
+    plan.images.width = width;
+    plan.state.height = divide_up(height, scale);
+    plan.state.width = divide_up(width, scale);
+    if (!plan.takes_any_size && (height % scale != 0 || width % scale != 0)) {
+        fail(Fault::argument, "the model cannot take a size of ", width, "x", height,
+             "; make both sides multiples of ", scale * model.config.program.size_multiple());
+    }
     if (plan.images.pixels() > max_picture_pixels)
         fail(Fault::argument, "the result is past the limit of ", max_picture_pixels,
              " pixels; crop the image, or lower the factor");
 }
 
+void take_size_of(const Planes& input, Plan& plan, const Options& options, const adm_model& model,
+                  Index factor = 1) {
+    if (options.height != 0 || options.width != 0)
+        fail(Fault::argument, "the input decides the size; leave the width and height out");
+    take_size(plan, model, factor * input.shape.height, factor * input.shape.width);
+}
+
 void generate(Plan& plan, const Options& options, const adm_model& model) {
-    Shape& size = plan.images;
+    const ModelConfig& config = model.config;
+    model.check_condition(plan.condition, plan.low_res);
+    if (plan.low_res.data != nullptr)
+        require_picture("low_res", plan.low_res, plan.images.channels);
+    const Planes& given = plan.condition.data != nullptr ? plan.condition : plan.image;
+    plan.takes_any_size = plan.condition.data != nullptr;
     if (plan.image.data != nullptr) {
-        require_planes("the noise", plan.image, size.channels, any_finite, "");
+        require_planes("the noise", plan.image, config.image.channels, any_finite, "");
         plan.start = {.of_input = plan.start.of_noise, .of_noise = 0};
-        take_size_of_input(plan, options);
-    } else if (plan.low_res.data != nullptr) {
-        size.height = size.height * plan.low_res.shape.height / model.config.low_res_size;
-        size.width = size.width * plan.low_res.shape.width / model.config.low_res_size;
+        if (plan.image.shape.height != given.shape.height ||
+            plan.image.shape.width != given.shape.width)
+            fail(Fault::argument, "the noise and the condition differ in size; give them one");
     }
-    if (plan.low_res.data != nullptr) require_picture("low_res", plan.low_res, size.channels);
-    if (options.height != 0) size.height = options.height;
-    if (options.width != 0) size.width = options.width;
+    if (given.data != nullptr) return take_size_of(given, plan, options, model, config.scale());
+    const auto side = [&](Index asked, Index Shape::* which) {
+        const Index usual = config.image.*which * config.scale();
+        if (asked != 0) return asked;
+        return plan.low_res.data != nullptr
+                   ? usual * plan.low_res.shape.*which / config.low_res_size
+                   : usual;
+    };
+    take_size(plan, model, side(options.height, &Shape::height),
+              side(options.width, &Shape::width));
 }
 
 // The task's input is A x. `make` gives A, for some images and a box of their canvas.
 using MakeOperator = std::function<std::shared_ptr<LinearOperator>(
     const Shape& canvas, const Shape& measured, Range images, const Box& box)>;
 
-void measure(Plan& plan, const Options& options, Index channels, Index factor,
-             const MakeOperator& make) {
+void measure(Plan& plan, const Options& options, const adm_model& model, Index channels,
+             Index factor, const MakeOperator& make) {
     plan.noise_level = std::isnan(options.noise_level) ? 0 : options.noise_level;
     const double noise = 2 * plan.noise_level;  // a share of the images' span
     require_picture("the image", plan.image, channels, noise);
-    take_size_of_input(plan, options, factor);
+    take_size_of(plan.image, plan, options, model, factor);
     plan.measure = [=, input = plan.image, own_channels = plan.images.channels](Range images,
                                                                                 const Box& box) {
         // Only inpainting has a box that does not start at the corner.
@@ -99,10 +122,10 @@ void measure(Plan& plan, const Options& options, Index channels, Index factor,
     };
 }
 
-void measure_means(Plan& plan, const Options& options, Index channels, Index factor,
-                   const Planes& mask = {}) {
+void measure_means(Plan& plan, const Options& options, const adm_model& model, Index channels,
+                   Index factor, const Planes& mask = {}) {
     plan.walk.repeats = options.resample;
-    measure(plan, options, channels, factor,
+    measure(plan, options, model, channels, factor,
             [=](const Shape& canvas, const Shape& measured, Range images, const Box& box) {
                 return std::make_shared<Averaging>(
                     canvas, measured, factor,
@@ -111,27 +134,64 @@ void measure_means(Plan& plan, const Options& options, Index channels, Index fac
             });
 }
 
-void inpaint(Plan& plan, const Options& options, const adm_model& /*model*/) {
+Planes mask_of(const Plan& plan, const Options& options) {
     const Planes mask = planes_of(options.mask, options.num_samples, "the mask");
-    measure_means(plan, options, plan.images.channels, 1, mask);
-    if (plan.noise_level == 0) plan.holes = mask;
     require_planes("the mask", mask, 1, 2, "pass 1 for the hole, and 0 for the rest");
-    if (mask.shape.height != plan.images.height || mask.shape.width != plan.images.width) {
+    if (mask.shape.height != plan.image.shape.height ||
+        mask.shape.width != plan.image.shape.width) {
         fail(Fault::argument, "the mask is ", mask.shape.width, "x", mask.shape.height,
-             ", and the image ", plan.images.width, "x", plan.images.height,
+             ", and the image ", plan.image.shape.width, "x", plan.image.shape.height,
              "; give them one size");
     }
+    return mask;
 }
 
-void upscale(Plan& plan, const Options& options, const adm_model& /*model*/) {
-    measure_means(plan, options, plan.images.channels, options.factor);
+void inpaint(Plan& plan, const Options& options, const adm_model& model) {
+    measure_means(plan, options, model, plan.images.channels, 1,
+                  planes_of(options.mask, options.num_samples, "the mask"));
+    const Planes mask = mask_of(plan, options);
+    if (plan.noise_level == 0) plan.holes = mask;
+}
+
+void upscale(Plan& plan, const Options& options, const adm_model& model) {
+    plan.factor = options.factor != 0 ? options.factor : 2;
+    measure_means(plan, options, model, plan.images.channels, plan.factor);
+}
+
+void take_input_as_trained(Plan& plan, const Options& options, const adm_model& model,
+                           Index factor) {
+    if (!std::isnan(options.noise_level) || options.resample != 1)
+        fail(Fault::argument,
+             "a model that was trained for the task takes neither a noise level nor resampling; "
+             "leave them out");
+    require_picture("the image", plan.image, plan.images.channels);
+    take_size_of(plan.image, plan, options, model, factor);
+    plan.noise_level = NAN;
+}
+
+void inpaint_as_trained(Plan& plan, const Options& options, const adm_model& model) {
+    take_input_as_trained(plan, options, model, 1);
+    plan.holes = mask_of(plan, options);
+}
+
+void upscale_as_trained(Plan& plan, const Options& options, const adm_model& model) {
+    const ModelConfig& config = model.config;
+    const Index side = config.image.height * config.scale();
+    plan.factor = side / config.low_res_size;
+    if (side % config.low_res_size != 0)
+        fail(Fault::argument, "the model enlarges by no whole factor; use `adm sample --low-res`");
+    if (options.factor != 0 && options.factor != plan.factor)
+        fail(Fault::argument, "the model was trained to enlarge by ", plan.factor,
+             "; leave the factor out");
+    take_input_as_trained(plan, options, model, plan.factor);
+    plan.low_res = plan.image;
 }
 
 void colorize(Plan& plan, const Options& options, const adm_model& model) {
     if (model.config.image.channels == 1)
         fail(Fault::argument, "a grey model cannot colorize; use a colour one");
     const Index channels = plan.image.shape.channels == 1 ? 1 : plan.images.channels;
-    measure_means(plan, options, channels, 1);
+    measure_means(plan, options, model, channels, 1);
     plan.measure = [in_colour = plan.measure](Range images, const Box& box) {
         const auto [a, y, noise] = in_colour(images, box);
         Shape grey = a->measured;
@@ -161,7 +221,7 @@ Blur::Kernel kernel_of(const Options& options) {
 }
 
 void deblur(Plan& plan, const Options& options, const adm_model& model) {
-    measure(plan, options, plan.images.channels, 1,
+    measure(plan, options, model, plan.images.channels, 1,
             [kernel = kernel_of(options), threads = model.backend.threads()](
                 const Shape& canvas, const Shape& measured, Range /*images*/, const Box& /*box*/) {
                 return std::make_shared<Blur>(canvas, measured, kernel, threads);
@@ -178,8 +238,8 @@ void deblur(Plan& plan, const Options& options, const adm_model& model) {
 
 // SDEdit: the last steps, from the noised image.
 void edit(Plan& plan, const Options& options, const adm_model& model) {
-    require_picture("the image", plan.image, model.config.image.channels);
-    take_size_of_input(plan, options);
+    require_picture("the image", plan.image, plan.images.channels);
+    take_size_of(plan.image, plan, options, model);
     std::vector<Level>& levels = plan.walk.levels;
     const auto clean = levels.end() - 1;
     const auto steps = static_cast<double>(levels.size() - 1);
@@ -196,13 +256,14 @@ void edit(Plan& plan, const Options& options, const adm_model& model) {
 }
 
 void invert(Plan& plan, const Options& options, const adm_model& model) {
-    require_picture("the image", plan.image, model.config.image.channels);
-    take_size_of_input(plan, options);
+    require_picture("the image", plan.image, plan.images.channels);
+    take_size_of(plan.image, plan, options, model);
     if (plan.sampler->adds_noise(plan.walk.eta))
         fail(Fault::argument,
              "a sampler that adds noise cannot invert; use ipndm, or ddim with no eta");
     if (plan.steps < 2) fail(Fault::argument, "one step cannot invert; ask for at least 2");
     plan.is_inversion = true;
+    plan.images = plan.state;
     plan.start = {1, plan.start.of_noise, true};
 }
 
@@ -217,7 +278,37 @@ constexpr std::array<Task, 7> tasks{{
     {"deblur", &proximal_sampler, 0, 1, true, deblur},
 }};
 
+struct Training {
+    Kind kind;
+    adm_task asked;
+    Task task;
+};
+
+constexpr std::array<Training, 2> trainings{{
+    {Kind::upsampler, ADM_UPSCALE, {"upscale", nullptr, 0, 0, true, upscale_as_trained}},
+    {Kind::inpainter, ADM_INPAINT, {"inpaint", nullptr, 0, 0, true, inpaint_as_trained}},
+}};
+
 }  // namespace
+
+const Task& task_of(const adm_sample_options& options, const adm_model& model) {
+    const Task& task = task_of(options);
+    for (const Training& training : trainings) {
+        if (training.kind == model.config.kind && training.asked == options.task)
+            return training.task;
+    }
+    if (options.task == ADM_GENERATE) return task;
+    // Our own restorations measure pixels, which a latent model does not work on.
+    if (model.config.kind != Kind::unet || (model.decoder && task.own_sampler != nullptr)) {
+        fail(Fault::argument, model.file.path(), ": the model was not trained to ", task.name, "; ",
+             model.config.kind == Kind::unet
+                 ? "it is a latent one, so use `adm sample` or `adm edit`"
+                 : model.fitting_use());
+    }
+    model.check_condition(planes_of(options.condition, options.num_samples, "the condition"),
+                          planes_of(options.low_res, options.num_samples, "low_res"));
+    return task;
+}
 
 const Task& task_of(const adm_sample_options& options) {
     if (options.task < 0 || options.task >= task_count())

@@ -21,6 +21,8 @@ struct Task {
 };
 
 const Task& task_of(const adm_sample_options& options);
+// As this model does it. One that it cannot do is refused.
+const Task& task_of(const adm_sample_options& options, const adm_model& model);
 Index task_count();
 std::string task_names();  // with commas between
 

@@ -42,6 +42,10 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
         .clip_denoised = file.flag("adm.diffusion.clip_denoised"),
         .sampler = file.text("adm.diffusion.sampler"),
     };
+    if (file.has("adm.diffusion.steps")) {
+        diffusion.steps = file.integer("adm.diffusion.steps", 1, max_diffusion_steps);
+        diffusion.eta = file.real("adm.diffusion.eta", 0, 1);
+    }
     if (!file.has("adm.diffusion.betas")) {
         const float least = file.real("adm.diffusion.sigma_min", 1e-6F, 1);
         const float most = file.real("adm.diffusion.sigma_max", 2 * least, 1e4F);
@@ -55,11 +59,55 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
     if (betas.size() > max_diffusion_steps) {
         file.refuse("the schedule has over ", max_diffusion_steps, " steps");
     }
+    if (file.has("adm.diffusion.timesteps")) {
+        diffusion.timesteps = file.reals("adm.diffusion.timesteps");
+        if (diffusion.timesteps.size() != betas.size() ||
+            !std::ranges::all_of(diffusion.timesteps,
+                                 [](double time) { return std::abs(time) <= 1e9; }))
+            file.refuse("the timesteps do not fit the schedule");
+    }
     const bool ends_in_noise = betas.size() > 1 && betas.back() == 1;
     const auto valid = [](double beta) { return beta > 0 && beta < 1; };
     if (!std::all_of(betas.begin(), betas.end() - (ends_in_noise ? 1 : 0), valid))
         file.refuse("a beta is not between 0 and 1");
     return diffusion;
+}
+
+bool takes_its_condition(const ModelConfig& config) {
+    const Index channels = config.condition_channels();
+    switch (config.kind) {
+        case Kind::upsampler:
+            return channels == config.picture_channels();
+        case Kind::conditioned:
+            return channels > 0;
+        case Kind::inpainter:
+            return config.decoder ? config.encoder && channels == config.image.channels + 1
+                                  : channels == config.image.channels;
+        default:
+            return channels == 0;
+    }
+}
+
+// Each maps an image to an image, and the decoder undoes what the encoder does to the size.
+void read_autoencoder(const GgufFile& file, ModelConfig& config) {
+    const auto read = [&](const char* name) {
+        Program coder = read_program(file, name);
+        if (coder.result().form != ValueType::map || coder.time_channels > 0 ||
+            coder.class_count > 0 || coder.has_fixed_size)
+            file.refuse("the ", name, " does not map just an image to an image");
+        return coder;
+    };
+    const Program& decoder = config.decoder.emplace(read("decoder"));
+    bool fits = decoder.in_channels == config.image.channels && decoder.halvings == 0;
+    if (file.has("adm.encoder.operations")) {
+        const Program& encoder = config.encoder.emplace(read("encoder"));
+        fits = fits && encoder.in_channels == decoder.result().channels &&
+               encoder.result().channels == decoder.in_channels &&
+               encoder.result().level == -decoder.result().level &&
+               encoder.halvings == encoder.result().level;
+    }
+    if (!fits) file.refuse("the autoencoder does not fit the denoiser");
+    config.code_count = file.integer("adm.decoder.codes", 0, Index{1} << 20);
 }
 
 void check_network(const GgufFile& file, const ModelConfig& config) {
@@ -73,7 +121,7 @@ void check_network(const GgufFile& file, const ModelConfig& config) {
             ? program.result().form == ValueType::vector && program.class_count == 0
             : program.result().lies_like({ValueType::map}) && !program.has_fixed_size &&
                   (outputs == 2 * channels || (fixed && outputs == channels));
-    if (!result_fits || program.in_channels != channels * (config.kind == Kind::upsampler ? 2 : 1))
+    if (!result_fits || !takes_its_condition(config))
         file.refuse("the network's channels do not fit the image and the variance type");
     const Index multiple = program.size_multiple();
     if (config.image.height % multiple != 0 || config.image.width % multiple != 0)
@@ -84,7 +132,8 @@ void check_network(const GgufFile& file, const ModelConfig& config) {
 
 ModelConfig read_config(const GgufFile& file) {
     check_version(file);
-    const auto kind = file.choice<Kind>("adm.kind", {"unet", "upsampler", "classifier"});
+    const auto kind = file.choice<Kind>(
+        "adm.kind", {"unet", "upsampler", "classifier", "conditioned", "inpainter"});
     ModelConfig config{
         .kind = kind,
         .range = read_range(file),
@@ -97,7 +146,16 @@ ModelConfig read_config(const GgufFile& file) {
     if (kind != Kind::classifier) config.diffusion = read_diffusion(file);
     if (kind == Kind::upsampler) {
         config.low_res_size = file.integer("adm.upsampler.low_res_size", 1, max_image_side);
+        if (file.has("adm.upsampler.filter"))
+            config.filter = file.choice<Filter>("adm.upsampler.filter", {"bilinear", "bicubic"});
     }
+    if (file.has("adm.null_class")) {
+        const Index classes = config.program.class_count;
+        if (classes < 2) file.refuse("the model has an empty class, but no other");
+        config.null_class = file.integer("adm.null_class", 0, classes - 1);
+    }
+    if (kind != Kind::classifier && file.has("adm.decoder.operations"))
+        read_autoencoder(file, config);
     check_network(file, config);
     return config;
 }

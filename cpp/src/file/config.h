@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "file/program.h"
@@ -13,13 +14,16 @@ constexpr Index max_image_side = 8192;
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
 struct DiffusionConfig {
-    std::vector<double> betas;  // empty for a model that was trained on any noise level
-    std::string prediction;     // the name of a parameterisation
+    std::vector<double> betas;      // empty for a model that was trained on any noise level
+    std::vector<double> timesteps;  // what the network is told at each step, if not its index
+    std::string prediction;         // the name of a parameterisation
     Variance variance;
     std::string variance_name;
     float timestep_scale;  // the network sees the step's index times this
     bool clip_denoised;
     std::string sampler;  // the default for this model, or empty
+    Index steps = 0;      // with that sampler; 0 leaves them to it
+    double eta = 0;
     // These four are for a model without betas.
     double sigma_min;
     double sigma_max;
@@ -27,7 +31,10 @@ struct DiffusionConfig {
     double second_sigma;  // of a consistency model's two passes
 };
 
-enum class Kind : uint8_t { unet, upsampler, classifier };
+// In the order of adm_kind. The last two and an upsampler take a condition after the noisy
+// channels: any picture; a picture with holes, and for a latent model the holes; a small picture.
+enum class Kind : uint8_t { unet, upsampler, classifier, conditioned, inpainter };
+enum class Filter : uint8_t { bilinear, bicubic };
 
 // Black and white, as the network has them. Pictures run from -1 to 1.
 struct DataRange {
@@ -40,14 +47,29 @@ struct DataRange {
 
 struct ModelConfig {
     Kind kind;
-    Shape image;  // one image, at the size of training; 0 by 0 if a classifier does not know it
+    Shape image;  // one image or latent, at the size of training; 0 by 0 if a classifier does not
+                  // know it
     DataRange range;
     bool rounds;                // its family's code rounds floats to bytes, and does not truncate
     Program program;            // of the denoiser or the classifier
     DiffusionConfig diffusion;  // empty for a classifier
     Index low_res_size;         // of an upsampler's input, in training
+    Filter filter;              // that enlarges it
+    Index null_class = -1;      // which stands for no class, in classifier-free guidance
+    std::optional<Program> encoder;
+    std::optional<Program> decoder;  // of a latent model
+    Index code_count = 0;            // to which latents are quantised before it
 
     Index out_channels() const { return program.result().channels; }
+    Index condition_channels() const { return program.in_channels - image.channels; }
+    Index picture_channels() const { return decoder ? decoder->result().channels : image.channels; }
+    Index scale() const { return decoder ? Index{1} << -decoder->result().level : 1; }  // of a side
+    // The most that a network sees at once of a large picture. The latent models' authors go by
+    // twice the size of training.
+    Shape window() const {
+        return {1, image.height * (decoder ? 2 : 1), image.width * (decoder ? 2 : 1),
+                image.channels};
+    }
 };
 
 // Reads the metadata and checks its ranges. The network checks the tensors as it asks for them.

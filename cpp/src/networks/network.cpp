@@ -39,26 +39,32 @@ void check_labels(std::span<const int32_t> labels, Index classes) {
     }
 }
 
-Network::Network(const GgufFile& file, const ModelConfig& config, const Backend& backend)
-    : config_(&config), backend_(&backend), weights_(file, backend) {
-    const Index side = config.program.size_multiple();
-    const Shape smallest{1, side, side, config.image.channels};
-    build(config.program.has_fixed_size ? config.image : smallest, false);
-    weights_.load();
-    if (!backend.is_gpu()) return;
-    // A quarter, since a classifier and other programs may come to share the device.
-    const Shape usual = config.image.pixels() > 0
-                            ? config.image
-                            : Shape{1, 8 * side, 8 * side, config.image.channels};
-    usual_pixels_ = usual.pixels();
-    images_that_fit_ =
-        backend.memory().free / 4 / build(usual, config.kind == Kind::classifier)->graph.bytes();
+Network::Network(const Program& program, const Shape& usual, Weights& weights,
+                 const Backend& backend)
+    : program_(&program), usual_(usual), weights_(&weights), backend_(&backend) {
+    const Index side = program.size_multiple();
+    if (usual_.pixels() == 0) usual_ = {1, 8 * side, 8 * side};
+    build(program.has_fixed_size ? usual_ : Shape{1, side, side}, false);
+}
+
+Index Network::out_size(const Shape& x) const {
+    const ValueType& result = program_->result();
+    if (is_classifier()) return x.batch * result.channels;
+    const Index pixels =
+        result.level < 0 ? x.pixels() << -2 * result.level : x.pixels() >> 2 * result.level;
+    return x.batch * pixels * result.channels;
+}
+
+// A quarter, since a classifier and other programs may come to share the device.
+void Network::measure_room() {
+    if (!backend_->is_gpu()) return;
+    images_that_fit_ = backend_->memory().free / 4 / build(usual_, is_classifier())->graph.bytes();
 }
 
 // Images share a pass until it fills the device. On a CPU, that is to read each weight less often.
 Index Network::usual_batch(Index pixels) const {
     if (!backend_->is_gpu()) return std::clamp<Index>((1 << 14) / pixels, 1, 16);
-    const double size = static_cast<double>(pixels) / static_cast<double>(usual_pixels_);
+    const double size = static_cast<double>(pixels) / static_cast<double>(usual_.pixels());
     const double fitting = images_that_fit_ / std::max(size, size * size);  // attention's scores
     const double filling = std::min(0x1p19 / static_cast<double>(pixels), 256.0);
     // A power of two, since the batch changes a GPU's rounding, and its free memory wavers.
@@ -67,7 +73,7 @@ Index Network::usual_batch(Index pixels) const {
 }
 
 std::string Network::cause_of_nan() const {
-    if (const std::string name = weights_.first_not_finite(); !name.empty()) {
+    if (const std::string name = weights_->first_not_finite(); !name.empty()) {
         return join("the tensor ", name, " holds one",
                     backend_->is_gpu() ? ", or a weight too large for f16; use the CPU, or" : ";",
                     " convert a sound checkpoint");
@@ -82,50 +88,29 @@ std::string Network::cause_of_nan() const {
 
 void Network::check_shape(const Shape& shape) const {
     const auto [batch, height, width, channels] = shape;
-    const Shape& trained = config_->image;
-    if (channels != trained.channels) {
-        fail(Fault::argument, "the images have ", channels, " channels, and the model takes ",
-             trained.channels, "; pass [batch, channels, height, width]");
-    }
-    if (config_->program.has_fixed_size && (height != trained.height || width != trained.width)) {
+    const Shape& trained = usual_;
+    if (program_->has_fixed_size && (height != trained.height || width != trained.width)) {
         fail(Fault::argument, "the classifier's attention pool cannot take a size of ", width, "x",
              height, "; use ", trained.width, "x", trained.height);
     }
-    const Index multiple = config_->program.size_multiple();
+    const Index multiple = program_->size_multiple();
     for (const Index side : {height, width}) {
         if (side < multiple || side > max_image_side || side % multiple != 0) {
             fail(Fault::argument, "the model cannot take a size of ", width, "x", height,
                  "; make both sides multiples of ", multiple, ", up to ", max_image_side);
         }
     }
-    const Index most = (max_batch_pixels >> 2 * config_->program.doublings) / shape.pixels();
+    const Index most = (max_batch_pixels >> 2 * program_->doublings) / shape.pixels();
     if (batch < 1 || batch > most) {
         fail(Fault::argument, "a batch of ", batch, " images was given; at this size use 1 to ",
              most);
     }
 }
 
-void Network::check_low_res(const Planes& low_res) const {
-    const Shape& shape = low_res.shape;
-    if (config_->kind != Kind::upsampler) {
-        if (low_res.data == nullptr) return;
-        fail(Fault::argument, "the model is no upsampler; leave the low-resolution images out");
-    }
-    if (low_res.data == nullptr) {
-        fail(Fault::argument, "the model is an upsampler; give it low-resolution images");
-    }
-    if (shape.channels != config_->image.channels || std::min(shape.height, shape.width) < 1 ||
-        std::max(shape.height, shape.width) > max_image_side) {
-        fail(Fault::argument, "the low-resolution images are ", shape.width, "x", shape.height,
-             " with ", shape.channels, " channels; use ", config_->image.channels,
-             " channels, and sides of 1 to ", max_image_side);
-    }
-}
-
 std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradient) {
-    const Program& program = config_->program;
+    const Program& program = *program_;
     auto pass =
-        std::make_unique<Pass>(Pass{shape, Graph(*backend_, weights_, program.calls.size())});
+        std::make_unique<Pass>(Pass{shape, Graph(*backend_, *weights_, program.calls.size())});
     Graph& graph = pass->graph;
     Implementation& ops = graph.operations();
     Feeds& feeds = pass->feeds;
@@ -140,7 +125,7 @@ std::unique_ptr<Network::Pass> Network::build(const Shape& shape, bool for_gradi
     graph.cut();
     pass->cotangent = graph.planes_input(out.shape);
     const Image cotangent = ops.from_planes(pass->cotangent);
-    if (config_->kind == Kind::classifier) {
+    if (is_classifier()) {
         const auto [direction, magnitude] = ops.log_softmax_backward(out, cotangent);
         pass->gradient = graph.output(ops.rescaled(recording.gradient(out, direction), magnitude));
     } else {
@@ -158,20 +143,20 @@ void Network::forward(const Inputs& inputs, float* out, const KeepGoing& keep_go
 }
 
 void Network::gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going) {
-    const Index classes = config_->out_channels();
+    const Index classes = program_->result().channels;
     check_labels(inputs.labels, classes);
     prepare(inputs.x.shape, true);
     std::vector<float> one_hot(inputs.labels.size() * classes);
     for (size_t i = 0; i < inputs.labels.size(); ++i) one_hot[i * classes + inputs.labels[i]] = 1;
-    run_back({inputs.x, inputs.timesteps, {}, inputs.low_res}, one_hot.data(), out, keep_going);
+    run_back({inputs.x, inputs.timesteps, {}}, one_hot.data(), out, keep_going);
 }
 
-void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* out,
+void Network::pull_back(const Inputs& inputs, const Planes& cotangent, Index channels, float* out,
                         const KeepGoing& keep_going) {
     const Shape& shape = inputs.x.shape;
     prepare(shape, true);
     const Index count = shape.pixels() * cotangent.shape.channels;
-    const Index out_count = shape.pixels() * config_->out_channels();
+    const Index out_count = shape.pixels() * program_->result().channels;
     std::vector<double> sizes;
     std::vector<float> unit(shape.batch * out_count);
     for (Index image = 0; image < shape.batch; ++image) {
@@ -180,23 +165,22 @@ void Network::pull_back(const Inputs& inputs, const Planes& cotangent, float* ou
         for (Index i = 0; i < count; ++i)
             unit[image * out_count + i] = static_cast<float>(own[i] / sizes.back());
     }
-    std::vector<float> found(
-        shape.batch * shape.pixels() *
-        config_->program.in_channels);  // an upsampler's has that of its second image too
+    std::vector<float> found(shape.size());
     run_back(inputs, unit.data(), found.data(), keep_going);
     for (Index image = 0; image < shape.batch; ++image) {
-        const float* own = &found[image * shape.pixels() * config_->program.in_channels];
-        for (Index i = 0; i < shape.pixels() * shape.channels; ++i)
+        const float* own = &found[image * shape.pixels() * shape.channels];
+        for (Index i = 0; i < shape.pixels() * channels; ++i)
             *out++ = static_cast<float>(own[i] * sizes[image]);
     }
 }
 
-double Network::prepare(const Shape& shape, bool for_gradient) {
+double Network::prepare(Shape shape, bool for_gradient) {
     check_shape(shape);
+    shape.channels = program_->in_channels;
     if (!pass_ || pass_->shape != shape || (for_gradient && pass_->gradient == nullptr)) {
         pass_.reset();
         auto pass = build(shape, for_gradient);
-        weights_.load();
+        weights_->load();
         pass->graph.allocate();
         pass_ = std::move(pass);
     }
@@ -205,19 +189,15 @@ double Network::prepare(const Shape& shape, bool for_gradient) {
 
 Network::Copy Network::copy_of(const Inputs& inputs) {
     const auto copy = [](auto values) { return std::vector(values.begin(), values.end()); };
-    return {copy(inputs.x.values()), copy(inputs.timesteps), copy(inputs.labels),
-            inputs.low_res.shape, copy(inputs.low_res.values())};
+    return {copy(inputs.x.values()), copy(inputs.timesteps), copy(inputs.labels)};
 }
 
 void Network::write(const Inputs& inputs) {
-    check_labels(inputs.labels, config_->program.class_count);
-    check_low_res(inputs.low_res);
+    check_labels(inputs.labels, program_->class_count);
     pass_->kept = {};
-    Graph::write(pass_->feeds.image, inputs.low_res.data != nullptr
-                                         ? beside_enlarged(inputs.x, inputs.low_res).data()
-                                         : inputs.x.data);
+    Graph::write(pass_->feeds.image, inputs.x.data);
     if (pass_->feeds.time != nullptr)
-        Graph::write(pass_->feeds.time, sinusoids(config_->program, inputs.timesteps).data());
+        Graph::write(pass_->feeds.time, sinusoids(*program_, inputs.timesteps).data());
     if (pass_->feeds.labels != nullptr) Graph::write(pass_->feeds.labels, inputs.labels.data());
 }
 

@@ -6,7 +6,6 @@
 
 #include "file/config.h"
 #include "networks/graph.h"
-#include "networks/low_res.h"
 #include "networks/replay.h"
 
 namespace adm {
@@ -14,34 +13,37 @@ namespace adm {
 constexpr Index max_batch_pixels = Index{1} << 26;
 
 struct Inputs {
-    Planes x;
+    Planes x;  // with any condition after each image's channels
     std::span<const float> timesteps;
     std::span<const int32_t> labels;  // empty where the network takes none
-    Planes low_res;                   // only for an upsampler
 };
 
-// A UNet, an upsampler or a classifier with its weights loaded, ready to run at any batch and size.
+// A program over a file's weights, ready to run at any batch and size.
 class Network {
 public:
-    Network(const GgufFile& file, const ModelConfig& config, const Backend& backend);
+    // It asks for its weights, which must then be loaded. `usual` is its input in training.
+    Network(const Program& program, const Shape& usual, Weights& weights, const Backend& backend);
 
-    // Each refuses what the network cannot take, before ggml can assert on it.
+    const Program& program() const { return *program_; }
+    Index out_size(const Shape& x) const;  // the floats that forward() writes
+    // Refuses a batch and a size that the network cannot take, before ggml can assert on them.
     void check_shape(const Shape& shape) const;
-    void check_low_res(const Planes& low_res) const;
 
+    void measure_room();                    // of a GPU, once the weights are there
+    void release() { pass_.reset(); }       // the activations
     Index usual_batch(Index pixels) const;  // for images of that size
     std::string cause_of_nan() const;       // in a result, with the remedy
 
     // Makes ready for passes of this shape, or refuses it. Gives Graph::untouched_bytes().
-    double prepare(const Shape& shape, bool for_gradient);
+    double prepare(Shape shape, bool for_gradient);
 
     // Gives planes, or a classifier's logits.
     void forward(const Inputs& inputs, float* out, const KeepGoing& keep_going);
     // Gives a classifier's d log p(label | x) / dx.
     void gradient(const Inputs& inputs, float* out, const KeepGoing& keep_going);
 
-    // Gives a UNet's d <cotangent, forward(x)> / dx.
-    void pull_back(const Inputs& inputs, const Planes& cotangent, float* out,
+    // Gives a UNet's d <cotangent, forward(x)> / dx, for the first `channels` of x.
+    void pull_back(const Inputs& inputs, const Planes& cotangent, Index channels, float* out,
                    const KeepGoing& keep_going);
 
     std::vector<Timing> timings() const {
@@ -53,8 +55,6 @@ private:
         std::vector<float> x;
         std::vector<float> timesteps;
         std::vector<int32_t> labels;
-        Shape low_res_shape;
-        std::vector<float> low_res;
 
         bool operator==(const Copy&) const = default;
     };
@@ -76,11 +76,13 @@ private:
     void run_back(const Inputs& inputs, const float* cotangent, float* out,
                   const KeepGoing& keep_going);
 
-    const ModelConfig* config_;
+    bool is_classifier() const { return program_->result().form == ValueType::vector; }
+
+    const Program* program_;
+    Shape usual_;
+    Weights* weights_;
     const Backend* backend_;
-    Weights weights_;
-    Index usual_pixels_ = 1;
-    double images_that_fit_ = 1;  // in a GPU's memory, of that size
+    double images_that_fit_ = 1;  // in a GPU's memory, of the usual size
     std::unique_ptr<Pass> pass_;  // for the latest shape; a second would double the memory
 };
 

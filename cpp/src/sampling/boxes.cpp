@@ -23,6 +23,17 @@ Images cut_out(const Planes& images, const Box& box, Index count) {
     return cutting;
 }
 
+Images beside(const Planes& x, const Planes& more) {
+    const Index pixels = x.shape.pixels();
+    Images joined(x.shape.batch * (x.shape.channels + more.shape.channels) * pixels);
+    float* to = joined.data();
+    for (Index image = 0; image < x.shape.batch; ++image) {
+        for (const Planes& part : {x, more})
+            to = std::copy_n(part.from(image).data, part.shape.channels * pixels, to);
+    }
+    return joined;
+}
+
 void paste(const Planes& cutting, const Box& box, const Shape& shape, float* images) {
     const Index within = std::min(box.columns.end(), shape.width) - box.columns.first;
     for (Index plane = 0; plane < cutting.shape.batch * shape.channels; ++plane) {

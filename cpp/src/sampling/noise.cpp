@@ -78,8 +78,11 @@ Images Draws::draw() {
     return z;
 }
 
-int32_t label_of_seed(uint64_t seed, int64_t class_count) {
-    return static_cast<int32_t>(std::mt19937(static_cast<uint32_t>(seed))() % class_count);
+int32_t label_of_seed(uint64_t seed, int64_t class_count, int64_t null_class) {
+    const bool skips = null_class >= 0 && null_class < class_count && class_count > 1;
+    const int64_t drawn =
+        std::mt19937(static_cast<uint32_t>(seed))() % (class_count - (skips ? 1 : 0));
+    return static_cast<int32_t>(drawn + (skips && drawn >= null_class ? 1 : 0));
 }
 
 }  // namespace adm

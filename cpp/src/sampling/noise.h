@@ -49,6 +49,6 @@ private:
 };
 
 // The class of the image with this seed, when none is asked for. It draws nothing from the noise.
-int32_t label_of_seed(uint64_t seed, int64_t class_count);
+int32_t label_of_seed(uint64_t seed, int64_t class_count, int64_t null_class);
 
 }  // namespace adm

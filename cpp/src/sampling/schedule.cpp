@@ -10,8 +10,11 @@ Schedule::Schedule(const DiffusionConfig& config, const Parameterisation* parame
     double alpha_bar = 1;
     for (const double beta : config.betas) {
         alpha_bar *= 1 - beta;
-        levels_.push_back({std::sqrt(alpha_bar), std::sqrt(1 - alpha_bar),
-                           static_cast<float>(levels_.size()) * config.timestep_scale});
+        const size_t step = levels_.size();
+        const float time = config.timesteps.empty() ? static_cast<float>(step)
+                                                    : static_cast<float>(config.timesteps[step]);
+        levels_.push_back(
+            {std::sqrt(alpha_bar), std::sqrt(1 - alpha_bar), time * config.timestep_scale});
         sigmas_.push_back(levels_.back().sigma());
     }
 }

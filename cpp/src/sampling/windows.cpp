@@ -126,20 +126,23 @@ std::vector<Region> around_holes(const Planes& mask, const Shape& canvas, const 
 }
 
 Images blended(const Planes& x, std::span<const Box> windows, Index most, Index channels,
-               const WindowPass& pass) {
-    const Shape& shape = x.shape;
-    if (windows.size() == 1 && windows[0].pixels() == shape.pixels() && shape.batch <= most) {
-        std::vector<Index> images(shape.batch);
+               Scales scales, const WindowPass& pass) {
+    if (windows.size() == 1 && windows[0].scaled(scales.in).pixels() == x.shape.pixels() &&
+        x.shape.batch <= most) {
+        std::vector<Index> images(x.shape.batch);
         std::iota(images.begin(), images.end(), 0);
-        return pass(x, images, shape.batch);
+        return pass(x, images, x.shape.batch);
     }
+    const Shape shape{x.shape.batch, x.shape.height / scales.in * scales.out,
+                      x.shape.width / scales.in * scales.out, channels};
     std::vector<float> totals(shape.pixels());
     for (const Box& window : windows)
-        for_each_pixel(window, shape.width,
+        for_each_pixel(window.scaled(scales.out), shape.width,
                        [&](Index /*own*/, Index at, float weight) { totals[at] += weight; });
     const Index count = shape.batch * std::ssize(windows);
-    const Shape batch = windows[0].shape(windows_in_a_pass(count, most), shape.channels);
-    Images result(shape.batch * channels * shape.pixels(), 0);
+    const Shape batch =
+        windows[0].scaled(scales.in).shape(windows_in_a_pass(count, most), x.shape.channels);
+    Images result(shape.size(), 0);
     Images inputs(batch.size());
     std::vector<Index> images(batch.batch);
     for (Index first = 0; first < count; first += batch.batch) {
@@ -147,18 +150,18 @@ Images blended(const Planes& x, std::span<const Box> windows, Index most, Index 
         for (Index i = 0; i < batch.batch; ++i) {
             const Index item = std::min(first + i, count - 1);
             images[i] = item / std::ssize(windows);
-            cut_out(x.from(images[i]), windows[item % windows.size()], 1,
-                    &inputs[i * batch.pixels() * shape.channels]);
+            cut_out(x.from(images[i]), windows[item % windows.size()].scaled(scales.in), 1,
+                    &inputs[i * batch.pixels() * batch.channels]);
         }
         const Images out = pass({batch, inputs.data()}, images, fresh);
         for (Index plane = 0; plane < fresh * channels; ++plane) {
             const Index i = plane / channels;
-            const float* from = &out[plane * batch.pixels()];
+            const Box window = windows[(first + i) % windows.size()].scaled(scales.out);
+            const float* from = &out[plane * window.pixels()];
             float* to = &result[(images[i] * channels + plane % channels) * shape.pixels()];
-            for_each_pixel(windows[(first + i) % windows.size()], shape.width,
-                           [&](Index own, Index at, float weight) {
-                               to[at] += weight / totals[at] * from[own];
-                           });
+            for_each_pixel(window, shape.width, [&](Index own, Index at, float weight) {
+                to[at] += weight / totals[at] * from[own];
+            });
         }
     }
     return result;

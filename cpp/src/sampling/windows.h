@@ -30,8 +30,14 @@ inline Index windows_in_a_pass(Index count, Index most) {
     return divide_up(count, divide_up(count, most));
 }
 
+// The pixels of the input and of the output, on a side, for each pixel that windows are counted in.
+struct Scales {
+    Index in = 1;
+    Index out = 1;
+};
+
 // Gives `channels` for each pixel of x, and zeros where there is no window.
 Images blended(const Planes& x, std::span<const Box> windows, Index most, Index channels,
-               const WindowPass& pass);
+               Scales scales, const WindowPass& pass);
 
 }  // namespace adm

@@ -73,6 +73,13 @@ ggml_tensor* Weights::vector(const std::string& name, Index length) {
     return tensor({name, Direction::forward}, stored.type, stored.extent);
 }
 
+std::vector<float> Weights::host_vector(const std::string& name, Index length) {
+    const StoredTensor& stored = find(name, {1, 1, length});
+    const Bytes data = converted(file_->read(stored), stored.type, GGML_TYPE_F32, length);
+    const auto* first = reinterpret_cast<const float*>(data.data());
+    return {first, first + length};
+}
+
 ggml_tensor* Weights::filter(const std::string& name, FilterShape shape, Direction direction) {
     const ggml_type stored = find(name, shape).type;
     const bool needs_f32 = stored == GGML_TYPE_F32 || stored == GGML_TYPE_BF16;

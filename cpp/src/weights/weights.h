@@ -29,7 +29,8 @@ class Weights {
 public:
     Weights(const GgufFile& file, const Backend& backend);
 
-    ggml_tensor* vector(const std::string& name, Index length);  // always f32
+    ggml_tensor* vector(const std::string& name, Index length);             // always f32
+    std::vector<float> host_vector(const std::string& name, Index length);  // read at once
     // For stock ggml: [size, size, inputs, outputs], in f32 or, on a GPU, f16 if that loses nothing
     // to speak of. ggml has no convolution for other types, and its CPU one would round the
     // activations to the filter's.
