@@ -13,7 +13,7 @@ from tests.support import cases
 from tests.support import torch_files as tf
 from tests.support.cases import DIGITS, DIGITS_FLAGS
 from tests.support.commands import CONVERT, contents, refusal, start, succeeds, wait_until
-from tests.support.networks import CASE, FLAGS, convert_object, metadata
+from tests.support.networks import CASE, FLAGS, convert_object, heads_in, metadata
 
 CONFIG = ("--config", DIGITS_FLAGS)
 EARLIER = b"GGUF, from an earlier conversion"
@@ -72,7 +72,7 @@ def test_the_command_that_a_refusal_prints_can_be_completed(tmp_path, target):
         "STEPS": "1000",
     }
     succeeds([sys.executable], *[answers.get(word, word) for word in shlex.split(command)[1:]])
-    assert max(metadata(target)["adm.blocks.heads"]) == 2
+    assert max(heads_in(metadata(target))) == 2
 
 
 def test_list_shows_tensors_and_the_architecture():

@@ -19,3 +19,10 @@ def test_each_part_imports_only_what_lies_below_it():
     }
     of_converter = {name for name in imports_of("runtime_bridge") if name.startswith("convert")}
     assert of_converter == {"convert", "convert.cli", "convert.plumbing"}
+
+
+def test_no_test_module_imports_another():
+    pattern = re.compile(r"^\s*(from|import) tests\b.*\btest_", re.MULTILINE)
+    assert [
+        path for path in (ROOT / "tests").rglob("*.py") if pattern.search(path.read_text())
+    ] == []

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.test_resume import SAMPLE
-from tests.support.commands import contents, run, start, succeeds, wait_until
+from tests.support.commands import LONG_RUN, contents, run, start, succeeds, wait_until
 
 MPIEXEC = [Path(sys.executable).with_name("mpiexec"), "-n", 2]
 pytestmark = pytest.mark.skipif(
@@ -28,8 +27,8 @@ def descendants(pid):
 
 def test_two_ranks_with_one_killed_equal_a_single_run(tmp_path, converted):
     model, target = converted("updown_class_cond"), tmp_path / "samples.npz"
-    succeeds(SAMPLE, model, "-o", tmp_path / "single.npz")
-    command = [*MPIEXEC, *SAMPLE, model, "-o", target, "--batch-size", 2]
+    succeeds(LONG_RUN, model, "-o", tmp_path / "single.npz")
+    command = [*MPIEXEC, *LONG_RUN, model, "-o", target, "--batch-size", 2]
     journal = tmp_path / "samples.npz.unfinished"
     with start(command) as launcher:
         wait_until(
@@ -47,17 +46,17 @@ def test_two_ranks_with_one_killed_equal_a_single_run(tmp_path, converted):
 
 def test_two_ranks_fill_the_gaps_of_a_folder(tmp_path, converted):
     model = converted("digits16_diffusion")
-    succeeds(SAMPLE, model, "-o", tmp_path)
+    succeeds(LONG_RUN, model, "-o", tmp_path)
     whole = contents(tmp_path)
     for path in tmp_path.glob("seed_*[147].png"):
         path.unlink()
-    assert "after 28 of 40" in succeeds(MPIEXEC, *SAMPLE, model, "-o", tmp_path).stderr
+    assert "after 28 of 40" in succeeds(MPIEXEC, *LONG_RUN, model, "-o", tmp_path).stderr
     assert contents(tmp_path) == whole
 
 
 def test_a_refusal_on_one_rank_ends_them_all(tmp_path, converted):
     result = run(
-        MPIEXEC, *SAMPLE, converted("digits16_diffusion"), "-o", tmp_path / "missing/a.npz"
+        MPIEXEC, *LONG_RUN, converted("digits16_diffusion"), "-o", tmp_path / "missing/a.npz"
     )
     assert result.returncode != 0
     assert "cannot be written" in result.stderr
@@ -75,7 +74,7 @@ def unlike(first, second):
     ],
 )
 def test_ranks_settle_what_they_can(tmp_path, converted, first, second, alone):
-    command = [*SAMPLE, converted("digits16_diffusion"), "-o"]
+    command = [*LONG_RUN, converted("digits16_diffusion"), "-o"]
     succeeds(command, tmp_path / "one", *alone)
     succeeds(unlike([*command, tmp_path / "two", *first], [*command, tmp_path / "two", *second]))
     assert contents(tmp_path / "two") == contents(tmp_path / "one")
@@ -93,7 +92,7 @@ def test_ranks_settle_what_they_can(tmp_path, converted, first, second, alone):
     ],
 )
 def test_ranks_that_disagree_do_no_work(tmp_path, converted, words, status, cause):
-    command = [*SAMPLE, converted("digits16_diffusion"), "-o", "out", "--kernels", "generic"]
+    command = [*LONG_RUN, converted("digits16_diffusion"), "-o", "out", "--kernels", "generic"]
     result = run(unlike(command, [*command, *words]), cwd=tmp_path, timeout=60)
     assert (result.returncode, result.stderr.count("error: ")) == (status, 1)
     assert cause in result.stderr
@@ -101,7 +100,7 @@ def test_ranks_that_disagree_do_no_work(tmp_path, converted, words, status, caus
 
 
 def test_a_rank_that_waits_for_another_hears_sigterm(tmp_path, converted):
-    command = [*SAMPLE, converted("digits16_diffusion"), "-o", tmp_path]
+    command = [*LONG_RUN, converted("digits16_diffusion"), "-o", tmp_path]
     with start(unlike(command, ["sleep", 100])) as launcher:
 
         def waiting():

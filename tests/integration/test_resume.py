@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from tests.support.commands import (
-    BRIDGE,
     ENVIRONMENT,
+    LONG_RUN,
     contents,
     program,
     refusal,
@@ -15,11 +15,9 @@ from tests.support.commands import (
     wait_until,
 )
 
-SAMPLE = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
-
 
 def killed_run(model, target, journal, *options, awaited="1-2.npz"):
-    with start(SAMPLE, model, "-o", target, "--batch-size", 1, *options) as process:
+    with start(LONG_RUN, model, "-o", target, "--batch-size", 1, *options) as process:
         wait_until((journal / awaited).exists, process)
         process.kill()
         process.communicate()
@@ -27,19 +25,19 @@ def killed_run(model, target, journal, *options, awaited="1-2.npz"):
 
 def test_a_killed_run_carries_on_to_the_same_file(tmp_path, converted):
     model, target = converted("updown_class_cond"), tmp_path / "samples.npz"
-    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    succeeds(LONG_RUN, model, "-o", tmp_path / "whole.npz")
     killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
     assert not target.exists()
 
     before = contents(journal)
-    assert "another seed" in refusal(SAMPLE, model, "-o", target, "--seed", 1)
-    assert "another sampler" in refusal(SAMPLE, model, "-o", target, "--sampler", "ddpm")
-    assert "another kernels" in refusal(SAMPLE, model, "-o", target, "--kernels", "portable")
+    assert "another seed" in refusal(LONG_RUN, model, "-o", target, "--seed", 1)
+    assert "another sampler" in refusal(LONG_RUN, model, "-o", target, "--sampler", "ddpm")
+    assert "another kernels" in refusal(LONG_RUN, model, "-o", target, "--kernels", "portable")
     other = shutil.copy(converted("updown_class_cond", "f16"), tmp_path / model.name)
-    assert "another model" in refusal(SAMPLE, other, "-o", target)
+    assert "another model" in refusal(LONG_RUN, other, "-o", target)
     assert contents(journal) == before
 
-    assert "carrying on after" in succeeds(SAMPLE, model, "-o", target, "--batch-size", 7).stderr
+    assert "carrying on after" in succeeds(LONG_RUN, model, "-o", target, "--batch-size", 7).stderr
     assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
     assert not journal.exists()
 
@@ -54,7 +52,7 @@ def test_two_runs_that_start_together_are_not_mixed(tmp_path, converted):
         f"appear = lambda: shutil.copytree({str(first)!r}, {str(journal)!r}, dirs_exist_ok=True); "
         "Run.sample = lambda *given: appear() and sample(*given); sys.exit(cli.main())"
     )
-    second = [sys.executable, "-c", overtaken, *SAMPLE[3:], "--batch-size", 1, "--seed", 100]
+    second = [sys.executable, "-c", overtaken, *LONG_RUN[3:], "--batch-size", 1, "--seed", 100]
     assert "another seed" in refusal(second, model, "-o", target)
     assert contents(journal) == contents(first)
 
@@ -64,19 +62,19 @@ def test_a_batch_of_another_run_is_not_joined(tmp_path, converted):
     killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
     killed_run(model, tmp_path / "b.npz", other := tmp_path / "b.npz.unfinished", "--seed", 100)
     shutil.copy(other / "0-1.npz", journal)
-    assert "0-1.npz: the batch" in refusal(SAMPLE, model, "-o", target)
+    assert "0-1.npz: the batch" in refusal(LONG_RUN, model, "-o", target)
     (journal / "0-1.npz").unlink()
-    succeeds(SAMPLE, model, "-o", target)
-    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    succeeds(LONG_RUN, model, "-o", target)
+    succeeds(LONG_RUN, model, "-o", tmp_path / "whole.npz")
     assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
 
 
 def test_a_folder_carries_on_too(tmp_path, converted):
     model = converted("digits16_diffusion")
-    succeeds(SAMPLE, model, "-o", tmp_path / "whole")
+    succeeds(LONG_RUN, model, "-o", tmp_path / "whole")
     killed_run(model, tmp_path / "parts", tmp_path / "parts", awaited="seed_000001.png")
     (tmp_path / "parts/seed_000000.png").unlink()  # it must be made again
-    assert "carrying on after" in succeeds(SAMPLE, model, "-o", tmp_path / "parts").stderr
+    assert "carrying on after" in succeeds(LONG_RUN, model, "-o", tmp_path / "parts").stderr
     assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
 
 
@@ -87,8 +85,8 @@ def test_a_kill_while_the_batches_are_joined_leaves_no_stray_file(tmp_path, conv
         ""
         "outputs._write_npz = lambda *_: os.kill(os.getpid(), 9); cli.main()"
     )
-    assert run([sys.executable, "-c", dying], *SAMPLE[3:], model, "-o", target).returncode == -9
-    assert "after 40 of 40" in succeeds(SAMPLE, model, "-o", target).stderr
+    assert run([sys.executable, "-c", dying], *LONG_RUN[3:], model, "-o", target).returncode == -9
+    assert "after 40 of 40" in succeeds(LONG_RUN, model, "-o", target).stderr
     assert list(tmp_path.iterdir()) == [target]
 
 
@@ -98,15 +96,15 @@ def test_a_journal_that_is_half_removed_is_no_obstacle(tmp_path, converted, gone
     killed_run(model, target, journal := tmp_path / "samples.npz.unfinished")
     for path in journal.glob(gone):
         path.unlink()
-    succeeds(SAMPLE, model, "-o", target)
+    succeeds(LONG_RUN, model, "-o", target)
     assert list(tmp_path.iterdir()) == [target]
 
 
 def test_overwrite_starts_afresh_over_another_run(tmp_path, converted):
     model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
     killed_run(model, target, tmp_path / "samples.npz.unfinished", "--seed", 100)
-    succeeds(SAMPLE, model, "-o", target, "--overwrite")
-    succeeds(SAMPLE, model, "-o", tmp_path / "whole.npz")
+    succeeds(LONG_RUN, model, "-o", target, "--overwrite")
+    succeeds(LONG_RUN, model, "-o", tmp_path / "whole.npz")
     assert target.read_bytes() == (tmp_path / "whole.npz").read_bytes()
 
 
@@ -114,7 +112,7 @@ def test_a_folder_of_the_journals_name_is_not_taken_over(tmp_path, converted):
     (tmp_path / "a.npz.unfinished").mkdir()
     (tmp_path / "a.npz.unfinished/notes.txt").write_text("mine")
     assert "move the folder away" in refusal(
-        SAMPLE, converted("digits16_diffusion"), "-o", tmp_path / "a.npz"
+        LONG_RUN, converted("digits16_diffusion"), "-o", tmp_path / "a.npz"
     )
     assert contents(tmp_path / "a.npz.unfinished") == {"notes.txt": b"mine"}
 

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.peers import test_samplers as samplers
 from tests.peers.conftest import digits_network
 from tests.peers.ddpm_names import with_ddpm_names
-from tests.peers.test_diffusers import GOOGLE, saved
+from tests.support import torch_samplers as samplers
 from tests.support.cases import STORED
+from tests.support.torch_models import (
+    GOOGLE,
+    saved,
+)
 
 
 def runs():

@@ -13,51 +13,17 @@ from convert.settings.files.diffusers_options import SAMPLERS
 from convert.sources.locate import locate_checkpoint
 from runtime_bridge import Model
 from tests.peers.ddpm_names import with_ddpm_names
-from tests.support.cases import psnr, relative_error, synthesized
+from tests.support.cases import psnr
 from tests.support.commands import BRIDGE, succeeds
 from tests.support.networks import metadata
+from tests.support.torch_models import (
+    GOOGLE,
+    RESNET,
+    assert_same_outputs,
+    saved,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-BASE = {
-    "sample_size": 8,
-    "block_out_channels": (32, 64),
-    "layers_per_block": 1,
-    "down_block_types": ("AttnDownBlock2D", "DownBlock2D"),
-    "up_block_types": ("UpBlock2D", "AttnUpBlock2D"),
-}
-GOOGLE = {
-    "attention_head_dim": None,
-    "downsample_padding": 0,
-    "flip_sin_to_cos": False,
-    "freq_shift": 1,
-    "norm_eps": 1e-6,
-}
-RESNET = {
-    "resnet_time_scale_shift": "scale_shift",
-    "downsample_type": "resnet",
-    "up_block_types": ("ResnetUpsampleBlock2D", "UpBlock2D"),
-    "num_class_embeds": 5,
-}
-
-
-def saved(folder, options=(), scheduler=(), scheduler_folder=None, **saving):
-    unet = UNet2DModel(**BASE | dict(options)).eval()
-    unet.load_state_dict(
-        {k: torch.from_numpy(synthesized(k, v.shape, 0)) for k, v in unet.state_dict().items()}
-    )
-    unet.save_pretrained(folder, **saving)
-    DDPMScheduler(**dict(scheduler)).save_pretrained(scheduler_folder or folder)
-    return unet
-
-
-def assert_same_outputs(source, unet, target, **options):
-    convert.to_gguf(source, target, "f32", **options)
-    torch.manual_seed(0)
-    x, t = torch.randn(2, unet.config.in_channels, 8, 12), torch.tensor([3, 900])
-    y = torch.tensor([4, 0]) if unet.config.num_class_embeds else None
-    expected = unet(x, t, y).sample.detach().numpy()
-    assert relative_error(Model(target, "cpu").forward(x, t, y), expected) < 1e-4
 
 
 @pytest.mark.parametrize(

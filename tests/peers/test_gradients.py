@@ -9,9 +9,11 @@ import convert
 from convert.sources.locate import locate_checkpoint
 from runtime_bridge import Model
 from runtime_bridge.commands.torch_networks import BUILDERS
-from tests.peers.test_relatives import edm_pair
 from tests.support import cases, edm_files
 from tests.support.cases import relative_error
+from tests.support.torch_models import (
+    edm_pair,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

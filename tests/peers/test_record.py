@@ -1,20 +1,9 @@
-import json
-import sys
-
 import pytest
 
 import convert
-from tests.peers.test_diffusers import GOOGLE, RESNET, saved
 from tests.support import cases
-from tests.support.commands import BRIDGE, contents, refusal, run, succeeds
-
-RECORD = [sys.executable, "-W", "ignore", "-m", "runtime_bridge", "record"]
-
-
-def failures(model, reference):
-    report = json.loads(run(BRIDGE, "verify", model, reference, "--json").stdout)
-    assert len(report["checks"]) >= 4
-    return [check["name"] for check in report["checks"] if not check["passed"]]
+from tests.support.commands import BRIDGE, RECORD, contents, failures, refusal, succeeds
+from tests.support.torch_models import GOOGLE, RESNET, saved
 
 
 @pytest.mark.parametrize(

@@ -1,36 +1,18 @@
 """EDM beside deepinv's port of it; velocity and consistency beside diffusers; flow beside Euler."""
 
-import deepinv
 import diffusers
 import numpy as np
 import pytest
 import torch
-from guided_diffusion import unet
 
 import convert
 from runtime_bridge import Model
-from tests.peers.test_diffusers import RESNET, assert_same_outputs, saved
-from tests.peers.test_record import RECORD, failures
 from tests.support import edm_files
-from tests.support.cases import SAMPLE_TOLERANCE, relative_error, synthesized
-from tests.support.commands import succeeds
+from tests.support.cases import SAMPLE_TOLERANCE, relative_error
+from tests.support.commands import RECORD, failures, succeeds
+from tests.support.torch_models import RESNET, assert_same_outputs, edm_pair, saved, small_unet
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def edm_pair(folder, kind):
-    """Ours and deepinv's, which always has 32 groups, as EDM has from 128 channels up."""
-    arrays = edm_files.weights(kind, 128, (1, 2, 1))
-    shapes = {"img_resolution": edm_files.SIZE, "label_dim": edm_files.CLASSES, "augment_dim": 9}
-    shapes |= {"model_channels": 128, "channel_mult": (1, 2, 1), "num_blocks": 1}
-    shapes |= {"attn_resolutions": (4,), "pretrained": None, "pixel_std": 0.5}
-    if kind == "adm":
-        theirs = deepinv.models.ADMUNet(**shapes)
-    else:
-        theirs = deepinv.models.NCSNpp(kind[:4], **shapes)
-    theirs.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    convert.to_gguf(edm_files.save(folder / "a.pkl", arrays), folder / "a.gguf", "f32")
-    return folder / "a.gguf", theirs.eval().requires_grad_(False)
 
 
 @pytest.mark.parametrize("kind", edm_files.KINDS)
@@ -103,15 +85,6 @@ def test_a_record_proves_a_diffusers_relative(tmp_path, scheduler):
     succeeds(RECORD, folder, tmp_path / "record.npz")
     convert.to_gguf(folder, tmp_path / "out.gguf")
     assert failures(tmp_path / "out.gguf", tmp_path / "record.npz") == []
-
-
-def small_unet():
-    network = unet.UNetModel(8, 3, 32, 3, 1, (2,), channel_mult=(1, 2), num_heads=2)
-    state = {
-        k: torch.from_numpy(synthesized(k, v.shape, 0)) for k, v in network.state_dict().items()
-    }
-    network.load_state_dict(state)
-    return network.eval().requires_grad_(False), state
 
 
 def test_a_flow_takes_eulers_steps(tmp_path):

@@ -1,26 +1,37 @@
 """Each algorithm beside a library's, or beside a short version written from its paper."""
 
 import itertools
-import tempfile
 
 import deepinv
 import numpy as np
 import pytest
 import torch
-from diffusers import DPMSolverMultistepScheduler, HeunDiscreteScheduler, IPNDMScheduler
+from diffusers import DPMSolverMultistepScheduler, HeunDiscreteScheduler
 from guided_diffusion import gaussian_diffusion as gd
 from guided_diffusion.respace import SpacedDiffusion, space_timesteps
 
 import convert
 from runtime_bridge import Classifier, Model
 from tests.support.cases import DIGITS, DIGITS_FLAGS, SAMPLE_TOLERANCE, relative_error
+from tests.support.torch_samplers import (
+    BETAS,
+    DEGRADATIONS,
+    HOLE,
+    IMAGE,
+    SEED,
+    SHAPE,
+    STEPS,
+    ddim,
+    ddnm,
+    dpmpp2m,
+    estimates,
+    fitted_sigmas,
+    ipndm,
+    schedule,
+    sdedit,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-BETAS = gd.get_named_beta_schedule("cosine", 1000)
-ALPHA_BAR = np.cumprod(1 - BETAS)
-SHAPE, SEED, STEPS = (1, 3, 16, 16), 5, 8
-IMAGE = torch.from_numpy(np.random.default_rng(0).uniform(-0.8, 0.8, SHAPE).astype(np.float32))
 
 
 @pytest.fixture(scope="module")
@@ -30,21 +41,6 @@ def ours(converted):
 
 def assert_close(images, expected):
     assert relative_error(images, expected.numpy()) <= SAMPLE_TOLERANCE
-
-
-def schedule(respacing=str(STEPS)):
-    """The timestep, its alpha bar and the next one, the noisiest first."""
-    chosen = space_timesteps(1000, respacing) if isinstance(respacing, str) else respacing
-    timesteps = sorted(chosen, reverse=True)
-    levels = [*ALPHA_BAR[timesteps], 1.0]
-    return list(zip(timesteps, levels, levels[1:], strict=False))
-
-
-def estimates(network, x, t, alpha_bar):
-    """x0, clipped, and the noise that it implies."""
-    eps = network(x, torch.tensor([t]))[:, :3]
-    x0 = ((x - (1 - alpha_bar) ** 0.5 * eps) / alpha_bar**0.5).clamp(-1, 1)
-    return x0, (x - alpha_bar**0.5 * x0) / (1 - alpha_bar) ** 0.5
 
 
 def spaced(respacing, variance=gd.ModelVarType.LEARNED_RANGE):
@@ -89,47 +85,12 @@ def test_ddpm_with_each_variance_respacing_and_size(
     assert_close(Model(tmp_path / "m.gguf", "cpu").sample(seed=seed, **options), x)
 
 
-def dpmpp2m(network, respacing, gradient=lambda x, t: 0):
-    steps, clipping = schedule(respacing), {"thresholding": True, "sample_max_value": 1}
-    solver = DPMSolverMultistepScheduler(trained_betas=BETAS, lower_order_final=False, **clipping)
-    solver.set_timesteps(timesteps=[t for t, _, _ in steps])
-    torch.manual_seed(SEED)
-    x = torch.randn(SHAPE)
-    for t, alpha_bar, _ in steps:
-        eps = network(x, torch.tensor([t]))[:, :3] - (1 - alpha_bar) ** 0.5 * gradient(x, t)
-        x = solver.step(eps, t, x).prev_sample
-    return x
-
-
 @pytest.mark.parametrize(("respacing", "scale"), [("10", 0), ("ddim20", 0), ("10", 2)])
 def test_dpmpp2m_equals_diffusers(converted, ours, network, respacing, scale):
     guide = Classifier(converted("digits16_classifier"), "cpu")
     x = dpmpp2m(network, respacing, lambda x, t: scale * torch.from_numpy(guide.gradient(x, t, 4)))
     guidance = {"classifier": guide, "classifier_scale": scale, "labels": 4} if scale else {}
     assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", respacing=respacing, **guidance), x)
-
-
-def ipndm(network, sigmas):
-    """By diffusers, which wants each level as the noise's share, and the network's velocity."""
-    solver = IPNDMScheduler(trained_betas=[*(sigmas / np.hypot(1, sigmas)), 0])
-    solver.set_timesteps(len(sigmas))
-    solver.alphas = torch.tensor([*(1 / np.hypot(1, sigmas)), 1])  # its own are rounded badly
-    x = torch.randn(SHAPE, generator=torch.manual_seed(SEED))
-    for sigma, time in zip(sigmas, solver.timesteps, strict=True):
-        t = np.interp(np.log(sigma), np.log(1 / ALPHA_BAR - 1) / 2, range(1000))
-        x0, eps = estimates(network, x, float(t), 1 / (1 + sigma**2))
-        x = solver.step((eps - sigma * x0) / np.hypot(1, sigma), time, x).prev_sample
-    return x0
-
-
-def fitted_sigmas():
-    """The default levels are our own choice, so they are asked of a run."""
-    sigmas = []
-    with tempfile.TemporaryDirectory() as folder:
-        convert.to_gguf(DIGITS, f"{folder}/a.gguf", config=DIGITS_FLAGS, measure=False)
-        with Model(f"{folder}/a.gguf", "cpu") as model:
-            model.sample(sampler="ipndm", callback=lambda step: sigmas.append(step.sigma))
-    return np.array(sigmas)
 
 
 def test_the_default_sampler_steps_as_diffusers_does(ours, network):
@@ -203,44 +164,6 @@ def test_a_short_run_of_dpmpp2m_ends_above_the_lowest_level(ours, network):
     assert_close(ours.sample(seed=SEED, sampler="dpmpp2m", steps=10), expected)
 
 
-HOLE = IMAGE[0, 0] > 0
-DEGRADATIONS = {
-    "inpaint": lambda x: x * ~HOLE,
-    "upscale": lambda x: torch.nn.functional.avg_pool2d(x, 4),
-    "colorize": lambda x: x.mean(1, keepdim=True),
-}
-
-
-def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
-    """With A as a matrix, and its pseudo-inverse and singular value from linear algebra."""
-    basis = torch.eye(IMAGE.numel(), dtype=torch.float64).reshape(-1, *SHAPE[1:])
-    matrix = degrade(basis).flatten(1).T
-    inverse, singular = torch.linalg.pinv(matrix), float(torch.linalg.matrix_norm(matrix, 2))
-
-    def lifted(measurement):
-        return (inverse @ measurement.double().flatten()).float().reshape(SHAPE)
-
-    torch.manual_seed(SEED)
-    x = torch.randn(SHAPE)
-    for t, alpha_bar, following in schedule():
-        a, sigma = following**0.5, (1 - following) ** 0.5
-        for repeat in range(resample if sigma else 1):
-            if repeat:
-                x = (alpha_bar / following) ** 0.5 * x + (
-                    1 - alpha_bar / following
-                ) ** 0.5 * torch.randn(SHAPE)
-            x0, eps = estimates(network, x, t, alpha_bar)
-            z = torch.randn(SHAPE)
-            noise, brought = sigma * ((1 - eta**2) ** 0.5 * eps + eta * z), a * sigma_y / singular
-            trust, gamma = 1, sigma**2 - brought**2
-            if gamma < 0:
-                trust, gamma = sigma * (1 - eta**2) ** 0.5 / brought, (sigma * eta) ** 2
-            if sigma_y:
-                noise += lifted(degrade(gamma**0.5 * z - noise))
-            x = a * (x0 - trust * lifted(degrade(x0) - y)) + noise
-    return x
-
-
 @pytest.mark.parametrize(("noise_level", "resample"), [(0, 1), (0, 3), (0.1, 1)])
 @pytest.mark.parametrize("task", ["inpaint", "upscale", "colorize"])
 def test_the_null_space_sampler(ours, network, task, noise_level, resample):
@@ -251,20 +174,6 @@ def test_the_null_space_sampler(ours, network, task, noise_level, resample):
         task, y, seed=SEED, steps=STEPS, noise_level=noise_level, resample=resample, **options
     )
     assert_close(images, ddnm(network, degrade, y, 2 * noise_level, resample))
-
-
-def ddim(network, x, steps):
-    for t, alpha_bar, following in steps:
-        x0, eps = estimates(network, x, t, alpha_bar)
-        x = following**0.5 * x0 + (1 - following) ** 0.5 * eps
-    return x
-
-
-def sdedit(network):
-    steps = schedule()[-6:]
-    torch.manual_seed(SEED)
-    noised = steps[0][1] ** 0.5 * IMAGE + (1 - steps[0][1]) ** 0.5 * torch.randn(SHAPE)
-    return ddim(network, noised, steps)
 
 
 def test_sdedit(ours, network):

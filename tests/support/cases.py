@@ -13,6 +13,7 @@ DATA = ROOT / "tests" / "data"
 STORED = DATA / "stored.npz"
 DIGITS = ROOT / "models" / "digits16_diffusion.pt"
 DIGITS_FLAGS = DIGITS.with_suffix(".flags")
+PIXELS = np.random.default_rng(0).integers(0, 256, (13, 21, 3), np.uint8)  # of odd sides
 
 PASS_TOLERANCE = {"f32": 1e-4, "f16": 6e-3, "q8_0": 8e-2}
 SAMPLE_TOLERANCE = 2e-3

@@ -1,5 +1,6 @@
 """Runs the command lines as a user would."""
 
+import json
 import os
 import signal
 import subprocess
@@ -22,6 +23,8 @@ ENVIRONMENT = os.environ | {
 }
 CONVERT = [sys.executable, "-m", "convert"]
 BRIDGE = [sys.executable, "-m", "runtime_bridge"]
+RECORD = [sys.executable, "-W", "ignore", "-m", "runtime_bridge", "record"]
+LONG_RUN = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
 
 
 def program(name):
@@ -77,3 +80,14 @@ def pixels_of(path):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def failures(model, reference):
+    """The checks of `adm verify` that fail."""
+    report = json.loads(run(BRIDGE, "verify", model, reference, "--json").stdout)
+    assert len(report["checks"]) >= 4
+    return [check["name"] for check in report["checks"] if not check["passed"]]
+
+
+def restoring(model, task):
+    return [*BRIDGE, task, model.path, "--steps", 3, "--device", "cpu"]

@@ -31,6 +31,13 @@ def metadata(path):
     return {name: field.contents() for name, field in gguf.GGUFReader(path).fields.items()}
 
 
+def heads_in(keys):
+    """Of each attention in a file's program, in the order of running."""
+    name = "adm.classifier" if keys["adm.kind"] == "classifier" else "adm.denoiser"
+    calls = zip(keys[f"{name}.operations"], keys[f"{name}.numbers"][::5], strict=True)
+    return [heads for operation, heads in calls if operation == "attention"]
+
+
 def model_in(path):
     """All of a file but what it says of its origin."""
     keys = {name: value for name, value in metadata(path).items() if name.startswith("adm.")}

@@ -23,7 +23,7 @@ def test_an_edm_pickle_needs_no_flags_and_its_folder_will_do(tmp_path):
     assert summary.settings["prediction"].value == "edm"
     keys = metadata(tmp_path / "out.gguf")
     assert (keys["adm.diffusion.sigma_data"], keys["adm.diffusion.sigma_max"]) == (0.25, 50)
-    assert [heads for heads in keys["adm.blocks.heads"] if heads] == [2, 1, 1]
+    assert networks.heads_in(keys) == [2, 1, 1]
     assert not keys["adm.diffusion.clip_denoised"]
 
 
@@ -87,8 +87,8 @@ def test_no_flag_makes_another_training_state_plain_edm(tmp_path, saving, cause)
 @pytest.mark.parametrize("around", [lambda n: n, lambda n: [3, n], lambda n: {"ema_0.9": {7: n}}])
 def test_the_class_is_found_wherever_the_network_lies(tmp_path, around):
     source = torch_files.save(around(edm_files.network(SONG, "VPPrecond")), tmp_path / "a.pt")
-    model = convert.recognise_checkpoint(source).model
-    assert (model.diffusion.prediction, model.notes) == ("vp", ())
+    found = convert.recognise_checkpoint(source)
+    assert (found.model.diffusion.prediction, list(found.notes)) == ("vp", [])
 
 
 @pytest.mark.parametrize(
@@ -133,9 +133,7 @@ def consistency_model(name, flags=""):
     shapes = networks.guided_shapes(192, 3, (1, 2, 3, 4), (2, 4, 8), classes=1000)
     shapes |= {"out.2.weight": (3, 192, 3, 3), "out.2.bias": (3,)}
     network = networks.network_of({k: (*s, 1) if len(s) == 3 else s for k, s in shapes.items()})
-    found = network.family.recognise(
-        network, Given(parse_flags(flags), checkpoint=cases.ROOT / name)
-    )
+    found = network.recognise(Given(parse_flags(flags), checkpoint=cases.ROOT / name))
     if found.doubt.question:
         raise found.doubt.question
     return found.model.diffusion

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import convert
-from convert.networks.reading import readings
 from tests.support import cases
 from tests.support import torch_files as tf
 from tests.support.networks import CASE, convert_object, model_in, network_of
@@ -101,7 +100,7 @@ def test_any_missing_tensor_is_named(case):
     shapes = cases.case(case)["tensors"]
     for name in set(shapes) - {"label_emb.weight"}:  # without that, it is an unconditional model
         with pytest.raises(convert.ConvertError, match="is missing") as error:
-            readings(network_of({k: shape for k, shape in shapes.items() if k != name}))
+            network_of({k: shape for k, shape in shapes.items() if k != name}).describe()
         assert f"'{name}'" in str(error.value)
 
 
@@ -122,4 +121,4 @@ def test_any_missing_tensor_is_named(case):
 )
 def test_other_networks_are_refused_by_name(change, cause):
     with pytest.raises(convert.ConvertError, match=cause):
-        readings(network_of(SHAPES | change))
+        network_of(SHAPES | change).describe()

@@ -7,13 +7,13 @@ from unittest import mock
 import pytest
 
 import convert
-from convert.families.guided_diffusion import FAMILY
+from convert.families.guided_diffusion import DIALECT
 from convert.plumbing.errors import MissingFlagsError, UsageError
 from convert.settings.flags import parse_flags
 from convert.settings.given import Given
 from convert.settings.published import Published
 from tests.support import cases
-from tests.support.networks import CASE, FLAGS, guided_shapes, network_of
+from tests.support.networks import CASE, FLAGS, guided_shapes, heads_in, network_of
 
 M32, M64, M128 = (1, 2, 2, 2), (1, 2, 3, 4), (1, 1, 2, 3, 4)
 M256, M512 = (1, 1, 2, 2, 4, 4), (0.5, 1, 1, 2, 2, 4, 4)
@@ -24,13 +24,17 @@ CIFAR = guided_shapes(128, 3, M32, {2, 4}, **CONV)
 ADM64 = guided_shapes(192, 3, M64, {2, 4, 8}, **CLASSES)
 
 
-def model_of(shapes, flags="", name="model.pt", like=None):
+def recognised(shapes, flags="", name="model.pt", like=None):
     network = network_of(shapes)
     with mock.patch.object(Published, "has_digest_of", return_value=False):  # there is no file
-        found = network.family.recognise(network, Given(parse_flags(flags), (), Path(name), like))
+        found = network.recognise(Given(parse_flags(flags), (), Path(name), like))
     if found.doubt.question:
         raise found.doubt.question
-    return found.model
+    return found
+
+
+def middle_heads(found):
+    return found.model.unet.conventions.heads["middle.0.attn"]
 
 
 # As the models' own repositories give them: the shapes, and the parameters to check those by;
@@ -100,20 +104,20 @@ portrait_generator_v001_ema_0.9999_1MM ukiyo-e ffhq_10m ADM-IP ADM-baseline ADM-
 def test_a_published_file_needs_no_flags(name, row):
     shapes, parameters, hidden = row
     assert sum(map(math.prod, shapes.values())) == parameters
-    model = model_of(shapes, "--batch_size 4 --use_fp16 True", f"{name}.pt")
-    assert model_of(shapes, like=name).metadata() == model.metadata()
-    diffusion, schedule = model.diffusion, model.settings["noise_schedule"].value
-    order = not model.conventions.heads_outermost
-    found = (
-        model.height,
-        model.heads.middle,
+    found = recognised(shapes, "--batch_size 4 --use_fp16 True", f"{name}.pt")
+    assert recognised(shapes, like=name).model.keys() == found.model.keys()
+    diffusion, schedule = found.model.diffusion, found.settings["noise_schedule"].value
+    order = not found.model.unet.conventions.heads_outermost
+    taken = (
+        found.model.height,
+        middle_heads(found),
         order,
         schedule,
         len(diffusion.betas),
         diffusion.timestep_scale,
     )
-    assert found == hidden
-    assert {setting.origin for setting in model.settings.values()} == {"published model"}
+    assert taken == hidden
+    assert {setting.origin for setting in found.settings.values()} == {"published model"}
 
 
 @pytest.mark.parametrize(
@@ -133,40 +137,43 @@ def test_a_published_file_needs_no_flags(name, row):
 )
 def test_a_doubtful_default_is_asked_for(shapes, flags, needed):
     with pytest.raises(MissingFlagsError) as error:
-        model_of(shapes, flags)
+        recognised(shapes, flags)
     assert set(error.value.needed) == needed
 
 
 @pytest.mark.parametrize("name", ["FFHQ_10M.PT", "ffhq_10m (1).pt", "ffhq-10m(2).pt.safetensors"])
 def test_the_published_name_as_people_save_it(name):
-    assert model_of(FFHQ, name=name).heads.middle == 8
+    assert middle_heads(recognised(FFHQ, name=name)) == 8
 
 
 @pytest.mark.parametrize("name", ["model.pt", "my_ffhq_10m.pt", "64x64_diffusion.pt"])
 def test_published_shapes_alone_prove_nothing(name):
     with pytest.raises(MissingFlagsError, match="--like ffhq_10m, or --image_size PIXELS"):
-        model_of(FFHQ, name=name)
+        recognised(FFHQ, name=name)
 
 
 def test_a_known_digest_is_a_witness(tmp_path):
     (path := tmp_path / "renamed.pt").write_bytes(b"weights")
     known = (hashlib.sha256(b"weights").hexdigest()[:32],)
-    family = replace(FAMILY, published=[replace(row, sha256=known) for row in FAMILY.published])
-    network = replace(network_of(FFHQ), family=family)
-    assert "SHA-256" in family.recognise(network, Given({}, (), path)).model.notes[0]
+    dialect = replace(DIALECT, published=[replace(row, sha256=known) for row in DIALECT.published])
+    network = network_of(FFHQ).network
+    assert "SHA-256" in dialect.recognise(network, Given({}, (), path)).notes[0]
     path.write_bytes(b"others")
-    assert family.recognise(network, Given({}, (), path)).doubt.question
+    assert dialect.recognise(network, Given({}, (), path)).doubt.question
 
 
 def test_a_complete_command_keeps_the_defaults_even_with_published_shapes():
-    model = model_of(CIFAR, "--image_size 32 --num_res_blocks 3 --learn_sigma True")
-    assert (model.settings["noise_schedule"].value, len(model.diffusion.betas)) == ("linear", 1000)
+    found = recognised(CIFAR, "--image_size 32 --num_res_blocks 3 --learn_sigma True")
+    assert (found.settings["noise_schedule"].value, len(found.model.diffusion.betas)) == (
+        "linear",
+        1000,
+    )
 
 
 def test_like_serves_a_fine_tuning_with_other_classes_and_yields_to_flags():
     shapes = guided_shapes(192, 3, M64, {2, 4, 8}, classes=7)
-    model = model_of(shapes, "--num_heads 2", like="64x64_diffusion.pt")
-    assert (model.heads.middle, model.settings["noise_schedule"].value) == (2, "cosine")
+    found = recognised(shapes, "--num_heads 2", like="64x64_diffusion.pt")
+    assert (middle_heads(found), found.settings["noise_schedule"].value) == (2, "cosine")
 
 
 @pytest.mark.parametrize(
@@ -178,7 +185,7 @@ def test_like_serves_a_fine_tuning_with_other_classes_and_yields_to_flags():
 )
 def test_like_must_name_a_model_of_these_shapes(shapes, like, cause):
     with pytest.raises(convert.ConvertError, match=cause):
-        model_of(shapes, like=like)
+        recognised(shapes, like=like)
 
 
 @pytest.mark.parametrize(
@@ -187,24 +194,24 @@ def test_like_must_name_a_model_of_these_shapes(shapes, like, cause):
 )
 def test_extra_input_channels_are_refused_as_conditioning(inputs, flags):
     with pytest.raises(convert.ConvertError, match="conditioned"):
-        model_of(guided_shapes(32, 1, (1, 1), {2}, inputs=inputs), flags)
+        recognised(guided_shapes(32, 1, (1, 1), {2}, inputs=inputs), flags)
 
 
 def test_unknown_shapes_without_flags_are_refused():
     with pytest.raises(MissingFlagsError) as error:
-        model_of(SMALL)
+        recognised(SMALL)
     assert {"image_size", "num_heads", "noise_schedule", "diffusion_steps"} <= set(
         error.value.needed
     )
 
 
 def test_given_flags_overrule_a_published_model_with_a_note():
-    model = model_of(FFHQ, "--image_size 256 --num_heads 2 --noise_schedule cosine")
-    assert (model.heads.middle, model.settings["diffusion_steps"].origin) == (
+    found = recognised(FFHQ, "--image_size 256 --num_heads 2 --noise_schedule cosine")
+    assert (middle_heads(found), found.settings["diffusion_steps"].origin) == (
         2,
         "guided-diffusion's default",
     )
-    assert "ffhq_10m" in model.notes[0]
+    assert "ffhq_10m" in found.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +234,7 @@ def test_a_contradictory_flag_is_named(flag):
     with pytest.raises(
         convert.ConvertError, match=f"{flag.split()[0]} .* contradicts the checkpoint"
     ):
-        model_of(SMALL, f"{FLAGS} {flag}")
+        recognised(SMALL, f"{FLAGS} {flag}")
 
 
 @pytest.mark.parametrize(
@@ -249,18 +256,15 @@ def test_a_contradictory_flag_is_named(flag):
 )
 def test_impossible_flags(shapes, flags, cause):
     with pytest.raises(convert.ConvertError, match=cause):
-        model_of(shapes, flags)
+        recognised(shapes, flags)
 
 
 @pytest.mark.parametrize("pool", ["adaptive", "attention", "spatial", "spatial_v2"])
 def test_a_classifier_needs_no_flags_and_ignores_the_diffusion_models(pool):
     for flags in ("", "--num_channels 192 --num_head_channels 32 --diffusion_steps 4000"):
-        model = model_of(cases.case(f"classifier_{pool}")["tensors"], flags)
-        assert (model.structure.head.pool, model.height, model.heads.down) == (
-            pool,
-            64,
-            (0, 0, 3, 4),
-        )
+        found = recognised(cases.case(f"classifier_{pool}")["tensors"], flags)
+        assert (found.model.structure.pool, found.model.height) == (pool, 64)
+        assert heads_in(found.model.keys())[:2] == [3, 4]
 
 
 @pytest.mark.parametrize(

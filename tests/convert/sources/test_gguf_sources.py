@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 
 import convert
 from runtime_bridge import Model
-from runtime_bridge.binding.models import LoadedModel
-from tests.fuzz.seeds import DESIGNS
-from tests.support import cases, edm_files, synthetic
-from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS
+from tests.support import cases, edm_files, old_files
+from tests.support.cases import DIGITS, DIGITS_FLAGS
 from tests.support.commands import BRIDGE, CONVERT, refusal, succeeds
 from tests.support.networks import metadata, tensors_in
 
@@ -39,20 +37,6 @@ def test_without_a_type_the_tensors_stay_as_they_are(tmp_path, converted):
         for p in (tmp_path / "a.gguf", converted(CASE, "q4_0"))
     )
     assert cases.relative_error(ours, expected) < 1e-5
-
-
-@pytest.mark.parametrize("name", DESIGNS)
-def test_format_1_is_brought_up_to_date(tmp_path, name):
-    old, new = (synthetic.write(DESIGNS[name], tmp_path / f"{v}.gguf", version=v) for v in (1, 2))
-    convert.to_gguf(old, target := tmp_path / "a.gguf")
-    assert tensors_in(target) == tensors_in(old)
-    assert LoadedModel(target, "cpu").info == LoadedModel(new, "cpu").info
-
-
-def test_the_released_file_still_verifies_afterwards(tmp_path):
-    succeeds(CONVERT, DATA / "format_1/tiny.gguf", tmp_path / "a.gguf")
-    succeeds(BRIDGE, "verify", tmp_path / "a.gguf", DATA / "format_1/tiny.npz")
-    assert metadata(tmp_path / "a.gguf")["adm.format_version"] == 2
 
 
 @settings(max_examples=60)
@@ -80,23 +64,15 @@ def test_converting_again_never_hides_damage(tmp_path, converted, data):
         (b"input.bias", 12, b"\x01"),  # f16
     ],
 )
-def test_tensors_must_be_those_that_the_settings_call_for(tmp_path, version, name, offset, damage):
-    source = synthetic.write(DESIGNS["plain"], tmp_path / "bad.gguf", version=version)
+def test_an_old_files_tensors_must_make_a_network(tmp_path, version, name, offset, damage):
+    source = old_files.write(f"unet.{version}", tmp_path / "bad.gguf", "f32")
     whole = bytearray(source.read_bytes())
     place = whole.index(name) + len(name) + offset
     whole[place : place + len(damage)] = damage
     source.write_bytes(whole)
-    with pytest.raises(convert.ConvertError, match=f"no tensor '{name[:-1].decode()}.*damaged"):
+    with pytest.raises(convert.ConvertError, match=f"tensor '{name.decode()}' .*damaged"):
         convert.to_gguf(source, tmp_path / "a.gguf", "q8_0")
     assert not (tmp_path / "a.gguf").exists()
-
-
-@settings(max_examples=8)
-@given(synthetic.designs(groups=[32]), st.sampled_from([1, 2]))
-def test_any_sound_design_converts_again(tmp_path, design, version):
-    source = synthetic.write(design, tmp_path / "old.gguf", version=version)
-    convert.to_gguf(source, tmp_path / "a.gguf")
-    assert tensors_in(tmp_path / "a.gguf") == tensors_in(source)
 
 
 @pytest.mark.parametrize("kind", edm_files.KINDS)

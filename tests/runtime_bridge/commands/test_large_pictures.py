@@ -8,8 +8,8 @@ from PIL import Image
 
 from runtime_bridge import Classifier
 from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
-from tests.runtime_bridge.commands.test_restore import PIXELS, command
-from tests.support.commands import contents, pixels_of, refusal, succeeds
+from tests.support.cases import PIXELS
+from tests.support.commands import contents, pixels_of, refusal, restoring, succeeds
 
 IMAGE = np.random.default_rng(0).uniform(-1, 1, (2, 3, 61, 90)).astype(np.float32)
 KERNEL = np.uint8([[0, 0, 255], [0, 120, 0], [60, 0, 0]])
@@ -77,7 +77,7 @@ def test_variations_go_into_a_grid_or_a_folder(tmp_path, model):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     image = read_picture(tmp_path / "a.png").colour[None]
     expected = to_nearest_pixels(model.restore("colorize", image, steps=3, seed=5, num_samples=2))
-    words = [*command(model, "colorize"), "--num-samples", 2, "--seed", 5]
+    words = [*restoring(model, "colorize"), "--num-samples", 2, "--seed", 5]
     succeeds(words, ".", "-o", ".", cwd=tmp_path)
     before = contents(tmp_path)
     assert "carrying on after 1 of 1" in succeeds(words, ".", "-o", ".", cwd=tmp_path).stderr
@@ -95,7 +95,7 @@ def test_every_way_to_give_a_kernel_is_the_same(tmp_path, model):
     image = read_picture(tmp_path / "a.png").colour[None]
     expected = to_nearest_pixels(model.restore("deblur", image, kernel=KERNEL, steps=3))[0]
     for name in ("grey.png", "layer.png", "k.npy"):
-        succeeds(command(model, "deblur"), "a.png", "-o", "b.png", "--kernel", name, cwd=tmp_path)
+        succeeds(restoring(model, "deblur"), "a.png", "-o", "b.png", "--kernel", name, cwd=tmp_path)
         assert abs(pixels_of(tmp_path / "b.png").astype(int) - expected).max() <= 1
 
 
@@ -116,4 +116,4 @@ def test_a_bad_kernel_is_named(tmp_path, model, words, status, cause):
     Image.fromarray(0 * KERNEL).save(tmp_path / "dark.png")
     np.save(tmp_path / "objects.npy", np.array([[None]]))
     arguments = ["a.png", "-o", "b.png", *words.split()]
-    assert cause in refusal(command(model, "deblur"), *arguments, status=status, cwd=tmp_path)
+    assert cause in refusal(restoring(model, "deblur"), *arguments, status=status, cwd=tmp_path)

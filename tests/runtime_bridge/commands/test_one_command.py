@@ -9,10 +9,16 @@ from PIL import Image, ImageSequence
 
 from runtime_bridge import BridgeError, Model, load_image, save_image
 from runtime_bridge.files.pictures import to_pixels
-from tests.runtime_bridge.commands.test_restore import PIXELS
 from tests.support import edm_files
-from tests.support.cases import DIGITS
-from tests.support.commands import BRIDGE, ENVIRONMENT, contents, pixels_of, refusal, succeeds
+from tests.support.cases import DIGITS, PIXELS
+from tests.support.commands import (
+    BRIDGE,
+    ENVIRONMENT,
+    contents,
+    pixels_of,
+    refusal,
+    succeeds,
+)
 
 
 @pytest.fixture

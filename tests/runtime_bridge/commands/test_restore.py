@@ -5,12 +5,11 @@ from PIL import Image
 import convert
 from runtime_bridge import ArgumentError, Model
 from runtime_bridge.files.pictures import read_picture, to_nearest_pixels
-from tests.support.cases import DIGITS, DIGITS_FLAGS, psnr
-from tests.support.commands import BRIDGE, contents, pixels_of, refusal, succeeds
+from tests.support.cases import DIGITS, DIGITS_FLAGS, PIXELS, psnr
+from tests.support.commands import BRIDGE, contents, pixels_of, refusal, restoring, succeeds
 from tests.support.networks import metadata
 
-RANDOM = np.random.default_rng(0)
-PIXELS = RANDOM.integers(0, 256, (13, 21, 3), np.uint8)  # the network needs even sides
+RANDOM = np.random.default_rng(1)
 HOLE = RANDOM.random((13, 21)) < 0.3
 
 
@@ -121,10 +120,6 @@ def test_the_default_edit_goes_by_the_noise_and_the_models_size(tmp_path, model)
     assert levels == pytest.approx([0.25, 0.25, 4], rel=0.02)
 
 
-def command(model, task):
-    return [*BRIDGE, task, model.path, "--steps", 3, "--device", "cpu"]
-
-
 def test_every_way_to_give_a_mask_keeps_the_same_pixels(tmp_path, model):
     Image.fromarray(PIXELS).save(tmp_path / "image.png")
     Image.fromarray(np.dstack([PIXELS, ~HOLE * np.uint8(255)])).save(tmp_path / "transparent.png")
@@ -136,7 +131,7 @@ def test_every_way_to_give_a_mask_keeps_the_same_pixels(tmp_path, model):
         "image.png --mask repaint.png --invert-mask",
         "transparent.png",
     ):
-        succeeds(command(model, "inpaint"), *args.split(), "-o", "out.png", cwd=tmp_path)
+        succeeds(restoring(model, "inpaint"), *args.split(), "-o", "out.png", cwd=tmp_path)
         results.append(pixels_of(tmp_path / "out.png"))
         np.testing.assert_array_equal(results[-1], results[0])
     np.testing.assert_array_equal(results[0][~HOLE], PIXELS[~HOLE])
@@ -149,7 +144,7 @@ def test_a_folder_of_pictures(tmp_path, model):
         tmp_path / "in/b.png"
     )
     (tmp_path / "in/notes.txt").touch()
-    succeeds(command(model, "upscale"), "in", "-o", "out", "--factor", 3, cwd=tmp_path)
+    succeeds(restoring(model, "upscale"), "in", "-o", "out", "--factor", 3, cwd=tmp_path)
     assert pixels_of(tmp_path / "out/a.png").shape == (39, 63, 3)
     np.testing.assert_array_equal(pixels_of(tmp_path / "out/b.png")[::3, ::3, 3], HOLE[:4] * 255)
 
@@ -158,7 +153,7 @@ def test_picture_i_of_a_folder_has_the_seed_s_plus_i(tmp_path, model):
     (tmp_path / "in").mkdir()
     for name in ("a", "b"):
         Image.fromarray(PIXELS).save(tmp_path / f"in/{name}.png")
-    succeeds(command(model, "colorize"), "in", "-o", "out", "--seed", 5, cwd=tmp_path)
+    succeeds(restoring(model, "colorize"), "in", "-o", "out", "--seed", 5, cwd=tmp_path)
     for name, seed in (("a", 5), ("b", 6)):
         image = read_picture(tmp_path / "in/a.png").colour[None]
         alone = to_nearest_pixels(model.restore("colorize", image, steps=3, seed=seed))
@@ -204,7 +199,7 @@ def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
     before = contents(tmp_path)
     task, *rest = args.split()
-    assert cause in refusal(command(model, task), *rest, cwd=tmp_path)
+    assert cause in refusal(restoring(model, task), *rest, cwd=tmp_path)
     assert contents(tmp_path) == before
     assert len(list(tmp_path.iterdir())) == len(before)
 
