@@ -1,6 +1,6 @@
 """Converts guided-diffusion checkpoints to GGUF, without PyTorch."""
 
-from convert.cache import cached_gguf
+from convert.cache import cached_gguf, cached_migration
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
@@ -19,6 +19,7 @@ __all__ = [
     "TensorDescriptor",
     "__version__",
     "cached_gguf",
+    "cached_migration",
     "cosine_betas",
     "describe_gguf",
     "find_model_candidates",

@@ -26,7 +26,6 @@ from convert.plumbing.errors import ConvertError, blaming
 from convert.plumbing.terminal import progress_bar, say
 from convert.settings.files.diffusers_folder import find_configs
 from convert.sources import hub
-from convert.sources.converted import is_outdated
 from convert.sources.locate import locate_checkpoint
 from convert.version import __version__
 
@@ -139,14 +138,19 @@ def _make(target: Path, checkpoint: Path, type: str | None, quiet: bool) -> list
 
 
 def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path:
-    """The source itself if it is a GGUF file of today's format, and otherwise its conversion.
-
-    A checkpoint is converted to `type`, and an older GGUF file keeps its types.
-    """
+    """The source itself if it is a GGUF file, and otherwise its conversion to `type`."""
     checkpoint, notes = locate_checkpoint(source)
-    wanted = None if is_gguf(checkpoint) else type
-    if not (wanted or is_outdated(checkpoint)):
-        return checkpoint
+    return checkpoint if is_gguf(checkpoint) else _cached(source, checkpoint, type, notes, quiet)
+
+
+def cached_migration(path: StrPath) -> Path:
+    """A GGUF file in today's format, with the types that it has."""
+    return _cached(path, Path(path), None, [], quiet=True)
+
+
+def _cached(
+    source: StrPath, checkpoint: Path, type: str | None, notes: list[str], quiet: bool
+) -> Path:
     folder, room = cache_folder() / "models", _most_bytes()
     on_hub = isinstance(source, str) and source.startswith(hub.PREFIX)
     identity = os.fspath(source if on_hub else Path(source).resolve())
@@ -154,13 +158,13 @@ def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path
     name = re.sub(r"[^\w-]+", "-", Path(os.path.abspath(source)).name, flags=re.ASCII)
     with blaming(checkpoint):
         state = _state_of(checkpoint)
-    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, wanted)}.{state}.gguf"
+    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, type)}.{state}.gguf"
     partials = (_PARTIAL.fullmatch(path.name) for path in folder.glob(".*.part"))
     remove_leftovers(folder, [match[1] for match in partials if match])
     with suppress(OSError):  # the record's time is that of the latest use
         os.utime(target.with_suffix(".json"))
     if not _is_sound(target):
-        notes += _make(target, checkpoint, wanted, quiet)
+        notes += _make(target, checkpoint, type, quiet)
     _trim(target, room)
     if not quiet:
         say([*(f"note: {note}" for note in notes), f"{source}, converted, is cached as {target}"])

@@ -5,7 +5,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from runtime_bridge.errors import BridgeError
@@ -43,15 +43,28 @@ def migrated(source: Source) -> Iterator[Path]:
     """A file of an older format in today's: from the cache, or else made for this one use."""
     import convert
 
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    with tempfile.TemporaryDirectory() as folder:
-        made = None
+    name, made = "the model in memory", None
+    if isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
         with suppress(convert.ConvertError):  # a GGUF file never needed a cache that can be written
-            made = path and convert.cached_gguf(path, quiet=True)
-        if not isinstance(source, str | os.PathLike):
-            (path := Path(folder, "the model in memory")).write_bytes(source)
+            made = convert.cached_migration(Path(source))
+    with ExitStack() as stack:
         try:
-            made = made or Path(convert.to_gguf(path or "", Path(folder, "model.gguf")).target)
+            if made is None:
+                made = Path(stack.enter_context(tempfile.TemporaryDirectory()), "new.gguf")
+                if not isinstance(source, str | os.PathLike):
+                    (copy := made.with_name("old.gguf")).write_bytes(source)
+                    source = copy
+                convert.to_gguf(Path(source), made)
         except convert.ConvertError as error:
-            raise BridgeError(str(error).replace(folder + os.sep, "")) from error
-        yield made
+            error.path = error.path if error.path == made else name
+            raise BridgeError(str(error)) from error
+        except OSError as error:
+            raise BridgeError(
+                f"{name}: it has an older format, and no temporary copy can be made "
+                f"({error.strerror}); set TMPDIR, or run `adm convert OLD.gguf NEW.gguf` once"
+            ) from error
+        try:
+            yield made
+        except BridgeError as error:
+            raise type(error)(str(error).replace(os.fspath(made), name)) from error

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from convert.containers.gguf_files import StoredTensor, read_gguf
+from convert.containers.gguf_files import StoredTensor
 from convert.containers.storage import Checked
 from convert.networks.model import FORMAT_VERSION
 from convert.networks.program import Key, MappedTensor
@@ -14,10 +13,6 @@ from convert.output.pieces import Output
 from convert.output.recipes import FILE_TYPES, Recipe
 from convert.plumbing.errors import ConvertError, DamagedError
 from convert.sources import old_formats
-
-
-def is_outdated(path: Path) -> bool:
-    return read_gguf(path)[0].get("adm.format_version") in range(1, FORMAT_VERSION)
 
 
 def _with_checksums(
