@@ -71,7 +71,7 @@ void check_network(const GgufFile& file, const ModelConfig& config) {
     const bool result_fits =
         config.kind == Kind::classifier
             ? program.result().form == ValueType::vector && program.class_count == 0
-            : program.result().lies_like({ValueType::map}) && !program.has_fixed_size &&
+            : program.result().lies_like({ValueType::map}) &&
                   (outputs == 2 * channels || (fixed && outputs == channels));
     if (!result_fits || program.in_channels != channels * (config.kind == Kind::upsampler ? 2 : 1))
         file.refuse("the network's channels do not fit the image and the variance type");
@@ -91,8 +91,9 @@ ModelConfig read_config(const GgufFile& file) {
         .rounds = file.flag("adm.image.rounds"),
         .program = read_program(file, kind == Kind::classifier ? "classifier" : "denoiser")};
     const Index least_side = kind == Kind::classifier && !config.program.has_fixed_size ? 0 : 1;
-    config.image = {.height = file.integer("adm.image.height", least_side, max_image_side),
-                    .width = file.integer("adm.image.width", least_side, max_image_side),
+    const Index most_side = config.program.largest_side();
+    config.image = {.height = file.integer("adm.image.height", least_side, most_side),
+                    .width = file.integer("adm.image.width", least_side, most_side),
                     .channels = file.integer("adm.image.channels", 1, max_channels)};
     if (kind != Kind::classifier) config.diffusion = read_diffusion(file);
     if (kind == Kind::upsampler) {

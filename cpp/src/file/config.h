@@ -8,8 +8,6 @@
 
 namespace adm {
 
-constexpr Index max_image_side = 8192;
-
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
 struct DiffusionConfig {

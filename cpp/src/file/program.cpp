@@ -9,8 +9,7 @@ namespace adm {
 namespace {
 
 constexpr size_t max_calls = 10'000;
-constexpr Index max_halvings = 11;
-constexpr Index max_doublings = 5;
+constexpr Index max_levels_apart = 11;
 constexpr Index max_classes = Index{1} << 24;
 
 // Works out what one call gives. Whatever part of the call it is not asked for must be empty.
@@ -25,9 +24,10 @@ public:
                     unread_.numbers == decltype(unread_.numbers){},
                 "has an argument that its operation does not take");
         require(found.channels <= max_channels, "gives over ", max_channels, " channels");
-        require(found.level <= max_halvings && found.level >= -max_doublings,
-                "halves the size over ", max_halvings, " times, or doubles it over ", max_doublings,
-                " times");
+        program_.halvings = std::max(program_.halvings, found.level);
+        program_.doublings = std::max(program_.doublings, -found.level);
+        require(program_.halvings + program_.doublings <= max_levels_apart,
+                "makes one map's sides over ", 1 << max_levels_apart, " times another's");
         return found;
     }
 
@@ -87,7 +87,7 @@ private:
         y.channels = whole(0);
         y.level += geometry[1] - 1;
         program_.largest_filter = std::max(program_.largest_filter, geometry[0]);
-        const double scale = real(4, 1e-3F, 1);
+        const double scale = real(4, 1e-3, 1);
         if (call_.operands[1] < 0) return y;
         const ValueType addend = operand(1);
         require(addend.channels == y.channels &&
@@ -116,7 +116,7 @@ private:
                 " attention heads, which do not divide its channels");
         program_.attention_heads.push_back(static_cast<int32_t>(whole(0)));
         x.channels /= 3;
-        return x;
+        return seen_in_octets(x);
     }
 
     ValueType concat() {
@@ -217,8 +217,6 @@ Program read_program(const GgufFile& file, const std::string& name) {
             file.refuse("the ", name, " uses the layer ", call.layer, " twice");
         for (const Index operand : call.operands) unused.erase(operand);
         unused.insert(std::ssize(program.calls));
-        program.halvings = std::max(program.halvings, call.result.level);
-        program.doublings = std::max(program.doublings, -call.result.level);
         program.calls.push_back(std::move(call));
     }
     if (unused.size() > 1) file.refuse("the ", name, " has no use for call ", *unused.begin() + 1);

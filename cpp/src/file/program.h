@@ -11,6 +11,7 @@
 namespace adm {
 
 constexpr Index max_channels = 65536;
+constexpr Index max_image_side = 8192;
 
 enum class Operation : uint8_t {
     image,
@@ -66,11 +67,12 @@ struct Program {
     Index doublings = 0;
     bool has_fixed_size = false;  // tokens have an embedding for each position
     std::vector<int32_t> attention_heads;
-    Index common_width = 0;  // the greatest divisor of the channels that norms and joins see
+    Index common_width = 0;  // the greatest divisor of the channels of norms, joins and attention
     Index largest_filter = 0;
 
     const ValueType& result() const { return calls.back().result; }
     Index size_multiple() const { return Index{1} << halvings; }
+    Index largest_side() const { return max_image_side >> doublings; }  // of the image
 };
 
 // Refuses any program that could not run at every size that its levels divide.

@@ -1,6 +1,9 @@
 #include "networks/graph.h"
 
 #include <algorithm>
+#include <csetjmp>
+#include <cstdio>
+#include <mutex>
 
 #include "base/platform.h"
 #include "base/quiet_ggml.h"
@@ -24,6 +27,31 @@ std::unique_ptr<Implementation> operations_for(const Backend& backend, ggml_cont
     return portable_operations(context, graph, weights, backend);
 }
 
+// ggml's allocator aborts past 256 gaps between the tensors that are alive, and only trying tells
+// whether a graph has so many. The jump from its last call before that passes only C's frames.
+std::optional<size_t> planned_bytes(ggml_gallocr_t allocator, ggml_cgraph* graph) {
+    static std::mutex only_one;
+    static ggml_abort_callback_t hosts_callback = nullptr;
+    static thread_local std::jmp_buf* way_out = nullptr;
+    const std::scoped_lock lock(only_one);
+    hosts_callback = ggml_set_abort_callback([](const char* message) {
+        if (way_out != nullptr) std::longjmp(*way_out, 1);
+        if (hosts_callback != nullptr) return hosts_callback(message);  // from another thread
+        std::fprintf(stderr, "%s\n", message);
+    });
+    std::optional<size_t> planned;
+    std::jmp_buf here;
+    way_out = &here;
+    if (setjmp(here) == 0) {
+        size_t bytes = 0;
+        ggml_gallocr_reserve_n_size(allocator, graph, nullptr, nullptr, &bytes);
+        planned = bytes;
+    }
+    way_out = nullptr;
+    ggml_set_abort_callback(hosts_callback);
+    return planned;
+}
+
 }  // namespace
 
 Graph::Graph(const Backend& backend, Weights& weights, size_t calls)
@@ -44,8 +72,9 @@ ggml_tensor* Graph::labels_input(Index batch) {
 
 ggml_tensor* Graph::output(Image x) {
     ggml_tensor* planes = operations_->to_planes(x);
-    // Marking a view would not keep the memory under it from being reused.
-    if (planes->view_src != nullptr) planes = ggml_cont(context_.get(), planes);
+    // Marking a view would not keep the memory under it from being reused, and an input is no node.
+    if (planes->view_src != nullptr || planes->op == GGML_OP_NONE)
+        planes = ggml_cont(context_.get(), planes);
     ggml_set_output(planes);
     ggml_build_forward_expand(graph_, planes);
     return planes;
@@ -54,10 +83,14 @@ ggml_tensor* Graph::output(Image x) {
 void Graph::cut() { cut_ = ggml_graph_n_nodes(graph_); }
 
 double Graph::bytes() const {
-    size_t bytes = 0;
     const ggml_gallocr_ptr trial(
         ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend_->get())));
-    ggml_gallocr_reserve_n_size(trial.get(), graph_, nullptr, nullptr, &bytes);
+    const std::optional<size_t> planned = planned_bytes(trial.get(), graph_);
+    if (!planned) {
+        fail(Fault::memory, "the network keeps more values at once than ggml can place; order its ",
+             "calls so that each value is used soon after it is made");
+    }
+    size_t bytes = *planned;
     for (ggml_tensor* input = ggml_get_first_tensor(input_context_.get()); input != nullptr;
          input = ggml_get_next_tensor(input_context_.get(), input)) {
         bytes += 2 * ggml_nbytes(input);  // and the copy from which it is written
@@ -83,8 +116,9 @@ void Graph::allocate() {
     // The allocator aborts if it cannot get its tables, as under `ulimit -v`. This throws instead.
     static_cast<void>(Pages((size_t{1} << 20) + table_bytes_per_node * ggml_graph_n_nodes(graph_)));
     ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend_->get());
+    const double needed = bytes();
     if (backend_->is_cpu()) {
-        untouched_bytes_ = bytes();
+        untouched_bytes_ = needed;
         require_memory(untouched_bytes_, memory_left(), "the activations", remedy);
     }
     input_buffer_.reset(ggml_backend_alloc_ctx_tensors(input_context_.get(), backend_->get()));

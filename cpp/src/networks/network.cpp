@@ -92,10 +92,11 @@ void Network::check_shape(const Shape& shape) const {
              height, "; use ", trained.width, "x", trained.height);
     }
     const Index multiple = config_->program.size_multiple();
+    const Index most_side = config_->program.largest_side();
     for (const Index side : {height, width}) {
-        if (side < multiple || side > max_image_side || side % multiple != 0) {
+        if (side < multiple || side > most_side || side % multiple != 0) {
             fail(Fault::argument, "the model cannot take a size of ", width, "x", height,
-                 "; make both sides multiples of ", multiple, ", up to ", max_image_side);
+                 "; make both sides multiples of ", multiple, ", up to ", most_side);
         }
     }
     const Index most = (max_batch_pixels >> 2 * config_->program.doublings) / shape.pixels();
