@@ -124,7 +124,7 @@ part_networks() {
 
 part_tests() {
     step operations "$ADM_BIN/operations-test" "$device"
-    step tests python3 -m pytest --quiet tests/runner/test_{devices,references,any_design}.py
+    step tests python3 -m pytest --quiet tests/cpp/{devices/test_devices,networks/test_references,networks/test_programs}.py
 }
 
 part_sampling() {

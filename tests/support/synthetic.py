@@ -30,6 +30,7 @@ class Network:
     height: int = 2
     width: int = 2
     image_channels: int = 3
+    variance: str = "fixed_small"
     types: tuple[str, ...] = ("F32",)  # taken in turn
     calls: list[Call] = field(default_factory=list)
     frequencies: list[float] = field(default_factory=list)
@@ -93,7 +94,7 @@ class Network:
             found |= {
                 "diffusion.betas": [0.1, 0.2, 0.3, 0.4],
                 "diffusion.prediction": "epsilon",
-                "diffusion.variance": "fixed_small",
+                "diffusion.variance": self.variance,
                 "diffusion.timestep_scale": 1.0,
                 "diffusion.clip_denoised": True,
                 "diffusion.sampler": "",

@@ -5,10 +5,10 @@ import pytest
 
 import convert
 from runtime_bridge import BridgeError, Classifier, Model, list_devices
-from tests.cpp.networks.test_references import DEVICE, KERNELS
 from tests.support import cases, edm_files, torch_files
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
+from tests.support.devices import DEVICE, KERNELS
 
 TOLERANCE = 1e-4 if DEVICE == "cpu" else GPU_TOLERANCE
 PRECISION = "exact" if DEVICE == "cpu" else None

@@ -9,7 +9,7 @@ import pytest
 import convert
 from tests.support import cases, edm_files, torch_files
 from tests.support.commands import BIN, BRIDGE, ENVIRONMENT, refusal, succeeds
-from tests.support.synthetic import Design, Level, write
+from tests.support.synthetic import Design, Level, Network, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the emulator needs Linux")
 EMULATED = ENVIRONMENT | {"ADM_LIBRARY": str(BIN / "libadm-emulated.so")}
@@ -30,11 +30,15 @@ def test_auto_takes_our_kernels_and_a_batch_that_fills_a_gpu(converted):
     assert chosen(converted("digits16_diffusion"), "exact")[0] != "cuda"
 
 
-@pytest.mark.parametrize("cause", ["no multiples of 8", "above 3x3"])
-def test_a_model_that_they_do_not_serve_gets_the_stock_graph(tmp_path, cause):
-    path = tmp_path / "a.gguf"
-    if "8" in cause:
+@pytest.mark.parametrize("odd", ["norm", "attention", "filter"])
+def test_a_model_that_they_do_not_serve_gets_the_stock_graph(tmp_path, odd):
+    path, cause = tmp_path / "a.gguf", "above 3x3" if odd == "filter" else "no multiples of 8"
+    if odd == "norm":
         write(Design(levels=(Level(12),), groups=4), path)
+    elif odd == "attention":
+        network = Network()
+        network.add("attention", 3, [network.conv(network.image(), 9)], [1])
+        write(network, path)
     else:
         weights = edm_files.weights("ncsn++", 8, (1, 2))
         convert.to_gguf(edm_files.save(tmp_path / "a.pkl", weights), path)

@@ -11,6 +11,8 @@ import convert
 from runtime_bridge import Classifier, Model
 from tests.support import cases, edm_files, synthetic
 from tests.support.cases import PASS_TOLERANCE, relative_error
+from tests.support.interpreter import Trial, distance
+from tests.support.random_programs import networks
 
 TOLERANCE = PASS_TOLERANCE["f16"]  # a real GPU is allowed five times as much
 H100_MULTIPROCESSORS = "132"
@@ -31,10 +33,10 @@ def cifar(tmp_path_factory):
     return path
 
 
-def beside_portable(results, path, kind=Model):
+def beside_portable(results, path):
     """Pairs of ours and the expected."""
-    ours = results(kind(path, "cpu", 1, "cuda"))
-    return zip(ours, results(kind(path, "cpu", 1, "portable")), strict=True)
+    ours = results(Model(path, "cpu", 1, "cuda"))
+    return zip(ours, results(Model(path, "cpu", 1, "portable")), strict=True)
 
 
 def gradient_tolerance(name):
@@ -125,20 +127,12 @@ def test_neither_the_order_nor_the_generation_changes_a_bit(converted, monkeypat
     np.testing.assert_equal(results[1:], results[:-1])
 
 
-@pytest.mark.thorough
-@settings(max_examples=30)
-@given(design=synthetic.designs(groups=[32, 8]), batch=st.integers(1, 3))
-def test_any_design(gpu, tmp_path, design, batch):
-    x, t = normal((batch, design.image_channels, design.height, design.width)), np.arange(batch)
-
-    def results(network):
-        if design.kind == "classifier":
-            return [network.logits(x, t)]
-        low_res = x[..., :1, :1] if design.kind == "upsampler" else None
-        return [network.forward(x, t, design.labels - 1 if design.labels else None, low_res)]
-
-    kind = Classifier if design.kind == "classifier" else Model
-    for ours, expected in beside_portable(
-        results, synthetic.write(design, tmp_path / "a.gguf"), kind
-    ):
-        assert relative_error(ours, expected) <= cases.GPU_TOLERANCE
+@settings(max_examples=25)
+@given(network=networks(for_cuda=True), batch=st.integers(1, 3))
+def test_any_program(gpu, tmp_path, network, batch):
+    path, trial = synthetic.write(network, tmp_path / "a.gguf"), Trial(network, batch)
+    ours, stock = (trial.run(path, kernels=name, threads=1) for name in ("cuda", "portable"))
+    assert distance(ours.out, stock.out) <= TOLERANCE
+    switches = any(call.operation == "relu" for call in network.calls)
+    bound = 3 * (cases.GPU_TOLERANCE if switches else TOLERANCE)
+    assert distance(ours.gradient, stock.gradient) <= bound

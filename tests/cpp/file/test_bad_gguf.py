@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime_bridge import BridgeError, Model
+from runtime_bridge import BridgeError, Classifier, Model
 from runtime_bridge.binding.models import LoadedModel
 from tests.support import synthetic
 from tests.support.networks import metadata
+from tests.support.synthetic import Call, Network
 
 Type = gguf.GGUFValueType
 
@@ -44,13 +45,6 @@ def tensors_of(path):
     return gguf.GGUFReader(path).tensors
 
 
-@pytest.fixture
-def format_1(tmp_path):
-    """It has no checksums, so an edit reaches the checks behind them."""
-    design = synthetic.Design(levels=(synthetic.Level(), synthetic.Level()))
-    return synthetic.write(design, tmp_path / "old.gguf", version=1)
-
-
 @pytest.fixture(scope="module")
 def good(converted):
     return converted("digits16_diffusion", "f16")
@@ -60,7 +54,7 @@ def good(converted):
     ("key", "field", "cause"),
     [
         ("general.architecture", ("llama",), "architecture is 'llama'"),
-        ("adm.format_version", (3, Type.UINT32), "upgrade adm-gguf"),
+        ("adm.format_version", (4, Type.UINT32), "upgrade adm-gguf"),
         ("adm.checksums", None, "adm.checksums is missing"),
         ("adm.checksums", ([0], Type.ARRAY, Type.UINT32), "fails its checksum"),
         ("adm.diffusion.prediction", ("xstart", Type.STRING), "the header fails its checksum"),
@@ -70,12 +64,23 @@ def good(converted):
         ("adm.image.height", ("16", Type.STRING), "not of type u32"),
         ("adm.image.height", (15, Type.UINT32), "do not divide"),
         ("adm.image.channels", (4, Type.UINT32), "channels do not fit"),
-        ("adm.unet.norm_epsilon", (float("nan"), Type.FLOAT32), "outside"),
+        ("adm.image.range", ([1.0, -1.0], Type.ARRAY, Type.FLOAT64), "holds no range"),
+        ("adm.image.range", ([1.0], Type.ARRAY, Type.FLOAT64), "holds no range"),
+        ("adm.diffusion.timestep_scale", (float("nan"), Type.FLOAT32), "outside"),
         ("adm.diffusion.prediction", ("score", Type.STRING), "unknown value"),
         ("adm.diffusion.prediction", ("edm", Type.STRING), "does not fit the schedule"),
-        ("adm.blocks.heads", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
-        ("adm.blocks.heads", ([1], Type.ARRAY, Type.INT32), "values of type u32"),
-        ("adm.diffusion.betas", ([0.5, 1.0], Type.ARRAY, Type.FLOAT64), "between 0 and 1"),
+        ("adm.denoiser.operations", None, "adm.denoiser.operations is missing"),
+        ("adm.denoiser.layers", (["a"], Type.ARRAY, Type.STRING), "differ in length"),
+        ("adm.denoiser.numbers", ([1.0], Type.ARRAY, Type.FLOAT64), "differ in length"),
+        ("adm.denoiser.operands", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
+        ("adm.denoiser.operands", ([1], Type.ARRAY, Type.INT32), "values of type u32"),
+        ("adm.denoiser.frequencies", ([np.nan], Type.ARRAY, Type.FLOAT64), "out of range"),
+        (
+            "adm.diffusion.betas",
+            ([0.5, 1.0], Type.ARRAY, Type.FLOAT64),
+            "does not fit the schedule",
+        ),
+        ("adm.diffusion.betas", ([1.0, 0.5], Type.ARRAY, Type.FLOAT64), "between 0 and 1"),
         ("adm.diffusion.betas", ([1e-6] * 100_001, Type.ARRAY, Type.FLOAT64), "over 100000 steps"),
         ("adm.kind", ("x" * 10_000, Type.STRING), "value 'x{80}'"),
     ],
@@ -85,45 +90,109 @@ def test_a_bad_key(tmp_path, good, key, field, cause):
         Model(rewritten(good, tmp_path / "bad.gguf", keys={key: field}))
 
 
-@pytest.mark.parametrize(
-    ("column", "block", "value", "cause"),
-    [
-        ("heads", "middle.0.attn", 3, "3 attention heads"),
-        ("heads", "middle.0.attn", 0, "0 attention heads"),
-        ("channels", "input", 48, "32 groups"),
-        ("channels", "middle.0.attn", 32, "misplaced"),
-        ("kind", "input", "residual", "misplaced"),
-        ("kind", "input", "dense", "unknown value"),
-        ("name", "middle.1.res", "middle.0.res", "misplaced"),
-        ("name", "middle.1.res", "other", "is missing"),
-        ("resize", "down.0.0.res", "up", "misplaced"),
-        ("resize", "up.0.1.res", "down", "incomplete"),
-        ("skip", "input", "none", "misplaced"),
-        ("skip", "up.0.1.res", "none", "incomplete"),
-    ],
-)
-def test_a_bad_block(tmp_path, good, column, block, value, cause):
-    keys = metadata(good)
-    values = keys[f"adm.blocks.{column}"]
-    values[keys["adm.blocks.name"].index(block)] = value
-    field = values, Type.ARRAY, Type.STRING if isinstance(value, str) else Type.UINT32
+IMAGE, TIME = Call("image", (), (3,)), Call("time", (), (1,))
+LABEL, MEAN = Call("label", (), (3, 2), "label"), Call("mean", (1,))
+
+
+def conv(*operands, outputs=3, geometry=(1, 1, 0), scale=1, layer="conv"):
+    return Call("conv", operands, (outputs, *geometry, scale), layer)
+
+
+def norm(*operands, groups=1, epsilon=1, silu=0):
+    return Call("norm", operands, (groups, epsilon, silu), "norm")
+
+
+def chain(*operations):
+    return [Call(operation, (1 + i,)) for i, operation in enumerate(operations)]
+
+
+# Each follows a first call that declares the image.
+BAD_PROGRAMS = [
+    ([Call("dense", (1,))], "unknown value 'dense'"),
+    (chain(*["relu"] * 10_000), "over 10000 calls"),
+    ([Call("relu", (1, 1))], "call 2 of the denoiser has an argument that"),
+    ([Call("relu", (1,), (1,))], "has an argument that"),
+    ([Call("relu", (1,), (), "relu")], "has an argument that"),
+    ([Call("relu")], "lacks an operand"),
+    ([Call("relu", (2,))], "lacks an operand"),
+    ([Call("relu", (3,)), Call("relu", (1,))], "lacks an operand"),
+    ([Call("relu", (2**32 - 1,))], "outside 0 to 10000"),
+    ([Call("concat", (1,))], "lacks an operand"),
+    ([IMAGE], "declares an input again"),
+    ([TIME, TIME], "declares an input again"),
+    ([LABEL, LABEL], "declares an input again"),
+    ([Call("time", (), (4,))], "does not fit the frequencies"),
+    ([LABEL._replace(numbers=(3, 0))], "holds 0, outside 1 to"),
+    ([LABEL._replace(numbers=(3, 2**24 + 1))], "outside 1 to"),
+    ([LABEL._replace(layer="")], "names no layer"),
+    ([conv(1, layer="")], "names no layer"),
+    ([conv(1), conv(2)], "uses the layer conv twice"),
+    ([conv(1, outputs=0)], "holds 0, outside 1 to 65536"),
+    ([conv(1, outputs=1e300)], "outside 1 to 65536"),
+    ([conv(1, outputs=np.nan)], "holds nan"),
+    ([conv(1, outputs=2.5)], "no whole number"),
+    ([conv(1, geometry=(5, 1, 2))], "unknown size, stride or padding"),
+    ([conv(1, geometry=(3, 1, 0))], "unknown size, stride or padding"),
+    ([MEAN, conv(2, geometry=(3, 1, 1))], "of the wrong form"),
+    ([conv(1, 1, scale=0)], "outside 0.001 to 1"),
+    ([conv(1, 1, outputs=4)], "addend that does not fit"),
+    ([conv(1, 1, geometry=(3, 2, 1))], "addend that does not fit"),
+    ([MEAN, conv(1, 2)], "addend that does not fit"),
+    ([LABEL, conv(1, 2, scale=0.5)], "addend that does not fit"),
+    ([LABEL, conv(2, 1)], "addend that does not fit"),
+    ([norm(1, groups=2)], "2 groups, which do not divide 3 channels"),
+    ([norm(1, groups=0)], "holds 0, outside"),
+    ([norm(1, epsilon=0)], "outside 1e-20 to 1"),
+    ([norm(1, silu=2)], "outside 0 to 1"),
+    ([LABEL, norm(1, 2)], "modulation that does not fit"),
+    ([MEAN, conv(2, outputs=6), norm(1, 3)], "modulation that does not fit"),
+    ([Call("attention", (1,), (2,))], "2 attention heads"),
+    ([Call("attention", (1,), (0,))], "holds 0, outside"),
+    ([MEAN, Call("attention", (2,), (1,))], "attention heads"),
+    ([MEAN, Call("concat", (1, 2))], "joins values of different sizes"),
+    ([Call("upsample", (1,)), Call("concat", (1, 2))], "joins values of different sizes"),
+    ([Call("concat", (i, i)) for i in range(1, 100)], "call 16 .* over 65536 channels"),
+    (chain("mean", "downsample"), "of the wrong form"),
+    (chain("mean", "upsample"), "of the wrong form"),
+    (chain("mean", "mean"), "of the wrong form"),
+    (chain("first_token"), "of the wrong form"),
+    (chain("tokens"), "names no layer"),
+    ([MEAN, Call("tokens", (2,), (), "table")], "of the wrong form"),
+    (chain("silu"), "takes only what comes of the time and the class"),
+    (chain(*["downsample"] * 100), "call 13 .* over 2048 times another's"),
+    (chain(*["upsample"] * 100), "call 13 .* over 2048 times another's"),
+    (chain(*["upsample"] * 6, *["downsample"] * 12), "over 2048 times another's"),
+    (chain(*["upsample"] * 11, *["downsample"] * 11), "height holds 8, outside 1 to 4"),
+    (chain(*["downsample"] * 4, *["upsample"] * 4), "levels do not divide its image size"),
+    ([conv(1), Call("relu", (1,))], "no use for call 2"),
+    ([conv(1, outputs=4)], "channels do not fit"),
+    (chain("upsample"), "channels do not fit"),
+    (chain("mean"), "channels do not fit"),
+    ([Call("tokens", (1,), (), "table")], "channels do not fit"),
+    ([conv(1)], "conv.weight is missing"),
+]
+
+
+@pytest.mark.parametrize(("calls", "cause"), BAD_PROGRAMS, ids=[row[1] for row in BAD_PROGRAMS])
+def test_a_bad_program(tmp_path, calls, cause):
+    network = Network(height=8, width=8, calls=[IMAGE, *calls])
     with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
-        Model(rewritten(good, tmp_path / "bad.gguf", keys={f"adm.blocks.{column}": field}))
+        Model(synthetic.write(network, tmp_path / "bad.gguf"))
 
 
 @pytest.mark.parametrize(
-    ("key", "field", "cause"),
+    ("calls", "cause"),
     [
-        ("middle_heads", (3, Type.UINT32), "3 attention heads"),
-        ("channels", ([32, 48], Type.ARRAY, Type.UINT32), "32 groups"),
-        ("blocks", ([1], Type.ARRAY, Type.UINT32), "differ in length"),
-        ("blocks", ([1, 2], Type.ARRAY, Type.UINT32), "is missing"),
-        ("downsample", (["none", "none"], Type.ARRAY, Type.STRING), "misplaced"),
+        ([TIME], "does not look at the image"),
+        ([IMAGE], "channels do not fit"),
+        ([IMAGE, MEAN, LABEL, conv(2, 3)], "channels do not fit"),
+        ([IMAGE, Call("tokens", (1,), (), "table"), Call("first_token", (2,))], "height holds 0"),
     ],
 )
-def test_a_bad_level_of_format_1(tmp_path, format_1, key, field, cause):
+def test_a_bad_classifier(tmp_path, calls, cause):
+    network = Network("classifier", height=0, width=0, calls=calls)
     with pytest.raises(BridgeError, match=f"bad.gguf: .*{cause}"):
-        Model(rewritten(format_1, tmp_path / "bad.gguf", keys={f"adm.unet.{key}": field}))
+        Classifier(synthetic.write(network, tmp_path / "bad.gguf"))
 
 
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
@@ -151,9 +220,12 @@ def test_a_truncated_file_is_refused_without_noise(tmp_path, good, kept, capfd):
 
 
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
-def test_infinite_weights_stop_a_run(tmp_path, format_1, kernels):
-    damage = {"time.0.bias": np.full(8, np.inf, np.float32)}
-    model = Model(rewritten(format_1, tmp_path / "bad.gguf", tensors=damage), kernels=kernels)
+def test_infinite_weights_stop_a_run(tmp_path, kernels):
+    def infinite(_name, shape, _kind):
+        return np.full(shape, np.inf, np.float32)
+
+    path = synthetic.write(synthetic.Design(), tmp_path / "bad.gguf", contents=infinite)
+    model = Model(path, kernels=kernels)
     with pytest.raises(BridgeError, match="NaN or infinity"):
         model.sample(steps=2)
 

@@ -1,15 +1,12 @@
 """guided-diffusion's own outputs, through both implementations of the operations."""
 
-import os
-
 import pytest
 
 from runtime_bridge import Classifier, Model
 from tests.support import cases
 from tests.support.cases import PASS_TOLERANCE, SAMPLE_TOLERANCE, relative_error
+from tests.support.devices import DEVICE, KERNELS
 
-DEVICE = os.environ.get("ADM_TEST_DEVICE", "cpu")
-KERNELS = {"cpu": ["auto", "portable"], "cuda": ["cuda", "portable"]}.get(DEVICE, ["auto"])
 RUNS = [(name, i) for name in cases.LOCAL for i in range(len(cases.case(name)["samples"]))]
 
 
