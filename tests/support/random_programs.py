@@ -30,7 +30,7 @@ class Grower:
             random.choice(["unet", "upsampler", "classifier", "classifier"]),
             *(random.choice(sides) << self.levels[-1] for _ in range(2)),
             random.choice([1, 3, *self.widths]),
-            tuple(random.choices(TYPES, k=random.randint(1, 4))),
+            types=tuple(random.choices(TYPES, k=random.randint(1, 4))),
         )
         self.made = {}  # the calls that give each kind of value
         self.inputs = {}
