@@ -70,8 +70,11 @@ def _forward(u: UNet) -> Value:
     def blocks(side: str) -> list[str]:
         return list(takewhile(network.__contains__, (f"{side}_block{i}" for i in count())))
 
-    every_side = (f"{size >> depth}x{size >> depth}" for depth in range(size.bit_length()))
-    sides = [side for side in every_side if blocks(f"enc.{side}")] or [f"{size}x{size}"]
+    def has_level(side: str) -> bool:
+        return f"enc.{side}_down" in network or f"enc.{side}_block0" in network
+
+    smaller = (f"{size >> depth}x{size >> depth}" for depth in range(1, size.bit_length()))
+    sides = [f"{size}x{size}", *filter(has_level, smaller)]
     u.embed("map_layer0", "map_layer1", "map_label")
     h = u.enter(f"enc.{size}x{size}_conv")
     for side in sides:

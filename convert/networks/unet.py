@@ -96,7 +96,11 @@ class UNet:
     def descend(self, x: Value, module: str, conv: str = "", pyramid: str | None = None) -> Value:
         """`module` is a block, or it or its member `conv` a convolution, or else there is none."""
         name, level = f"down.{self._depth}", self._level
+        self._require_blocks(level.blocks > 0, module)
         x, level.downsample = self._resampled(x, f"{name}.resample", module, conv, "downsample")
+        if pyramid:
+            was_before = "down.0.pyramid.weight" in self.program.tensors
+            self._all_or_none("pyramid", f"{pyramid}.weight", pyramid in self.network, was_before)
         if pyramid and pyramid in self.network:  # of the input, through one of these at each level
             x = self._pyramid = self._summed(
                 self._pyramid, f"{name}.pyramid", pyramid, x, size=6, stride=2
@@ -111,8 +115,7 @@ class UNet:
         self, x: Value, first: str, attention: str, second: str, may_lack: bool = False
     ) -> Value:
         """With `may_lack`, the attention or its norm may be absent."""
-        if not all(level.blocks for level in self.structure.levels):
-            raise _incomplete()
+        self._require_blocks(self._level.blocks > 0, first)
         x = self.residual(x, "middle.0.res", first, width=x.channels)
         if not may_lack or self._has(attention, "qkv", "out"):
             self.structure.middle_attention_norm = not may_lack or self._has(attention, "norm")
@@ -122,8 +125,7 @@ class UNet:
     def up(self, x: Value, residual: str, attention: str | None) -> Value:
         """A block on the way up, which also takes the latest skip connection."""
         level, name = self._level, f"up.{self._depth}.{self._block}"
-        if self._block > level.blocks:
-            raise _incomplete()
+        self._require_blocks(self._block <= level.blocks, residual)
         self._block += 1
         x = self.program.concat(x, self.skips.pop())
         x = self.residual(x, f"{name}.res", residual, width=level.channels)
@@ -131,16 +133,14 @@ class UNet:
         return x
 
     def ascend(self, x: Value, module: str, conv: str = "") -> Value:
-        if self._depth == 0 or self._block <= self._level.blocks:
-            raise _incomplete()
+        self._require_blocks(self._depth > 0 and self._block > self._level.blocks, module)
         name = f"up.{self._depth}.resample"
         x, self._level.upsample = self._resampled(x, name, module, conv, "upsample")
         self._depth, self._block = self._depth - 1, 0
         return x
 
     def leave(self, x: Value, norm: str, conv: str) -> Value:
-        if self.skips:
-            raise _incomplete()
+        self._require_blocks(not self.skips, norm)
         x = self.program.conv(self.norm(x, "output.norm", norm), "output.conv", conv, size=3)
         self.structure.out_channels = x.channels
         return x
@@ -228,6 +228,13 @@ class UNet:
         self._scale(name)
         return x
 
+    def _require_blocks(self, are_there: bool, before: str) -> None:
+        if not are_there:
+            raise ConvertError(
+                f"a block is missing before '{self.network.prefix}{before}'; convert a checkpoint "
+                "that holds the whole network"
+            )
+
     def _all_or_none(self, part: str, tensor: str, is_here: bool, was_before: bool) -> None:
         """A part that only some of its places have is a sign of damage."""
         if not is_here:
@@ -260,7 +267,3 @@ class UNet:
         else:
             how = {"stride": 2, "padding": self.conventions.downsample_padding}
         return self.program.conv(x, name, conv, size=3, outputs=x.channels, **how), "conv"  # type: ignore[arg-type]
-
-
-def _incomplete() -> ConvertError:
-    return ConvertError("blocks are missing from the network; convert a checkpoint that is whole")

@@ -129,6 +129,22 @@ def test_a_misshapen_tensor_is_a_clean_error(tmp_path, name, shape):
         )
 
 
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [
+        ("enc.2x2_aux_residual.", "'ema.model.enc.2x2_aux_residual.weight' is missing"),
+        ("enc.4x4_aux_residual.", "'ema.model.enc.4x4_aux_residual.weight' is missing"),
+        ("enc.4x4_block0.", "a block is missing before 'ema.model.enc.2x2_down'"),
+        ("dec.2x2_block1.", "a block is missing before 'ema.model.dec.4x4_up'"),
+        ("dec.8x8_block1.", "a block is missing before 'ema.model.dec.8x8_aux_norm'"),
+    ],
+)
+def test_a_missing_module_is_pointed_at(tmp_path, lost, cause):
+    arrays = {k: v for k, v in edm_files.weights("ncsn++").items() if not k.startswith(lost)}
+    with pytest.raises(convert.ConvertError, match=cause):
+        convert.recognise_checkpoint(edm_files.save(tmp_path / "a.pkl", arrays))
+
+
 def consistency_model(name, flags=""):
     shapes = networks.guided_shapes(192, 3, (1, 2, 3, 4), (2, 4, 8), classes=1000)
     shapes |= {"out.2.weight": (3, 192, 3, 3), "out.2.bias": (3,)}
