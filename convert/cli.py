@@ -1,7 +1,6 @@
 """adm convert, which is also python -m convert"""
 
 import argparse
-import difflib
 import json
 import os
 import shlex
@@ -13,6 +12,7 @@ from dataclasses import asdict
 from convert.conversion import to_gguf
 from convert.output.recipes import FILE_TYPES
 from convert.plumbing.errors import ConvertError, MissingFlagsError, UsageError
+from convert.plumbing.near_misses import suggestion
 from convert.plumbing.terminal import progress_bar, run_command, say
 from convert.reports import list_checkpoint, listing_lines, summary_lines
 from convert.settings import flags
@@ -121,6 +121,10 @@ def _parser(program: str) -> argparse.ArgumentParser:
     return parser
 
 
+def options_of(parser: argparse.ArgumentParser) -> list[str]:
+    return [flag for action in parser._actions for flag in action.option_strings]
+
+
 def is_model_flag(word: str) -> bool:
     return word.startswith("--") and flags.is_flag(word[2:].partition("=")[0])
 
@@ -187,11 +191,10 @@ def main(program: str = "adm-convert", arguments: Sequence[str] | None = None) -
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     def command() -> int:
-        own = [flag for a in parser._actions if a.dest != "flags" for flag in a.option_strings]
-        for word in unknown:
-            if near := difflib.get_close_matches(word.partition("=")[0], own, 1, 0.8):
-                raise UsageError(f"{word} is not a known option; did you mean {near[0]}?")
-        flags.parse_flags(unknown + args.flags)  # names the stray word or the misspelt flag
+        for word in (word for word in unknown if word.startswith("-")):
+            remedy = suggestion(word.partition("=")[0], options_of(parser))
+            raise UsageError(f"'{word}' is not known; {remedy}")
+        flags.parse_flags(unknown + args.flags)  # names a stray word
         if args.list == (args.target is not None):
             raise UsageError("give either OUT.gguf or --list")
         return _list(args) if args.list else _convert(args, f"{program} {shlex.join(words)}")

@@ -69,7 +69,7 @@ def main(program: str = "adm") -> int:
             parser.error(spelling.complaint(name, commands.choices))
         command, (_, add_arguments, run) = commands.choices[name], _COMMANDS[name]
         add_arguments(command)  # only now, since some need the library, which may be missing
-        known = spelling.options_of(command)
+        known = convert.cli.options_of(command)
         respelt = spelling.respelt(convert.cli.split_pasted_flags(words), known)
         for word in respelt[: respelt.index("--") if "--" in respelt else None]:
             if word.startswith("--") and word.partition("=")[0] not in known:

@@ -1,6 +1,5 @@
 """guided-diffusion's flags: their names, types and defaults."""
 
-import difflib
 import math
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convert.plumbing.errors import UsageError
+from convert.plumbing.near_misses import suggestion
 from convert.plumbing.terminal import BOOLEANS
 
 MAX_IMAGE_SIZE = 8192
@@ -185,11 +185,6 @@ def is_flag(name: str) -> bool:
     return name in PARSERS or name in WITHOUT_EFFECT
 
 
-def resembling(name: str, names: Iterable[str], cutoff: float) -> str | None:
-    matches = difflib.get_close_matches(name.lower().replace("-", "_"), list(names), 1, cutoff)
-    return matches[0] if matches else None
-
-
 def spell(value: object) -> str:
     """A value as it is written on the command line."""
     if isinstance(value, tuple | list):
@@ -218,8 +213,7 @@ def parse_pairs(pairs: Iterable[tuple[str | None, str | None]], origin: str) -> 
         if name is None:
             raise UsageError(f"'{text}' belongs to no flag; write each flag as --name value")
         if not is_flag(name):
-            near = resembling(name, [*PARSERS, *sorted(WITHOUT_EFFECT)], 0.7)
-            remedy = f"did you mean --{near}?" if near else "--help lists the flags"
+            remedy = suggestion(name, (f"--{flag}" for flag in (*PARSERS, *WITHOUT_EFFECT)))
             raise UsageError(f"--{name} is not a known flag; {remedy}")
         if text is None:
             raise UsageError(f"--{name} has no value; even a switch takes True or False")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from convert.networks.structure import Structure
 from convert.plumbing.errors import ConvertError
-from convert.settings.flags import resembling
+from convert.plumbing.near_misses import suggestion
 from convert.settings.kinds import RGB
 from convert.settings.published import Published
 from convert.settings.visible_flags import attention_fits, contradictions
@@ -42,13 +42,10 @@ def named_by_user(structure: Structure, published: Sequence[Published], name: st
     for model in named:
         if _is_built_like(structure, model):
             return model
+    remedy = "give the flags that the model was trained with"
     if same := with_same_shapes(structure, published):
         remedy = f"the shapes are those of {same.name}"
-    elif not named and (
-        near := resembling(name, " ".join(m.files for m in published).split(), 0.7)
-    ):
-        remedy = f"did you mean {near}?"
-    else:
-        remedy = "give the flags that the model was trained with"
+    elif not named:
+        remedy = suggestion(name, " ".join(m.files for m in published).split(), remedy)
     cause = "has other shapes" if named else "is no published model of this family"
     raise ConvertError(f"--like {name} {cause}; {remedy}")

@@ -1,10 +1,9 @@
 """The other ways in which people type our options, and suggestions for the rest."""
 
-import argparse
-import difflib
 from collections.abc import Collection, Sequence
 
 from convert.cli import is_model_flag
+from convert.plumbing.near_misses import suggestion
 from convert.plumbing.terminal import BOOLEANS
 
 _OF_GUIDED_DIFFUSION = {
@@ -13,10 +12,6 @@ _OF_GUIDED_DIFFUSION = {
     "--base_samples": "--low-res",
 }
 _OF_USE_DDIM = {word: "ddim" if is_true else "ddpm" for word, is_true in BOOLEANS.items()}
-
-
-def options_of(parser: argparse.ArgumentParser) -> list[str]:
-    return [flag for action in parser._actions for flag in action.option_strings]
 
 
 def respelt(words: Sequence[str], known: Collection[str]) -> list[str]:
@@ -47,6 +42,4 @@ def complaint(word: str, known: Collection[str]) -> str:
     name = word.partition("=")[0]
     if is_model_flag(name):
         return f"{name} is a setting of the model; leave it out, or give it to `adm convert`"
-    if near := difflib.get_close_matches(name.replace("_", "-"), known, 1, 0.75):
-        return f"'{word}' is not known; did you mean {near[0]}?"
-    return f"'{word}' is not known; --help lists what is"
+    return f"'{word}' is not known; {suggestion(name, known)}"

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from convert.settings.flags import CLASSIFIER, HIDDEN, is_flag, resembling
+from convert.plumbing.near_misses import resembling
+from convert.settings.flags import CLASSIFIER, HIDDEN, is_flag
 
 Scope = Literal["top", "model", "diffusion", "other"]
 
