@@ -3,12 +3,21 @@
 #include <adm.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
+
+#include "base/crc32.h"
+
+// In place of the library's, so that a mutated header passes its checksum. The seeds' are all 0.
+uint32_t adm::crc32(std::span<const std::byte> data, uint32_t before) {
+    [[maybe_unused]] const volatile std::byte last = data.empty() ? std::byte{} : data.back();
+    return before;
+}
 
 namespace {
 
-constexpr size_t data_bytes = 6 << 20;
-constexpr int64_t most_pixels = 256;  // a valid header can ask for any amount of work
+constexpr size_t data_bytes = 200 << 10;  // a damaged header has the loader copy them all
+constexpr int64_t most_pixels = 256;      // a valid header can ask for any amount of work
 
 void use(adm_model* model) {
     adm_model_info info{.size = sizeof info};
@@ -35,6 +44,22 @@ void use(adm_model* model) {
 }
 
 }  // namespace
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+// Mostly in place, since hardly any header still parses once its bytes have shifted.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+    constexpr size_t window = 8;
+    if (seed % 8 == 0 || size <= window) return LLVMFuzzerMutate(data, size, most);
+    uint8_t* at = data + seed / 8 % (size - window);
+    if (seed % 8 < 4) {
+        LLVMFuzzerMutate(at, window, window);
+    } else {  // to the next operand, extent or number
+        at = std::find_if(at, data + size - 1, [](uint8_t byte) { return byte != 0; });
+        *at += std::array{1, -1, 16, -16}[seed % 4];
+    }
+    return size;
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     static std::vector<uint8_t> file(2 * data_bytes);

@@ -1,47 +1,60 @@
 """python -m tests.fuzz.seeds FOLDER: small models of every kind, and their headers."""
 
+import random
+import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import gguf
 
 import convert
 from tests.support import edm_files
+from tests.support.random_programs import random_network
 from tests.support.synthetic import TYPES, Design, Level, write
 
-PLAIN = Design(height=4, width=4)
-DEEP = replace(
-    PLAIN,
-    levels=(Level(), Level(down_heads=2, up_heads=1, resampling="block")),
-    classes=3,
-    middle_heads=4,
-    scale_shift=True,
-    types=tuple(TYPES),
-)
-DESIGNS = {
-    "plain": PLAIN,
-    "grey": replace(PLAIN, image_channels=1),
-    "deep": replace(DEEP, variance="learned_range", padding=0),
-    "upsampler": replace(PLAIN, kind="upsampler", variance="learned"),
-    "attention": replace(DEEP, kind="classifier", pool="attention"),
-    **{
-        pool: replace(PLAIN, kind="classifier", classes=3, pool=pool)
-        for pool in ("adaptive", "spatial", "spatial_v2")
-    },
-}
+RANDOM_PROGRAMS = 40
+
+
+def models():
+    """They fit each other, as a guided run needs."""
+    shared = {"height": 4, "width": 4, "types": TYPES[::-1]}
+    deep = Design((Level(), Level(8)), groups=4, variance="learned_range", **shared)
+    deep.conv(len(deep.calls), 6, addend=deep.add("label", 6, (), [6, 3], (3, 6)))
+    mean, tokens = Design(kind="classifier", **shared), Design(kind="classifier", **shared)
+    mean.add("mean", 3, [len(mean.calls)])
+    tokens.add("first_token", 3, [tokens.add("tokens", 3, [len(tokens.calls)], weight=(17, 3))])
+    return {
+        "plain": Design(**shared),
+        "grey": Design(image_channels=1, **shared),
+        "upsampler": Design(kind="upsampler", **shared),
+        "deep": deep,
+        "mean": mean,
+        "tokens": tokens,
+    }
+
+
+def header_of(model):
+    """With the checksums that fuzz_loader.cpp expects."""
+    reader = gguf.GGUFReader(model, "c")
+    checksums = reader.fields["adm.checksums"]
+    for part in checksums.data:
+        checksums.parts[part][:] = 0
+    return reader.data[: reader.data_offset].tobytes()
 
 
 def main(folder):
+    shutil.rmtree(folder / "models", ignore_errors=True)
     for part in ("models", "headers"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    for index, (name, design) in enumerate(DESIGNS.items()):
-        write(design, folder / "models" / f"{name}.gguf", version=1 + index % 2)
+    for name, network in models().items():
+        write(network, folder / "models" / f"{name}.gguf")
     source = edm_files.save(folder / "edm.pkl", edm_files.weights("ncsn++", 8, (1, 2)))
     convert.to_gguf(source, folder / "models" / "edm.gguf")
-    for model in (folder / "models").iterdir():
-        name = model.stem
-        header = model.read_bytes()[: gguf.GGUFReader(model).data_offset]
+    headers = {model.stem: header_of(model) for model in (folder / "models").iterdir()}
+    for seed in range(RANDOM_PROGRAMS):
+        network = random_network(random.Random(seed))
+        headers[f"random-{seed}"] = header_of(write(network, folder / "random.gguf"))
+    for name, header in headers.items():
         (folder / "headers" / name).write_bytes(header)
         (folder / "headers" / f"{name}-portable").write_bytes(header + b"\0")
 
