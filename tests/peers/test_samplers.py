@@ -1,7 +1,5 @@
 """Each algorithm beside a library's, or beside a short version written from its paper."""
 
-import itertools
-
 import deepinv
 import numpy as np
 import pytest
@@ -26,6 +24,7 @@ from tests.support.torch_samplers import (
     dpmpp2m,
     estimates,
     fitted_sigmas,
+    inverted,
     ipndm,
     schedule,
     sdedit,
@@ -182,10 +181,7 @@ def test_sdedit(ours, network):
 
 
 def test_inversion_and_given_noise(ours, network):
-    upward = [
-        (t, level, higher) for (t, level, _), (_, higher, _) in itertools.pairwise(schedule()[::-1])
-    ]
-    noise = ddim(network, IMAGE, upward)
+    noise = inverted(network)
     assert_close(ours.invert(IMAGE, sampler="ddim", steps=STEPS), noise)
     assert_close(
         ours.sample(noise=noise, sampler="ddim", steps=STEPS), ddim(network, noise, schedule())

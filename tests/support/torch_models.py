@@ -32,11 +32,14 @@ RESNET = {
 }
 
 
+def seeded(network):
+    state = network.state_dict().items()
+    network.load_state_dict({k: torch.from_numpy(synthesized(k, v.shape, 0)) for k, v in state})
+    return network.eval()
+
+
 def saved(folder, options=(), scheduler=(), scheduler_folder=None, **saving):
-    unet = UNet2DModel(**BASE | dict(options)).eval()
-    unet.load_state_dict(
-        {k: torch.from_numpy(synthesized(k, v.shape, 0)) for k, v in unet.state_dict().items()}
-    )
+    unet = seeded(UNet2DModel(**BASE | dict(options)))
     unet.save_pretrained(folder, **saving)
     DDPMScheduler(**dict(scheduler)).save_pretrained(scheduler_folder or folder)
     return unet
@@ -67,9 +70,5 @@ def edm_pair(folder, kind):
 
 
 def small_unet():
-    network = unet.UNetModel(8, 3, 32, 3, 1, (2,), channel_mult=(1, 2), num_heads=2)
-    state = {
-        k: torch.from_numpy(synthesized(k, v.shape, 0)) for k, v in network.state_dict().items()
-    }
-    network.load_state_dict(state)
-    return network.eval().requires_grad_(False), state
+    network = seeded(unet.UNetModel(8, 3, 32, 3, 1, (2,), channel_mult=(1, 2), num_heads=2))
+    return network.requires_grad_(False), network.state_dict()

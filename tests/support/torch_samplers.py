@@ -1,5 +1,6 @@
 """Samplers in PyTorch: a library's, or a short version written from its paper."""
 
+import itertools
 import tempfile
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.support.cases import DIGITS, DIGITS_FLAGS
 
 BETAS = gd.get_named_beta_schedule("cosine", 1000)
 ALPHA_BAR = np.cumprod(1 - BETAS)
+ENDS = (-1, 1)  # of the data
 SHAPE, SEED, STEPS = (1, 3, 16, 16), 5, 8
 IMAGE = torch.from_numpy(np.random.default_rng(0).uniform(-0.8, 0.8, SHAPE).astype(np.float32))
 
@@ -26,10 +28,10 @@ def schedule(respacing=str(STEPS)):
     return list(zip(timesteps, levels, levels[1:], strict=False))
 
 
-def estimates(network, x, t, alpha_bar):
+def estimates(network, x, t, alpha_bar, ends=ENDS):
     """x0, clipped, and the noise that it implies."""
     eps = network(x, torch.tensor([t]))[:, :3]
-    x0 = ((x - (1 - alpha_bar) ** 0.5 * eps) / alpha_bar**0.5).clamp(-1, 1)
+    x0 = ((x - (1 - alpha_bar) ** 0.5 * eps) / alpha_bar**0.5).clamp(*ends)
     return x0, (x - alpha_bar**0.5 * x0) / (1 - alpha_bar) ** 0.5
 
 
@@ -76,7 +78,7 @@ DEGRADATIONS = {
 }
 
 
-def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
+def ddnm(network, degrade, y, sigma_y, resample, eta=0.85, ends=ENDS):
     """With A as a matrix, and its pseudo-inverse and singular value from linear algebra."""
     basis = torch.eye(IMAGE.numel(), dtype=torch.float64).reshape(-1, *SHAPE[1:])
     matrix = degrade(basis).flatten(1).T
@@ -94,7 +96,7 @@ def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
                 x = (alpha_bar / following) ** 0.5 * x + (
                     1 - alpha_bar / following
                 ) ** 0.5 * torch.randn(SHAPE)
-            x0, eps = estimates(network, x, t, alpha_bar)
+            x0, eps = estimates(network, x, t, alpha_bar, ends)
             z = torch.randn(SHAPE)
             noise, brought = sigma * ((1 - eta**2) ** 0.5 * eps + eta * z), a * sigma_y / singular
             trust, gamma = 1, sigma**2 - brought**2
@@ -106,15 +108,22 @@ def ddnm(network, degrade, y, sigma_y, resample, eta=0.85):
     return x
 
 
-def ddim(network, x, steps):
+def ddim(network, x, steps, ends=ENDS):
     for t, alpha_bar, following in steps:
-        x0, eps = estimates(network, x, t, alpha_bar)
+        x0, eps = estimates(network, x, t, alpha_bar, ends)
         x = following**0.5 * x0 + (1 - following) ** 0.5 * eps
     return x
 
 
-def sdedit(network):
+def sdedit(network, image=IMAGE, ends=ENDS):
     steps = schedule()[-6:]
     torch.manual_seed(SEED)
-    noised = steps[0][1] ** 0.5 * IMAGE + (1 - steps[0][1]) ** 0.5 * torch.randn(SHAPE)
-    return ddim(network, noised, steps)
+    noised = steps[0][1] ** 0.5 * image + (1 - steps[0][1]) ** 0.5 * torch.randn(SHAPE)
+    return ddim(network, noised, steps, ends)
+
+
+def inverted(network, image=IMAGE, ends=ENDS):
+    pairs = itertools.pairwise(schedule()[::-1])
+    return ddim(
+        network, image, [(t, level, higher) for (t, level, _), (_, higher, _) in pairs], ends
+    )
