@@ -1,11 +1,11 @@
 """The flags of a conversion: the hidden settings, and all else that a training command may hold."""
 
-import difflib
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from convert.plumbing.errors import UsageError
+from convert.plumbing.near_misses import suggestion
 from convert.settings.table import HIDDEN
 from convert.settings.values import Flags, Parser, Setting, boolean, numbers, one_of, spell, whole
 
@@ -68,11 +68,6 @@ def is_flag(name: str) -> bool:
     return name in PARSERS or name in WITHOUT_EFFECT
 
 
-def resembling(name: str, names: Iterable[str], cutoff: float) -> str | None:
-    matches = difflib.get_close_matches(name.lower().replace("-", "_"), list(names), 1, cutoff)
-    return matches[0] if matches else None
-
-
 def split_pairs(words: Sequence[str]) -> Iterator[tuple[str | None, str | None]]:
     """Names and values from `--name value` and `--name=value`. A stray word has no name."""
     pending = list(reversed(words))
@@ -94,8 +89,7 @@ def parse_pairs(pairs: Iterable[tuple[str | None, str | None]], origin: str) -> 
         if name is None:
             raise UsageError(f"'{text}' belongs to no flag; write each flag as --name value")
         if not is_flag(name):
-            near = resembling(name, [*PARSERS, *sorted(WITHOUT_EFFECT)], 0.7)
-            remedy = f"did you mean --{near}?" if near else "--help lists the flags"
+            remedy = suggestion(name, (f"--{flag}" for flag in (*PARSERS, *WITHOUT_EFFECT)))
             raise UsageError(f"--{name} is not a known flag; {remedy}")
         if text is None:
             raise UsageError(f"--{name} has no value; even a switch takes True or False")

@@ -23,7 +23,7 @@ def test_an_edm_pickle_needs_no_flags_and_its_folder_will_do(tmp_path):
     assert summary.settings["prediction"].value == "edm"
     keys = metadata(tmp_path / "out.gguf")
     assert (keys["adm.diffusion.sigma_data"], keys["adm.diffusion.sigma_max"]) == (0.25, 50)
-    assert [heads for heads in keys["adm.blocks.heads"] if heads] == [2, 1, 1]
+    assert networks.heads_in(keys) == [2, 1, 1]
     assert not keys["adm.diffusion.clip_denoised"]
 
 
@@ -87,8 +87,8 @@ def test_no_flag_makes_another_training_state_plain_edm(tmp_path, saving, cause)
 @pytest.mark.parametrize("around", [lambda n: n, lambda n: [3, n], lambda n: {"ema_0.9": {7: n}}])
 def test_the_class_is_found_wherever_the_network_lies(tmp_path, around):
     source = torch_files.save(around(edm_files.network(SONG, "VPPrecond")), tmp_path / "a.pt")
-    model = convert.recognise_checkpoint(source).model
-    assert (model.diffusion.prediction, model.notes) == ("vp", ())
+    found = convert.recognise_checkpoint(source)
+    assert (found.model.diffusion.prediction, list(found.notes)) == ("vp", [])
 
 
 @pytest.mark.parametrize(
@@ -129,13 +129,27 @@ def test_a_misshapen_tensor_is_a_clean_error(tmp_path, name, shape):
         )
 
 
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [
+        ("enc.2x2_aux_residual.", "'ema.model.enc.2x2_aux_residual.weight' is missing"),
+        ("enc.4x4_aux_residual.", "'ema.model.enc.4x4_aux_residual.weight' is missing"),
+        ("enc.4x4_block0.", "a block is missing before 'ema.model.enc.2x2_down'"),
+        ("dec.2x2_block1.", "a block is missing before 'ema.model.dec.4x4_up'"),
+        ("dec.8x8_block1.", "a block is missing before 'ema.model.dec.8x8_aux_norm'"),
+    ],
+)
+def test_a_missing_module_is_pointed_at(tmp_path, lost, cause):
+    arrays = {k: v for k, v in edm_files.weights("ncsn++").items() if not k.startswith(lost)}
+    with pytest.raises(convert.ConvertError, match=cause):
+        convert.recognise_checkpoint(edm_files.save(tmp_path / "a.pkl", arrays))
+
+
 def consistency_model(name, flags=""):
     shapes = networks.guided_shapes(192, 3, (1, 2, 3, 4), (2, 4, 8), classes=1000)
     shapes |= {"out.2.weight": (3, 192, 3, 3), "out.2.bias": (3,)}
     network = networks.network_of({k: (*s, 1) if len(s) == 3 else s for k, s in shapes.items()})
-    found = network.family.recognise(
-        network, Given(parse_flags(flags), checkpoint=cases.ROOT / name)
-    )
+    found = network.recognise(Given(parse_flags(flags), checkpoint=cases.ROOT / name))
     if found.doubt.question:
         raise found.doubt.question
     return found.model.diffusion
