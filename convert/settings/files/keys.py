@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from convert.plumbing.near_misses import resembling
 from convert.settings.files.diffusers_options import RESTRICTED, is_honoured
-from convert.settings.flags import CLASSIFIER, is_flag, resembling
+from convert.settings.flags import CLASSIFIER, is_flag
 from convert.settings.table import HIDDEN
 
 Scope = Literal["top", "model", "diffusion", "other"]
