@@ -6,6 +6,7 @@ from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
 from convert.containers.torch_pickle import parse_tensor_descriptors
 from convert.conversion import Summary, recognise_checkpoint, to_gguf
+from convert.live.network import LiveNetwork
 from convert.networks.diffusion import cosine_betas, linear_betas
 from convert.plumbing.errors import ConvertError
 from convert.reports import describe_gguf
@@ -14,6 +15,7 @@ from convert.version import __version__
 
 __all__ = [
     "ConvertError",
+    "LiveNetwork",
     "Recognised",
     "Summary",
     "TensorDescriptor",

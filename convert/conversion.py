@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from convert import measurement
 from convert.containers.checkpoint import read_checkpoint
 from convert.containers.gguf_files import is_gguf, read_gguf
 from convert.families.selection import select_network, under_key
+from convert.live.network import ORIGIN, LiveNetwork, is_module
 from convert.networks.program import Key
 from convert.output import about
 from convert.output.depfile import Depfile
@@ -102,7 +104,10 @@ def _plan_checkpoint(
         return _Plan(
             "raw", "raw tensors", plan.metadata, plan.outputs, plan.notes, files, recipe.type
         )
-    found = select_network(tensors, key).recognise(given)
+    return _plan_model(select_network(tensors, key).recognise(given), given, recipe, files)
+
+
+def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path]) -> _Plan:
     model = found.model
     title = model.structure.describe(found.family, model.kind)
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in model.tensors]
@@ -155,7 +160,7 @@ def _unless_gguf(path: Path) -> str | None:
 
 
 def to_gguf(
-    source: StrPath,
+    source: StrPath | Any,
     target: StrPath,
     type: str | None = None,
     *,
@@ -172,8 +177,9 @@ def to_gguf(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Summary:
-    """Convert a checkpoint, a folder, or one of our GGUF files. The options are the command line's.
+    """Convert a checkpoint, a folder, one of our GGUF files, or a live PyTorch module.
 
+    The options are the command line's.
     Without a `type`, a checkpoint becomes f16, and a GGUF file keeps its types.
     `flags` are guided-diffusion's, as text, words or a mapping. `tensor_types` maps name patterns
     to types. Without `measure`, the weights are not asked about the settings. With `insist`, they
@@ -192,11 +198,22 @@ def to_gguf(
             "a model with NaN or infinite weights cannot sample; --allow-non-finite needs --raw"
         )
 
-    path, choice = locate_checkpoint(source)
+    if (is_live := is_module(source)) and raw:
+        raise UsageError("--raw takes only a file; save the module's state_dict, and give that")
+    path, choice = (
+        (Path(ORIGIN, source.__class__.__name__), []) if is_live else locate_checkpoint(source)
+    )
+    given = replace(given, checkpoint=path)
     with blaming(path):
-        if not is_gguf(path):
-            given = replace(given, checkpoint=path)
-            plan = _plan_checkpoint(given, key, recipe, raw, allow_non_finite)
+        live = LiveNetwork(source, key) if is_live else None
+
+        def planned(given: Given) -> _Plan:
+            if live:
+                return _plan_model(live.recognise(given), given, recipe, set())
+            return _plan_checkpoint(given, key, recipe, raw, allow_non_finite)
+
+        if live or not is_gguf(path):
+            plan = planned(given)
         elif raw or key or like or given.flags or given.configs:
             raise UsageError("this is a GGUF file, which holds its settings; give only its types")
         elif os.path.isfile(target) and _unless_gguf(Path(target)):
@@ -218,7 +235,7 @@ def to_gguf(
                 measurement.measure(plan.doubt, partial, insist) if measure else ({}, [])
             )
             if measured:
-                first, plan = plan, _plan_checkpoint(replace(given, measured=measured), key, recipe)
+                first, plan = plan, planned(replace(given, measured=measured))
             if question := plan.doubt.question:
                 raise question
             if measured and plan.metadata != first.metadata:

@@ -1,7 +1,9 @@
 """Our models as PyTorch modules, with gradients to their input. The weights are not trainable."""
 
 import ctypes
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +12,11 @@ from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.binding.models import Model
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.sources import Source
+from runtime_bridge.stand_in import stand_in
 
 Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y and low_res
 
+_MOST_ROUNDING = 2e-2  # the relative error of a pass, which is usually below 2e-3
 _OPENMP_PAUSE = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", lambda _: 0)
 
 
@@ -78,6 +82,53 @@ class _Pass(torch.autograd.Function):  # type: ignore[misc]
 def _apply(call: Pass, pullback: Pass, x: Any, time: Any, y: Any, low_res: Any = None) -> Any:
     y, low_res = (None if v is None else torch.as_tensor(v, device="cpu") for v in (y, low_res))
     return _Pass.apply(call, pullback, x, _times(time), y, low_res)
+
+
+def accelerate(net: Any, **options: Any) -> Any:
+    """A module that is called as `net` is, and runs a copy of its UNet's weights on our runner.
+
+    The options are those of Model. A network that does not compute what ours does is refused.
+    """
+    import convert  # only now, since importing it takes longer than loading a small model
+
+    if not isinstance(net, torch.nn.Module):
+        raise ArgumentError(
+            f"a {type(net).__name__} is no torch.nn.Module; give the network, such as a "
+            "pipeline's unet, or load a file with UNet(path)"
+        )
+    refusal = f"this {type(net).__name__} cannot be accelerated"
+    try:
+        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+            live = convert.LiveNetwork(net)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "network.gguf")
+            live.write(path, "f32" if options.get("precision") == "exact" else "f16")
+            model = Model(path.read_bytes(), **options)
+    except convert.ConvertError as error:
+        raise BridgeError(f"{refusal}: {_in_own_words(error.message)}") from error
+    except OSError as error:
+        raise BridgeError(f"{refusal}: no temporary file ({error.strerror}); set TMPDIR") from error
+    probe, outputs = live.probe, live.structure.out_channels
+    ours = model.forward(probe.x, probe.times, probe.labels if model.info.class_count else None)
+    if not (error_of_pass := live.error_of(ours[:, :outputs])) <= _MOST_ROUNDING:
+        cause = f"rounding changes its output by a relative error of {error_of_pass:.2g}"
+        raise BridgeError(f"{refusal}: {cause}; give precision='exact'")
+
+    def network(x: Any, time: Any, y: Any) -> Any:
+        result = _apply(model.forward, model.vjp, x, time, y)
+        return result if result.shape[1] == outputs else result[:, :outputs].contiguous()
+
+    return stand_in(net, live, network)
+
+
+def _in_own_words(message: str) -> str:
+    """The converter's remedies may speak of files and flags, which accelerate has none of."""
+    cause, _, remedy = message.partition("; ")
+    if "--type" in remedy:
+        return f"{cause}; give precision='exact'"
+    if "--" in remedy or "checkpoint" in remedy or "save" in remedy:
+        return f"{cause}; give one unmodified UNet of a supported family"
+    return message
 
 
 def _either(first: Any, second: Any, names: str) -> Any:

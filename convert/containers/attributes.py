@@ -40,6 +40,8 @@ class Pickled:
     @classmethod
     def of(cls, value: object) -> "Pickled":
         name, state = class_and_state(value) if isinstance(value, Stub) else ("", None)
+        if hasattr(type(value), "named_modules"):  # a live module
+            name, state = type(value).__name__, vars(value)
         members = _named(value) | _named(state)
         for kind in ("_parameters", "_buffers", "_modules"):
             members |= _named(members.get(kind))

@@ -210,7 +210,7 @@ def _diffusion(wrapper: Pickled, name: str) -> Diffusion:
     return Diffusion(prediction, noise=noise, timestep_scale=scale, clip_denoised=False)
 
 
-def _conventions(network: StateDict, structure: Structure) -> Conventions:
+def conventions_of(network: StateDict, structure: Structure) -> Conventions:
     if not _is_song(network):
         return Conventions(least_group=4)
     frequencies: Array = np.zeros(0)
@@ -263,7 +263,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     if needless or given.like:
         name = (*needless, "like")[0]
         raise ConvertError(f"these are EDM weights, which settle --{name} themselves; leave it out")
-    root = Pickled.read(given.checkpoint)
+    root = given.module or Pickled.read(given.checkpoint)
     wrapper = _wrapper(root, network)
     class_name = _preconditioning(root, wrapper.class_name, given, flags)
     (reading,) = _read(network)
@@ -273,7 +273,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     for name, shown in contradictions(structure, flags):
         raise contradiction(name, flags, shown)
     diffusion = _diffusion(wrapper, class_name.value)
-    unet = _built(reading, _conventions(network, structure), root / network.prefix)
+    unet = _built(reading, conventions_of(network, structure), root / network.prefix)
     model = Model("unet", unet, size, size, diffusion, rounds=True)
     settings = {
         "image_size": Setting(size, "the tensors' names"),

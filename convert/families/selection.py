@@ -33,7 +33,8 @@ class Selected:
     implied: Flags  # by what else the checkpoint holds
 
     def recognise(self, given: Given) -> Recognised:
-        found = self.family.recognise(self.network, replace(given, implied=self.implied))
+        given = replace(given, implied=given.implied | self.implied)
+        found = self.family.recognise(self.network, given)
         return replace(found, notes=[*self.notes, *found.notes])
 
     def describe(self) -> str:

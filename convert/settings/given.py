@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from convert.containers.attributes import Pickled
 from convert.networks.model import Model
 from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import MissingFlagsError
@@ -22,6 +23,7 @@ class Given:
     vouched: frozenset[str] = frozenset()  # the flags that were saved with these very weights
     # With None for a setting of which the weights say only that its default is wrong.
     measured: Flags = field(default_factory=dict)
+    module: Pickled | None = None  # a live one, in which case `checkpoint` is only a name
 
 
 @dataclass(frozen=True)

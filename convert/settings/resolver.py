@@ -83,7 +83,8 @@ class _Resolver:
     def resolve(self) -> Recognised:
         self.check_against_shapes()
         known = self.stated
-        if known and self.code.is_whole_command(self.structure, known, self.kind):
+        is_command = known and not self.given.module
+        if is_command and self.code.is_whole_command(self.structure, known, self.kind):
             # Code bases differ on the rescaling, so a command that is silent does not settle it.
             usual = (row.flag for row in self.rows(known) if self.is_usually_open(row))
             defaults = (
@@ -181,7 +182,7 @@ class _Resolver:
             return None
         if self.twin.is_called(self.given.checkpoint.name):
             return "the file's name"
-        if is_needed and self.twin.has_digest_of(self.given.checkpoint):
+        if is_needed and not self.given.module and self.twin.has_digest_of(self.given.checkpoint):
             return "the file's SHA-256"
         return None
 
@@ -224,7 +225,7 @@ class _Resolver:
         steps = len(values.get("betas", ()))
         if steps and "diffusion_steps" in self.given.flags and values["diffusion_steps"] != steps:
             raise contradiction("diffusion_steps", flags, f"{steps} betas")
-        if self.code.published:
+        if self.code.published and not self.given.module:
             check_size(self.structure, flags, self.kind)
 
     def values(self, known: Flags) -> Values:

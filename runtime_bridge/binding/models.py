@@ -71,6 +71,11 @@ class LoadedModel:
         kernels: str | None = None,
         precision: str | None = None,
     ) -> None:
+        if hasattr(path, "named_modules"):
+            raise ArgumentError(
+                "this is a PyTorch module, not a file; use runtime_bridge.pytorch.accelerate(net), "
+                "or make a file of it with convert.to_gguf(net, 'model.gguf')"
+            )
         file = gguf_of(path, precision) if isinstance(path, str | os.PathLike) else None
         self.path = "the model in memory" if file is None else file
         options = LoadOptions(
