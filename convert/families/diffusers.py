@@ -13,7 +13,6 @@ from convert.networks.unet import UNet
 from convert.plumbing.errors import ConvertError
 from convert.settings.files.diffusers_options import Options
 from convert.settings.given import Given, Recognised
-from convert.settings.kinds import conditioned
 from convert.settings.resolver import CodeBase, resolve
 from convert.settings.table import DIFFUSERS
 
@@ -104,10 +103,8 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     configuration = Configuration(given)
     (reading,) = _read(network)
     structure = reading.structure
-    if structure.out_channels not in (structure.in_channels, 2 * structure.in_channels):
-        raise conditioned(structure)
     _take_shapes(configuration.unet, structure)
-    flags = configuration.flags(learns_sigma=structure.out_channels > structure.in_channels)
+    flags = configuration.flags(structure)
     given = replace(given, vouched=configuration.vouched())
     found = resolve(CodeBase(DIFFUSERS, _DEFAULTS), reading, given, flags)
     return configuration.in_own_words(found)

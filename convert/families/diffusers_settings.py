@@ -7,6 +7,7 @@ from typing import Any
 from convert.containers.json_files import read_object
 from convert.families import consistency
 from convert.networks.diffusion import NoiseRange
+from convert.networks.structure import Structure
 from convert.plumbing.errors import ConvertError
 from convert.settings.files import diffusers_options as known
 from convert.settings.files.diffusers_folder import ConfigFile, find_configs
@@ -14,6 +15,7 @@ from convert.settings.files.diffusers_options import Options, value_in
 from convert.settings.files.flag_files import flags_in, read_entries
 from convert.settings.files.keys import Entry
 from convert.settings.given import Given, Recognised
+from convert.settings.kinds import job_of
 from convert.settings.table import HIDDEN, Hidden
 from convert.settings.values import Flags, Setting
 
@@ -78,7 +80,7 @@ class Configuration:
         is_saved = beside and "_diffusers_version" in self._files[0].values
         return frozenset({*own, "num_heads"} - self._others.keys() if is_saved else ())
 
-    def flags(self, learns_sigma: bool) -> Flags:
+    def flags(self, structure: Structure) -> Flags:
         flags: Flags = {}
         for options in (self.unet, self.scheduler):
             for option, row in _ROWS.items():
@@ -102,10 +104,10 @@ class Configuration:
                 k: v for k, v in flags.items() if k != "diffusion_steps"
             } | self._without_steps()
         else:
-            self._check_steps(flags, learns_sigma)
+            self._check_steps(flags, structure)
         return flags | self._others
 
-    def _check_steps(self, flags: Flags, learns_sigma: bool) -> None:
+    def _check_steps(self, flags: Flags, structure: Structure) -> None:
         scheduler = self.scheduler
         if not scheduler["predict_epsilon"] and scheduler["prediction_type"] == "epsilon":
             flags["prediction"] = replace(scheduler.stated["predict_epsilon"], value="xstart")
@@ -117,7 +119,10 @@ class Configuration:
             "model_var_type",
         }:
             flags.pop("model_var_type", None)
-        elif scheduler["variance_type"].startswith("learned") != learns_sigma:
+        elif (
+            scheduler["variance_type"].startswith("learned")
+            != job_of(structure, flags | self._others, False).learns_sigma
+        ):
             reason = "which does not fit the weights' output channels; give --model_var_type"
             raise scheduler.refusal("variance_type", scheduler["variance_type"], reason)
         prediction = (flags | self._others).get("prediction", Setting("epsilon", "")).value

@@ -24,7 +24,7 @@ from convert.networks.unet import Conventions, UNet
 from convert.plumbing.errors import ConvertError, MissingFlagsError
 from convert.settings.files.flag_files import read_flag_files
 from convert.settings.given import Given, Recognised
-from convert.settings.kinds import conditioned
+from convert.settings.kinds import widths
 from convert.settings.published import EDM_NAMES, plain_name
 from convert.settings.table import HIDDEN, SAMPLING
 from convert.settings.values import Flags, Setting
@@ -272,7 +272,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     (reading,) = _read(network)
     structure = reading.structure
     if structure.in_channels != structure.out_channels:
-        raise conditioned(structure)
+        raise ConvertError(f"{widths(structure)}, as no EDM does; only --raw can convert it")
     for name, shown in contradictions(structure, flags):
         raise contradiction(name, flags, shown)
     diffusion = _diffusion(wrapper, class_name.value)

@@ -162,7 +162,9 @@ _PUBLISHED = (
 )
 # fmt: on
 
-_CODE = CodeBase(GUIDED, {}, _PUBLISHED, would_build, has_scaled_ends=True, rounds=False)
+_CODE = CodeBase(
+    GUIDED, {}, _PUBLISHED, would_build, has_scaled_ends=True, rounds=False, has_upsamplers=True
+)
 
 
 def recognise_as(code: CodeBase, network: StateDict, given: Given) -> Recognised:

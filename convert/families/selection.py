@@ -12,7 +12,7 @@ from convert.plumbing.errors import ConvertError, some_of
 from convert.settings import classifier
 from convert.settings.given import Given, Recognised
 from convert.settings.identity import with_same_shapes
-from convert.settings.kinds import kind_of
+from convert.settings.kinds import job_of
 from convert.settings.table import MAX_DIFFUSION_STEPS
 from convert.settings.values import Flags, Setting
 
@@ -42,7 +42,13 @@ class Selected:
         structure = classifier.choose_reading(self.family.read(self.network), {}).structure
         if structure.pool:
             return structure.describe(self.family.name, "classifier")
-        text = structure.describe(self.family.name, kind_of(structure, {}))
+        either = (
+            {"learn_sigma": Setting(False, "")}
+            if structure.out_channels < structure.in_channels
+            else {}
+        )
+        job = job_of(structure, either, self.family is guided_diffusion.FAMILY)
+        text = structure.describe(self.family.name, job.kind)
         published = with_same_shapes(structure, self.family.published)
         return f"{text}; the shapes of {published.name}" if published else text
 

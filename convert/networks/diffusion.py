@@ -64,6 +64,9 @@ class Diffusion:
     timestep_scale: float = 1.0
     clip_denoised: bool = True
     sampler: str = ""  # the default for this model; empty leaves it to the runner
+    steps: int = 0  # of that sampler, where the model's authors chose them, with this eta:
+    eta: float = 0.0
+    timesteps: list[float] = field(default_factory=list)  # at each step, if not its index
 
     def __post_init__(self) -> None:
         ends_in_noise = self.betas[-1:] == [1]
@@ -81,7 +84,10 @@ class Diffusion:
             raise ConvertError("a consistency model has one sampler; leave --default_sampler out")
 
     def keys(self) -> dict[str, float | str | list[float]]:
-        keys = {k: v for k, v in vars(self).items() if k not in ("betas", "noise")}
+        names = ("prediction", "variance", "clip_denoised", "sampler")
+        keys = {name: getattr(self, name) for name in names}
         keys["timestep_scale"] = float(self.timestep_scale)
+        keys |= {"steps": self.steps, "eta": float(self.eta)} if self.steps else {}
+        keys |= {"timesteps": self.timesteps} if self.timesteps else {}
         levels = {name: float(value) for name, value in vars(self.noise).items()}
         return keys | ({"betas": self.betas} if self.betas else levels)

@@ -4,14 +4,27 @@ from dataclasses import dataclass
 from typing import Literal
 
 from convert.networks.diffusion import Diffusion
-from convert.networks.program import Key, MappedTensor
+from convert.networks.program import Key, MappedTensor, Program
 from convert.networks.structure import Structure
 from convert.networks.unet import UNet
 from convert.plumbing.errors import ConvertError
 
 FORMAT_VERSION = 3
 
-Kind = Literal["unet", "upsampler", "classifier"]
+Kind = Literal["unet", "upsampler", "classifier", "conditioned", "inpainter"]
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    """Its programs hold the latent's scale. A job that never encodes has no encoder."""
+
+    decoder: Program
+    encoder: Program | None = None
+    codes: MappedTensor | None = None  # 'decoder.codes', flat: [channel][code]
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        return {"decoder": self.decoder} | ({"encoder": self.encoder} if self.encoder else {})
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,11 @@ class Model:
     height: int  # 0 for a classifier that takes any size
     width: int
     diffusion: Diffusion | None
+    condition_channels: int = 0  # of the network's inputs, after the noisy ones
     low_res_size: int = 0
+    enlarging: Literal["bilinear", "bicubic"] = "bilinear"  # of an upsampler's small picture
+    null_class: int | None = None  # the empty one of classifier-free guidance
+    autoencoder: Autoencoder | None = None  # with one, the sizes and channels are the latent's
     data_range: tuple[float, ...] = (-1.0, 1.0)  # black and white, as the network has them
     rounds: bool = False  # its family's code rounds floats to bytes, and does not truncate them
 
@@ -31,6 +48,12 @@ class Model:
                 f"the image size {self.width}x{self.height} contradicts the checkpoint, whose "
                 f"levels need a multiple of {multiple}; give the size that the model was trained at"
             )
+        if self.null_class is not None and not 1 < self.structure.class_count > self.null_class:
+            raise ConvertError(
+                f"--null_class {self.null_class} contradicts the checkpoint, which has "
+                f"{self.structure.class_count} classes, counted from 0; give the class that stood "
+                "for none in training"
+            )
 
     @property
     def structure(self) -> Structure:
@@ -38,15 +61,20 @@ class Model:
 
     @property
     def image_channels(self) -> int:
-        return self.structure.in_channels // (2 if self.kind == "upsampler" else 1)
+        return self.structure.in_channels - self.condition_channels
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        own = {"classifier" if self.kind == "classifier" else "denoiser": self.unet.program}
+        return own | (self.autoencoder.programs if self.autoencoder else {})
 
     @property
     def tensors(self) -> list[MappedTensor]:
-        return list(self.unet.program.tensors.values())
+        codes = [self.autoencoder.codes] if self.autoencoder and self.autoencoder.codes else []
+        return [t for program in self.programs.values() for t in program.tensors.values()] + codes
 
     def keys(self) -> dict[str, Key]:
         """Those of docs/gguf-format.md."""
-        network = "classifier" if self.kind == "classifier" else "denoiser"
         keys: dict[str, Key] = {
             "format_version": FORMAT_VERSION,
             "kind": self.kind,
@@ -55,10 +83,17 @@ class Model:
             "image.channels": self.image_channels,
             "image.range": [*map(float, self.data_range)],
             "image.rounds": self.rounds,
-            **{f"{network}.{name}": value for name, value in self.unet.program.keys().items()},
         }
+        for network, program in self.programs.items():
+            keys |= {f"{network}.{name}": value for name, value in program.keys().items()}
         if self.kind == "upsampler":
             keys["upsampler.low_res_size"] = self.low_res_size
+            keys["upsampler.filter"] = self.enlarging
+        if self.null_class is not None:
+            keys["null_class"] = self.null_class
+        if self.autoencoder:
+            codes = self.autoencoder.codes
+            keys["decoder.codes"] = codes.shape[0] // self.image_channels if codes else 0
         if self.diffusion is not None:
             keys |= {f"diffusion.{name}": value for name, value in self.diffusion.keys().items()}
         return {f"adm.{name}": value for name, value in keys.items()}

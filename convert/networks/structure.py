@@ -71,8 +71,10 @@ class Structure:
         if self.pool:
             role = f"classifier, {self.out_channels} classes, {self.pool} pool"
         else:
-            classes = f"{self.class_count} classes" if self.class_count else "unconditional"
-            role = f"{'upsampler' if kind == 'upsampler' else 'UNet'}, {classes}"
+            none = "unconditional" if kind in ("unet", "upsampler") else "no classes"
+            classes = f"{self.class_count} classes" if self.class_count else none
+            role = {"unet": "UNet", "conditioned": "UNet conditioned on a picture"}.get(kind, kind)
+            role += f", {classes}"
         widths = "-".join(str(level.channels) for level in self.levels)
         blocks = "/".join(dict.fromkeys(str(level.blocks) for level in self.levels))
         return f"{family} {role}, widths {widths}, depth {blocks}"

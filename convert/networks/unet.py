@@ -32,6 +32,7 @@ class Conventions:
     skip_scale: float = 1.0  # of the sum that ends a block
     norm_epsilon: float = 1e-5
     downsample_padding: int = 1
+    leading_condition: int = 0  # so many of the input's channels come before the noisy ones
     groups: int = 32  # of each norm, unless that leaves fewer channels in each than this:
     least_group: int = 1
     middle_attention_groups: int | None = None  # where that norm has a count of its own
@@ -83,7 +84,10 @@ class UNet:
         self.structure.in_channels = self.network.length(f"{module}.weight", 1)
         self.structure.levels.append(Level())
         self._pyramid = self.program.image(self.structure.in_channels)
-        return self._saved(self.program.conv(self._pyramid, "input", module, size=3))
+        x = self.program.conv(self._pyramid, "input", module, size=3)
+        if leading := self.conventions.leading_condition:
+            self.program.fold("input.weight", roll=(self.structure.in_channels, -leading))
+        return self._saved(x)
 
     def down(self, x: Value, residual: str, attention: str | None) -> Value:
         """A block on the way down. Its attention may be absent, but then in its whole level."""

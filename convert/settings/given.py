@@ -55,6 +55,9 @@ class Recognised:
         given = {name: flags[name] for name in SAMPLING if name in flags}
         fields = {name.removeprefix("default_"): v for name, v in values_of(given).items()}
         ends = tuple(map(float, fields.pop("data_range", "-1,1").split(",")))
+        empty = fields.pop("null_class", None)
+        if "sampler" in fields:  # the authors' steps were for their own
+            fields["steps"] = 0
         diffusion = replace(self.model.diffusion, **fields)
-        model = replace(self.model, diffusion=diffusion, data_range=ends)
+        model = replace(self.model, diffusion=diffusion, data_range=ends, null_class=empty)
         return replace(self, model=model, settings=self.settings | given)

@@ -1,44 +1,64 @@
 """What a network's input and output channels say of its job."""
 
+from dataclasses import dataclass
+
 from convert.networks.model import Kind
 from convert.networks.structure import Structure
-from convert.plumbing.errors import ConvertError
-from convert.settings.values import Flags
+from convert.plumbing.errors import ConvertError, MissingFlagsError
+from convert.settings.values import Flags, values_of
 
 RGB = 3
 
 
-def conditioned(structure: Structure, remedy: str = "") -> ConvertError:
-    return ConvertError(
-        f"the network takes {structure.in_channels} channels and gives {structure.out_channels}, "
-        "so it is conditioned on extra input channels, which is not supported; "
-        f"{remedy}only --raw can convert it"
-    )
+@dataclass(frozen=True)
+class Job:
+    kind: Kind
+    channels: int  # of the noisy image. The other inputs are a condition.
+    learns_sigma: bool
+
+    @property
+    def size_flag(self) -> str:
+        return "large_size" if self.kind == "upsampler" else "image_size"
 
 
-def kind_of(structure: Structure, flags: Flags) -> Kind:
-    """An upsampler takes two images. With a learned variance, it also gives two."""
-    inputs, outputs = structure.in_channels, structure.out_channels
-    said_to_upsample = "large_size" in flags or "small_size" in flags
-    if outputs == 2 * inputs:
-        return "unet"
-    if inputs == outputs:
-        if "learn_sigma" in flags:
-            takes_two = flags["learn_sigma"].value
-        else:
-            takes_two = said_to_upsample or (inputs == 2 * RGB and "in_channels" not in flags)
-        if inputs % 2 or not takes_two:
-            return "unet"
-    elif inputs != 2 * outputs:
-        raise conditioned(structure)
-    if said_to_upsample or (inputs == 2 * RGB and "image_size" not in flags):
-        return "upsampler"
-    raise conditioned(structure, "an upsampler needs --large_size and --small_size, and otherwise ")
+def widths(structure: Structure) -> str:
+    return f"the network takes {structure.in_channels} channels and gives {structure.out_channels}"
 
 
-def learns_sigma(structure: Structure, kind: str) -> bool:
-    return structure.out_channels == structure.in_channels * (1 if kind == "upsampler" else 2)
-
-
-def size_flag(kind: str) -> str:
-    return "large_size" if kind == "upsampler" else "image_size"
+def job_of(structure: Structure, flags: Flags, has_upsamplers: bool = True) -> Job:
+    """A learned variance doubles the outputs, and a condition adds to the inputs."""
+    inputs, outputs, said = structure.in_channels, structure.out_channels, values_of(flags)
+    upsamples = "large_size" in said or "small_size" in said
+    learned = said.get("learn_sigma")
+    if learned is None and "model_var_type" in said:
+        learned = said["model_var_type"].startswith("learned")
+    is_two_pictures = has_upsamplers and inputs == 2 * RGB and outputs in (RGB, inputs)
+    if outputs % 2:
+        learns = False
+    elif outputs > inputs:
+        learns = True
+    elif learned is not None and ("learn_sigma" in said or outputs < inputs):
+        learns = learned
+    elif upsamples or (is_two_pictures and "in_channels" not in said):
+        learns = outputs == inputs
+    elif outputs == inputs:
+        learns = "condition" in said
+    else:
+        raise MissingFlagsError(
+            f"{widths(structure)}, so it is conditioned on a picture; say whether half of what it "
+            "gives is a variance, and where the picture's channels stand among its inputs",
+            {"learn_sigma": "FALSE_OR_TRUE"}
+            | ({} if "condition" in said else {"condition": "FIRST_OR_LAST"}),
+        )
+    channels = outputs // 2 if learns else outputs
+    if channels > inputs:
+        raise ConvertError(f"{widths(structure)}, which no diffusion does; only --raw converts it")
+    if channels == inputs:
+        if "condition" in said:
+            raise ConvertError(
+                f"{widths(structure)}, so none is a condition; leave --condition out"
+            )
+        return Job("unet", channels, learns)
+    is_usual = is_two_pictures and said.keys().isdisjoint(("image_size", "condition"))
+    is_upsampler = inputs == 2 * channels and (upsamples or is_usual)
+    return Job("upsampler" if is_upsampler else "conditioned", channels, learns)

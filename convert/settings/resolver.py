@@ -16,7 +16,7 @@ from convert.plumbing.errors import ConvertError, MissingFlagsError
 from convert.settings import identity
 from convert.settings.flags import with_one_prediction
 from convert.settings.given import Doubt, Given, Recognised
-from convert.settings.kinds import kind_of, learns_sigma, size_flag
+from convert.settings.kinds import Job, job_of, widths
 from convert.settings.noise import diffusion_of
 from convert.settings.published import Published
 from convert.settings.table import HIDDEN, SAMPLING, Case, Hidden, placeholder_of
@@ -24,6 +24,8 @@ from convert.settings.values import Flags, Setting, Values, spell, values_of
 from convert.settings.visible_flags import check_size, contradiction, contradictions
 
 _HEADS = {"num_heads", "num_head_channels"}
+# Forks differ on these, so a command that is silent does not settle them.
+_NEVER_IMPLIED = ("rescale_timesteps", "training_mode", "condition")
 _OF_BETAS = {"noise_schedule", "beta_start", "beta_end"}
 
 
@@ -35,9 +37,10 @@ class CodeBase:
     defaults: Values = field(default_factory=dict)  # where they are not the table's
     published: Sequence[Published] = ()
     # Whether these flags, with the code's defaults for the rest, would make this network.
-    is_whole_command: Callable[[Structure, Flags, str], bool] = lambda *_: False
+    is_whole_command: Callable[[Structure, Flags, Job], bool] = lambda *_: False
     has_scaled_ends: bool = False  # of a linear schedule, by its steps
     rounds: bool = True  # floats to bytes
+    has_upsamplers: bool = False  # so that two pictures going in are most likely one
 
     def default(self, flag: str) -> Setting:
         owner = self.name + ("'" if self.name.endswith("s") else "'s")
@@ -77,19 +80,15 @@ class _Resolver:
         else:
             self.twin = identity.with_same_shapes(structure, code.published, given.checkpoint.name)
         as_named = self.twin.flags if self.twin and given.like else {}
-        self.kind = kind_of(structure, as_named | self.stated)
-        self.learns_sigma = learns_sigma(structure, self.kind)
+        self.job = job_of(structure, as_named | self.stated, code.has_upsamplers)
 
     def resolve(self) -> Recognised:
         self.check_against_shapes()
         known = self.stated
         is_command = known and not self.given.module
-        if is_command and self.code.is_whole_command(self.structure, known, self.kind):
-            # Code bases differ on the rescaling, so a command that is silent does not settle it.
+        if is_command and self.code.is_whole_command(self.structure, known, self.job):
             usual = (row.flag for row in self.rows(known) if self.is_usually_open(row))
-            defaults = (
-                name for name in usual if name not in ("rescale_timesteps", "training_mode")
-            )
+            defaults = (name for name in usual if name not in _NEVER_IMPLIED)
             known = self.beneath(known, {name: self.code.default(name) for name in defaults})
         if self.twin and (witness := self.witness(bool(self.open(known)))):
             note = f"took the flags of {self.twin.name}, by the shapes and {witness}"
@@ -119,7 +118,7 @@ class _Resolver:
         return any(known[name].value != -1 for name in _HEADS & known.keys())
 
     def case(self, known: Flags) -> Case:
-        return Case(self.structure, self.kind, self.learns_sigma, values_of(known))
+        return Case(self.structure, self.job.kind, self.job.learns_sigma, values_of(known))
 
     def rows(self, known: Flags) -> list[Hidden]:
         """Of the settings that this model has."""
@@ -167,6 +166,8 @@ class _Resolver:
         if like:
             cause += f". The shapes are those of {like}, which does not prove that it is that model"
             remedy = f"say so if it is, or {remedy}"
+        if "condition" in needed:
+            cause = f"{widths(self.structure)}, so it is conditioned on a picture, and {cause}"
         if "num_heads" in needed:
             name = "attention_head_dim" if "flip_sin_to_cos" in needed else "that"
             remedy += f", with --num_head_channels for --num_heads if it used {name}"
@@ -215,18 +216,18 @@ class _Resolver:
                 "it is saved as torchcfm saves a flow, which has no schedule; say what it predicts",
                 {"prediction": placeholder_of(HIDDEN["prediction"])},
             )
-        for name, shown in contradictions(self.structure, flags, learn_sigma=self.learns_sigma):
+        for name, shown in contradictions(self.structure, flags, learn_sigma=self.job.learns_sigma):
             raise contradiction(name, flags, shown)
         values = values_of(flags)
-        if values.get("model_var_type", "").startswith("learned") and not self.learns_sigma:
+        if values.get("model_var_type", "").startswith("learned") and not self.job.learns_sigma:
             raise contradiction("model_var_type", flags, "no learned variance")
-        if "large_size" in flags and size_flag(self.kind) not in flags:
+        if "large_size" in flags and self.job.size_flag not in flags:
             raise contradiction("large_size", flags, "no upsampler, whose size is --image_size")
         steps = len(values.get("betas", ()))
         if steps and "diffusion_steps" in self.given.flags and values["diffusion_steps"] != steps:
             raise contradiction("diffusion_steps", flags, f"{steps} betas")
         if self.code.published and not self.given.module:
-            check_size(self.structure, flags, self.kind)
+            check_size(self.structure, flags, self.job)
 
     def values(self, known: Flags) -> Values:
         return {name: known.get(name, self.code.default(name)).value for name in HIDDEN}
@@ -237,13 +238,15 @@ class _Resolver:
 
     def build(self, known: Flags) -> Recognised:
         values = self.values(known)
-        if self.kind == "upsampler" and values["small_size"] > values["large_size"]:
+        if self.job.kind == "upsampler" and values["small_size"] > values["large_size"]:
             raise ConvertError("--small_size is above --large_size; give the sizes of training")
         # The epsilon cannot be measured, but only the original DDPM has these two conventions.
         is_as_ddpm = "flip_sin_to_cos" in self.given.measured and not values["flip_sin_to_cos"]
         if is_as_ddpm and values["freq_shift"] == 1 and "norm_eps" not in known:
             return self.build(known | {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
+        beside = self.structure.in_channels - self.job.channels
         conventions = Conventions(
+            leading_condition=beside if values["condition"] == "first" else 0,
             heads=self.heads(values),
             heads_outermost=not values["use_new_attention_order"],
             sines_first=not values["flip_sin_to_cos"],
@@ -253,16 +256,17 @@ class _Resolver:
             groups=values["norm_num_groups"],
             middle_attention_groups=values["attn_norm_num_groups"],
         )
-        size = values[size_flag(self.kind)]
+        size = values[self.job.size_flag]
         height, width = size if isinstance(size, list) else (size, size)
-        diffusion = diffusion_of(values, self.learns_sigma, self.code.has_scaled_ends)
+        diffusion = diffusion_of(values, self.job.learns_sigma, self.code.has_scaled_ends)
         model = Model(
-            self.kind,
+            self.job.kind,
             self.reading.built(conventions),
             height,
             width,
             diffusion,
-            low_res_size=values["small_size"] if self.kind == "upsampler" else 0,
+            condition_channels=beside,
+            low_res_size=values["small_size"] if self.job.kind == "upsampler" else 0,
             rounds=self.code.rounds or diffusion.prediction == "flow",  # as torchcfm does
         )
         found = Recognised(self.code.name, self.reading.network, model, self.shown(known), values)

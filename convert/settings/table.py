@@ -103,6 +103,9 @@ _ROWS = (
            open_in=_ALL, placeholder="PIXELS", applies=lambda c: c.kind == "upsampler"),
     Hidden("data_range", black_and_white, "-1,1", "black and white in training, such as 0,1",
            names="rescaled centered", spellings={"true": "-1,1", "false": "0,1"}),
+    Hidden("condition", one_of("first", "last"), "last", "where a picture's channels go in",
+           open_in=_ALL, placeholder="FIRST_OR_LAST", applies=lambda c: c.kind == "conditioned"),
+    Hidden("null_class", whole(0, 1 << 24), None, "the class that stood for none in training"),
 
     Hidden("num_heads", _width, 4, "attention heads", _WITH_HEADS,
            open_in=_WITH_HEADS, placeholder="HEADS", candidates=(1, 2, 4, 8),
@@ -174,7 +177,7 @@ _ROWS = (
 # fmt: on
 HIDDEN = {row.flag: row for row in _ROWS}
 # Any family takes these, since they say nothing of the network.
-SAMPLING = ("data_range", "clip_denoised", "default_sampler")
+SAMPLING = ("data_range", "null_class", "clip_denoised", "default_sampler")
 
 
 def placeholder_of(row: Hidden) -> str:

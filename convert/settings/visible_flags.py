@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from convert.networks.structure import Structure
 from convert.plumbing.errors import ConvertError
 from convert.settings.flags import parse_flags
-from convert.settings.kinds import learns_sigma, size_flag
+from convert.settings.kinds import Job
 from convert.settings.published import CHANNEL_MULT_OF_SIZE, M32, M256
 from convert.settings.table import HIDDEN
 from convert.settings.values import Flags, spell
@@ -73,11 +73,11 @@ def _usual_sizes(structure: Structure, kind: str) -> list[int]:
     return [size for size, mult in table.items() if mult == structure.channel_mult]
 
 
-def check_size(structure: Structure, flags: Flags, kind: str) -> None:
+def check_size(structure: Structure, flags: Flags, job: Job) -> None:
     """A stated size must be one at which these shapes could have been built."""
-    if (name := size_flag(kind)) not in flags:
+    if (name := job.size_flag) not in flags:
         return
-    size, usual = flags[name].value, _usual_sizes(structure, kind)
+    size, usual = flags[name].value, _usual_sizes(structure, job.kind)
     if attention := flags.get("attention_resolutions"):
         if not attention_fits(structure, attention.value, size):
             shown = f"{attention_at(structure, size)} at --{name} {size}"
@@ -87,13 +87,13 @@ def check_size(structure: Structure, flags: Flags, kind: str) -> None:
         raise contradiction(name, flags, f"the multipliers of size {usual[0]} ({overrule})")
 
 
-def would_build(structure: Structure, flags: Flags, kind: str) -> bool:
+def would_build(structure: Structure, flags: Flags, job: Job) -> bool:
     """Whether these flags and guided-diffusion's defaults make this network."""
-    name, whole = size_flag(kind), _DEFAULTS | flags
+    name, whole = job.size_flag, _DEFAULTS | flags
     size = flags[name].value if name in flags else HIDDEN[name].usual
     improved = (size, structure.channel_mult) == (32, M32)  # only improved-diffusion knows size 32
     return (
-        ("channel_mult" in flags or improved or size in _usual_sizes(structure, kind))
+        ("channel_mult" in flags or improved or size in _usual_sizes(structure, job.kind))
         and attention_fits(structure, whole["attention_resolutions"].value, size)
-        and not any(contradictions(structure, whole, learn_sigma=learns_sigma(structure, kind)))
+        and not any(contradictions(structure, whole, learn_sigma=job.learns_sigma))
     )

@@ -86,5 +86,6 @@ def model_of(keys: Mapping[str, Any], tensors: Sequence[StoredTensor]) -> Model:
         height=keys["adm.image.height"],
         width=keys["adm.image.width"],
         diffusion=Diffusion(noise=NoiseRange(**noise), **diffusion) if diffusion else None,
+        condition_channels=reading.structure.in_channels // 2 * (keys["adm.kind"] == "upsampler"),
         low_res_size=keys.get("adm.upsampler.low_res_size", 0),
     )

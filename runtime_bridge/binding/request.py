@@ -71,7 +71,9 @@ class Request:
         for name, value in given.items():
             setattr(self._options, name, self._converted(options.declared()[name], value))
         if "num_samples" not in given:
-            self._options.num_samples = self._options.image.count or self._options.condition.count or 1
+            self._options.num_samples = (
+                self._options.image.count or self._options.condition.count or 1
+            )
         self.plan = self._plan()  # refuses too many images before each gets a label
         task = given.get("task", "generate")
         for name in (name for name in given if not options.declared()[name].serves(task)):
