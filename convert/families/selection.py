@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from convert.containers.descriptor import TensorDescriptor
-from convert.families import consistency, ddpm, diffusers, edm, guided_diffusion
+from convert.families import (
+    consistency,
+    ddpm,
+    diffusers,
+    edm,
+    guided_diffusion,
+    monai,
+    palette,
+    sr3,
+)
 from convert.families.family import Family
 from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import ConvertError, some_of
@@ -18,7 +27,7 @@ from convert.settings.values import Flags, Setting
 
 Tensors = Mapping[str, TensorDescriptor]
 
-_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY)
+_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY, sr3.FAMILY)
 _MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
 _OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
 _TORCHCFM = {"net_model", "ema_model"}
@@ -198,5 +207,10 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
         notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")
     network = StateDict(prefix, own)
+    if palette.is_its_network(network, everything):
+        family, implied = palette.FAMILY, palette.stored_betas(network, everything)
+    if monai.is_its_network(network):
+        family = monai.FAMILY
+        monai.require_supported(network)
     _refuse_lookalikes(network, everything)
     return Selected(family, network, notes, implied)

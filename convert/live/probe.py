@@ -91,7 +91,9 @@ class Probe:
     def require_same(self, program: Program, prefix: str) -> None:
         """Layers are compared by their inputs, since our outputs have more folded into them."""
         sources: list[str] = []  # of each value: the latest layer that it came through
-        steps = evaluate(program, np.moveaxis(self.x, 1, -1), self.times, self.labels)
+        _, shift = program.tensors["input.weight"].roll  # which puts a condition last
+        x = np.roll(np.moveaxis(self.x, 1, -1), shift, -1)
+        steps = evaluate(program, x, self.times, self.labels)
         for call, operands, result in steps:  # noqa: B007 (the last result is the output)
             before = (
                 sources[call.operands[0].number - 1]
@@ -105,6 +107,7 @@ class Probe:
             name = weight.removeprefix(prefix).removesuffix(".weight")
             sources.append(f"'{prefix}{name}'")
             theirs = self.inputs.get(name, np.empty(0))
+            theirs = np.roll(theirs, shift, -1) if call.layer == "input" else theirs
             # Folding reorders the sinusoid, and adds blurs. Some layers pad or resample themselves.
             is_own = call.layer != "time.0" and not call.layer.endswith(".blur")
             if is_own and operands and operands[0].size == theirs.size:

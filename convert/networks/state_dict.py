@@ -1,9 +1,9 @@
 """A network inside a checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from convert.containers.descriptor import TensorDescriptor
+from convert.containers.descriptor import Array, TensorDescriptor, in_memory
 from convert.plumbing.errors import ConvertError
 
 UNMODIFIED = "convert a checkpoint of an unmodified network"
@@ -45,6 +45,15 @@ class StateDict:
                 f"the tensor '{tensor.name}' has the impossible shape {tensor.shape}; {UNMODIFIED}"
             )
         return tensor.shape[axis]
+
+    def with_constants(self, constants: Mapping[str, Array]) -> "StateDict":
+        """For what the runner's layers have, and a family's lack."""
+        source = next(iter(self.tensors.values()))
+        added = {
+            name: replace(in_memory(source, values), name=self.prefix + name)
+            for name, values in constants.items()
+        }
+        return replace(self, tensors={**self.tensors, **added})
 
     def missing(self, name: str) -> ConvertError:
         return ConvertError(

@@ -50,11 +50,16 @@ class Structure:
         """The downsampling factors of the levels that have attention."""
         return {1 << depth for depth, level in enumerate(self.levels) if level.down_attention}
 
-    def heads(self, head_channels: int, down: int = 1, up: int = 1) -> dict[str, int]:
-        """Of each attention: heads of `head_channels` each, or if that is -1, a fixed number."""
+    def depth_of(self, layer: str) -> int:
+        way, depth, *_ = layer.split(".")
+        return len(self.levels) - 1 if way == "middle" else int(depth)
 
-        def count(channels: int, heads: int) -> int:
-            if channels % (heads if head_channels == -1 else head_channels):
+    def heads(self, widths: int | tuple[int, ...], down: int = 1, up: int = 1) -> dict[str, int]:
+        """Of each attention: heads of this width, or its level's, or if -1, a fixed number."""
+
+        def count(name: str, channels: int, heads: int) -> int:
+            head_channels = widths if isinstance(widths, int) else widths[self.depth_of(name)]
+            if not head_channels or channels % (heads if head_channels == -1 else head_channels):
                 split = f"{heads} heads" if head_channels == -1 else f"heads of {head_channels}"
                 raise ConvertError(
                     f"attention over {channels} channels cannot be split into {split}; give the "
@@ -63,7 +68,7 @@ class Structure:
             return heads if head_channels == -1 else channels // head_channels
 
         return {
-            name: count(channels, up if name.startswith("up.") else down)
+            name: count(name, channels, up if name.startswith("up.") else down)
             for name, channels in self.attentions.items()
         }
 

@@ -62,8 +62,8 @@ class UNet:
         self._depth = self._block = 0
         self._absent: dict[str, str] = {}  # a tensor that is lacking, by what would have needed it
 
-    def embed(self, first: str, second: str, label: str | None = None) -> None:
-        """The time, and the class if there is such a table."""
+    def embed(self, first: str, second: str, label: str | None = None, silu: bool = True) -> None:
+        """The time, and the class if there is such a table. `silu` ends it."""
         program, ours, found = self.program, self.conventions, self.structure
         width = found.embedding_channels = self.network.length(f"{first}.weight", 0)
         channels = found.sinusoid_channels = self.network.length(f"{first}.weight", 1)
@@ -75,8 +75,8 @@ class UNet:
             found.class_count = program.tensors["label.weight"].shape[0]
         early, late = (row, None) if ours.label_first else (None, row)
         h = program.apply("silu", program.conv(h, "time.0", first, addend=early))
-        h = program.conv(h, "time.1", second, outputs=width, addend=late)
-        self.embedding = program.apply("silu", h)
+        h = program.conv(h, "time.1", second, outputs=width if silu else None, addend=late)
+        self.embedding = program.apply("silu", h) if silu else h
         if ours.sines_first:
             program.fold("time.0.weight", roll=(channels // 2 * 2, channels // 2))
 

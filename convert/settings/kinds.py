@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from convert.networks.model import Kind
 from convert.networks.structure import Structure
-from convert.plumbing.errors import ConvertError, MissingFlagsError
+from convert.plumbing.errors import ConvertError
 from convert.settings.values import Flags, values_of
 
 RGB = 3
@@ -15,6 +15,7 @@ class Job:
     kind: Kind
     channels: int  # of the noisy image. The other inputs are a condition.
     learns_sigma: bool
+    is_in_doubt: bool = False  # half of the outputs may be a variance after all
 
     @property
     def size_flag(self) -> str:
@@ -44,12 +45,7 @@ def job_of(structure: Structure, flags: Flags, has_upsamplers: bool = True) -> J
     elif outputs == inputs:
         learns = "condition" in said
     else:
-        raise MissingFlagsError(
-            f"{widths(structure)}, so it is conditioned on a picture; say whether half of what it "
-            "gives is a variance, and where the picture's channels stand among its inputs",
-            {"learn_sigma": "FALSE_OR_TRUE"}
-            | ({} if "condition" in said else {"condition": "FIRST_OR_LAST"}),
-        )
+        return Job("conditioned", outputs, learns_sigma=False, is_in_doubt=True)
     channels = outputs // 2 if learns else outputs
     if channels > inputs:
         raise ConvertError(f"{widths(structure)}, which no diffusion does; only --raw converts it")

@@ -46,6 +46,7 @@ class Published:
     num_heads: int | None = None
     num_head_channels: int | None = None
     use_new_attention_order: bool | None = None
+    norm_num_groups: int | None = None
     noise_schedule: str | None = None
     diffusion_steps: int | None = None
     rescale_timesteps: bool | None = None

@@ -19,7 +19,7 @@ from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.kinds import Job, job_of, widths
 from convert.settings.noise import diffusion_of
 from convert.settings.published import Published
-from convert.settings.table import HIDDEN, SAMPLING, Case, Hidden, placeholder_of
+from convert.settings.table import HIDDEN, MONAI, SAMPLING, Case, Hidden, placeholder_of
 from convert.settings.values import Flags, Setting, Values, spell, values_of
 from convert.settings.visible_flags import check_size, contradiction, contradictions
 
@@ -41,6 +41,7 @@ class CodeBase:
     has_scaled_ends: bool = False  # of a linear schedule, by its steps
     rounds: bool = True  # floats to bytes
     has_upsamplers: bool = False  # so that two pictures going in are most likely one
+    has_usual_sizes: bool = True  # guided-diffusion's, for each list of multipliers
 
     def default(self, flag: str) -> Setting:
         owner = self.name + ("'" if self.name.endswith("s") else "'s")
@@ -149,6 +150,8 @@ class _Resolver:
         return self.beneath(self.twin.flags, own) if self.twin else own
 
     def doubt(self, known: Flags, left: list[Hidden]) -> Doubt:
+        if self.job.is_in_doubt:  # then not even the image's channels are known
+            return Doubt(question=self.question(left))
         sure = self.given.vouched | self.given.implied.keys()
         rows = [row for row in self.rows(known) if row.candidates and row.flag not in sure]
         return Doubt(
@@ -166,8 +169,12 @@ class _Resolver:
         if like:
             cause += f". The shapes are those of {like}, which does not prove that it is that model"
             remedy = f"say so if it is, or {remedy}"
-        if "condition" in needed:
+        if self.job.kind != "unet":
             cause = f"{widths(self.structure)}, so it is conditioned on a picture, and {cause}"
+        if self.job.is_in_doubt:
+            needed["learn_sigma"] = "FALSE_OR_TRUE"
+        if {"large_size", "small_size"} <= needed.keys():
+            remedy += ", with --image_size for both sizes if it is no upsampler"
         if "num_heads" in needed:
             name = "attention_head_dim" if "flip_sin_to_cos" in needed else "that"
             remedy += f", with --num_head_channels for --num_heads if it used {name}"
@@ -226,7 +233,7 @@ class _Resolver:
         steps = len(values.get("betas", ()))
         if steps and "diffusion_steps" in self.given.flags and values["diffusion_steps"] != steps:
             raise contradiction("diffusion_steps", flags, f"{steps} betas")
-        if self.code.published and not self.given.module:
+        if self.code.published and self.code.has_usual_sizes and not self.given.module:
             check_size(self.structure, flags, self.job)
 
     def values(self, known: Flags) -> Values:
@@ -234,7 +241,11 @@ class _Resolver:
 
     def heads(self, values: Values) -> dict[str, int]:
         down, up = values["num_heads"], values["num_heads_upsample"]
-        return self.structure.heads(values["num_head_channels"], down, down if up == -1 else up)
+        widths, levels = values["num_head_channels"], len(self.structure.levels)
+        if isinstance(widths, tuple) and (self.code.name != MONAI or len(widths) != levels):
+            remedy = f"give one number, or for MONAI one for each of the {levels} levels"
+            raise ConvertError(f"--num_head_channels {spell(widths)} does not fit; {remedy}")
+        return self.structure.heads(widths, down, down if up == -1 else up)
 
     def build(self, known: Flags) -> Recognised:
         values = self.values(known)

@@ -24,9 +24,11 @@ MAX_IMAGE_SIZE = 8192
 MAX_DIFFUSION_STEPS = 100_000
 
 GUIDED, CONSISTENCY, DDPM, DIFFUSERS = "guided-diffusion", "consistency_models", "DDPM", "diffusers"
-_ALL = (GUIDED, CONSISTENCY, DDPM, DIFFUSERS)
-_STEPPED, _CONTINUOUS = (GUIDED, DDPM, DIFFUSERS), (CONSISTENCY, DIFFUSERS)
-_WITH_HEADS = (GUIDED, CONSISTENCY, DIFFUSERS)
+MONAI, PALETTE, SR3 = "MONAI", "Palette", "SR3"
+_PREDICTING = (GUIDED, DDPM, DIFFUSERS, MONAI)  # the others' code knows only the noise
+_STEPPED, _CONTINUOUS = (*_PREDICTING, PALETTE, SR3), (CONSISTENCY, DIFFUSERS)
+_ALL = (*_STEPPED, CONSISTENCY)
+_WITH_HEADS = (GUIDED, CONSISTENCY, DIFFUSERS, PALETTE)
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,22 @@ def _may_be_rescaled(case: Case) -> bool:
     return steps != 1000 or case.known.keys().isdisjoint(("noise_schedule", "betas"))
 
 
+def _has_ends(case: Case) -> bool:
+    return case.known.get("noise_schedule") != "cosine"
+
+
+def _head_widths(text: str) -> int | tuple[int, ...]:
+    """MONAI may have one for each level, with 0 where there is no attention."""
+    widths = [width.strip() for width in text.strip("[]() ,").split(",")]
+    return tuple(map(whole(0, 65536), widths)) if widths[1:] else int(_width_or_unset(widths[0]))
+
+
 _size, _width, _width_or_unset = whole(1, MAX_IMAGE_SIZE), whole(1, 65536), whole(1, 65536, -1)
 _beta, _SWITCH = positive("a number between 0 and 1"), (False, True)
 _SCHEDULES = ("linear", "cosine", "scaled_linear", "sigmoid")
 _PREDICTIONS = ("epsilon", "xstart", "v", "flow")
 _MODES = ("edm", "consistency_distillation", "consistency_training")
+_TASKS = ("inpainting", "uncropping", "colorization", "other")
 
 # fmt: off
 _ROWS = (
@@ -104,21 +117,25 @@ _ROWS = (
     Hidden("data_range", black_and_white, "-1,1", "black and white in training, such as 0,1",
            names="rescaled centered", spellings={"true": "-1,1", "false": "0,1"}),
     Hidden("condition", one_of("first", "last"), "last", "where a picture's channels go in",
-           open_in=_ALL, placeholder="FIRST_OR_LAST", applies=lambda c: c.kind == "conditioned"),
+           open_in=(*_PREDICTING, CONSISTENCY), placeholder="FIRST_OR_LAST",
+           applies=lambda c: c.kind == "conditioned"),
+    Hidden("palette_task", one_of(*_TASKS), None, "what a Palette model was trained to do",
+           (PALETTE,), open_in=(PALETTE,), placeholder="_OR_".join(_TASKS).upper()),
     Hidden("null_class", whole(0, 1 << 24), None, "the class that stood for none in training"),
 
     Hidden("num_heads", _width, 4, "attention heads", _WITH_HEADS,
            open_in=_WITH_HEADS, placeholder="HEADS", candidates=(1, 2, 4, 8),
            applies=lambda c: _attends(c) and c.known.get("num_head_channels", -1) == -1),
-    Hidden("num_head_channels", _width_or_unset, -1, "in their place, the channels of each",
-           _WITH_HEADS, candidates=(8, 16, 32, 64), applies=_attends, option="attention_head_dim"),
+    Hidden("num_head_channels", _head_widths, -1, "in their place, the channels of each",
+           (*_WITH_HEADS, MONAI), open_in=(MONAI,), placeholder="CHANNELS",
+           candidates=(8, 16, 32, 64), applies=_attends, option="attention_head_dim"),
     Hidden("num_heads_upsample", _width_or_unset, -1, "the heads on the way up, if they differ",
-           (GUIDED, CONSISTENCY), applies=_attends),
+           (GUIDED, CONSISTENCY, PALETTE), applies=_attends),
     Hidden("use_new_attention_order", boolean, False, "how the heads lie in the qkv layer",
-           (GUIDED,), open_in=(GUIDED,), candidates=_SWITCH, applies=_attends,
+           (GUIDED, PALETTE), open_in=(GUIDED,), candidates=_SWITCH, applies=_attends,
            matters=_may_have_several_heads),
     Hidden("norm_num_groups", _width, 32, "the groups of each norm",
-           placeholder="GROUPS", candidates=(8, 16, 32), option="norm_num_groups",
+           open_in=(SR3,), placeholder="GROUPS", candidates=(8, 16, 32), option="norm_num_groups",
            names="norm_groups num_groups"),
     Hidden("attn_norm_num_groups", _width, None, "those of the middle attention, if they differ",
            (DIFFUSERS,), option="attn_norm_num_groups"),
@@ -129,28 +146,31 @@ _ROWS = (
     Hidden("downsample_padding", whole(0, 1), 1, "above and to the left of a strided convolution",
            open_in=(DIFFUSERS,), candidates=(0, 1), option="downsample_padding",
            applies=lambda c: any(level.downsample == "conv" for level in c.structure.levels)),
-    Hidden("norm_eps", real(1e-19, 1), 1e-5, "the epsilon of each norm", (DIFFUSERS, GUIDED),
+    Hidden("norm_eps", real(1e-19, 1), 1e-5, "the epsilon of each norm", (DIFFUSERS, GUIDED, MONAI),
            asked_with="flip_sin_to_cos", placeholder="EPSILON", option="norm_eps"),
 
-    Hidden("prediction", one_of(*_PREDICTIONS), "epsilon", "what the network predicts", _STEPPED,
-           asked_with="noise_schedule", candidates=_PREDICTIONS, option="prediction_type",
-           applies=lambda c: "training_mode" not in c.known,
+    Hidden("prediction", one_of(*_PREDICTIONS), "epsilon", "what the network predicts",
+           _PREDICTING, asked_with="noise_schedule", candidates=_PREDICTIONS,
+           option="prediction_type", applies=lambda c: "training_mode" not in c.known,
            names="model_mean_type mean_type parameterization",
            spellings=_each({"xstart": "sample start_x x0 pred_x0", "v": "v_prediction pred_v",
                             "epsilon": "epsilon eps noise pred_noise"})),
-    Hidden("predict_xstart", boolean, None, "True is --prediction xstart", _STEPPED),
-    Hidden("predict_v", boolean, None, "True is --prediction v", _STEPPED),
+    Hidden("predict_xstart", boolean, None, "True is --prediction xstart", _PREDICTING),
+    Hidden("predict_v", boolean, None, "True is --prediction v", _PREDICTING),
     Hidden("noise_schedule", one_of(*_SCHEDULES), "linear", "the rule for the betas", _STEPPED,
-           open_in=(GUIDED, DIFFUSERS), candidates=_SCHEDULES[:2], option="beta_schedule",
-           applies=lambda c: c.has_rule_for_betas, names="schedule_name",
+           open_in=(GUIDED, DIFFUSERS, MONAI, PALETTE, SR3), candidates=_SCHEDULES[:2],
+           option="beta_schedule", applies=lambda c: c.has_rule_for_betas, names="schedule_name",
            spellings={"squaredcos_cap_v2": "cosine"}),
     Hidden("diffusion_steps", whole(2, MAX_DIFFUSION_STEPS), 1000, "the steps of training",
            _STEPPED, asked_with="noise_schedule", placeholder="STEPS", candidates=(1000, 4000),
            applies=lambda c: c.has_rule_for_betas, option="num_train_timesteps",
            names="num_diffusion_timesteps"),
     Hidden("beta_start", _beta, None, "the first beta, where it is not the code's own", _STEPPED,
-           option="beta_start"),
-    Hidden("beta_end", _beta, None, "the last", _STEPPED, option="beta_end"),
+           open_in=(PALETTE, SR3), placeholder="BETA", applies=lambda c: c.has_rule_for_betas,
+           matters=_has_ends, option="beta_start"),
+    Hidden("beta_end", _beta, None, "the last", _STEPPED,
+           open_in=(PALETTE, SR3), placeholder="BETA", applies=lambda c: c.has_rule_for_betas,
+           matters=_has_ends, option="beta_end"),
     Hidden("betas", numbers, None, "or every beta", _STEPPED, option="trained_betas"),
     Hidden("zero_terminal_snr", boolean, False, "the betas are rescaled to end in pure noise",
            _STEPPED, option="rescale_betas_zero_snr", names="enforce_zero_terminal_snr"),

@@ -53,10 +53,16 @@ def _one_pass(network: TorchNetwork, found: Recognised, batch: int) -> dict[str,
     conditions = {}
     if classes := model.structure.class_count:
         conditions["y"] = torch.randint(classes, (batch,))
-    if side := model.low_res_size:
+    inputs, joined = {"x": x, "t": t}, x
+    if network.takes_low_res:
+        side = model.low_res_size
         conditions["low_res"] = torch.rand(batch, model.image_channels, side, side) * 2 - 1
+    elif channels := model.condition_channels:
+        inputs["condition"] = picture = torch.rand(batch, channels, *x.shape[2:]) * 2 - 1
+        is_first = found.values["condition"] == "first"
+        joined = torch.cat([picture, x] if is_first else [x, picture], 1)
     with torch.no_grad():
-        return {"x": x, "t": t, **conditions, "out": network.call(x, t, **conditions)}
+        return {**inputs, **conditions, "out": network.call(joined, t, **conditions)}
 
 
 def _record(network: TorchNetwork, found: Recognised, batch: int) -> dict[str, Any]:
@@ -76,7 +82,10 @@ def run_command(args: argparse.Namespace) -> int:
     found = recognise_checkpoint(
         args.source, flags=args.flags, config=args.config, key=args.key, like=args.like
     )
-    family, by_hand = found.family, "save x, t and out from that code with numpy.savez"
+    family, by_hand = (
+        found.family,
+        "save x, t, out and any condition from that code with numpy.savez",
+    )
     if family not in BUILDERS:
         raise BridgeError(
             f"{args.source}: {family}'s code is no package that we can run; {by_hand}"

@@ -27,6 +27,7 @@ class TorchNetwork:
     # Of a submodule: its heads and its bias as [q, k, v][head][channel], if it is an attention.
     attention_of: Callable[[Any], tuple[int, Any] | None]
     settings: Mapping[str, Any]
+    takes_low_res: bool = False  # otherwise a condition is among the channels of x
 
     @contextmanager
     def noting_attention(self) -> Iterator[list[tuple[int, Any]]]:
@@ -75,46 +76,59 @@ def _without_steps(
     }
 
 
+def _clips(flags: Mapping[str, Any], usually: bool) -> bool:
+    return usually if flags["clip_denoised"] is None else bool(flags["clip_denoised"])
+
+
+def _prediction_without_steps(flags: Mapping[str, Any]) -> str | None:
+    if mode := flags["training_mode"]:
+        return "edm" if mode == "edm" else "consistency"
+    return "flow" if flags["prediction"] == "flow" else None
+
+
 def _adm_settings(found: Recognised, flags: Mapping[str, Any]) -> dict[str, Any]:
     from guided_diffusion import script_util
 
     model = found.model
-    if "diffusion_steps" not in flags:
-        is_flow = flags["prediction"] == "flow"
-        clips = flags.get("clip_denoised", not is_flow)
-        return _without_steps(flags["prediction"], 1 if is_flow else 250, clips, model.height)
+    if prediction := _prediction_without_steps(flags):
+        is_flow = prediction == "flow"
+        clips = _clips(flags, not is_flow)
+        return _without_steps(prediction, 1 if is_flow else 250, clips, model.height)
     learn_sigma = model.structure.out_channels > model.image_channels
     shared = ("sigma_small", "noise_schedule", "rescale_timesteps")
     process = script_util.create_gaussian_diffusion(
         steps=flags["diffusion_steps"],
         learn_sigma=learn_sigma,
-        **{n: flags[n] for n in shared if n in flags},
+        **{n: flags[n] for n in shared},
     )
     betas = process.betas
-    if flags["noise_schedule"] == "linear":  # DDRM's flags move its ends
-        ends = flags.get("beta_start", betas[0]), flags.get("beta_end", betas[-1])
+    if flags["betas"]:
+        betas = flags["betas"]
+    elif flags["noise_schedule"] == "linear":  # DDRM's flags move its ends
+        ends = flags["beta_start"] or betas[0], flags["beta_end"] or betas[-1]
         betas = np.linspace(*ends, len(betas))
     return {
         "noise_levels": noise_levels(betas),
         "timestep_scale": 1000 / len(betas) if process.rescale_timesteps else 1.0,
         "prediction": flags["prediction"],
-        "variance": flags.get("model_var_type", process.model_var_type.name.lower()),
-        "clip_denoised": flags.get("clip_denoised", True),
+        "variance": flags["model_var_type"] or process.model_var_type.name.lower(),
+        "clip_denoised": _clips(flags, True),
         "image_size": [model.height, model.width],
         "low_res_size": model.low_res_size,
     }
 
 
-def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
+def _from_guided_diffusion(found: Recognised) -> TorchNetwork:
     import torch
     from guided_diffusion import unet
 
     model, structure = found.model, found.model.structure
     finest = structure.levels[0]
-    flags = {name: setting.value for name, setting in found.settings.items()} | fixed
+    flags = found.values or {name: setting.value for name, setting in found.settings.items()}
+    upsamples = model.kind == "upsampler" and flags["condition"] == "last"
     shapes = {
         "image_size": model.height,
-        "in_channels": model.image_channels,
+        "in_channels": model.image_channels if upsamples else structure.in_channels,
         "model_channels": structure.sinusoid_channels,
         "out_channels": structure.out_channels,
         "num_res_blocks": finest.blocks,
@@ -136,13 +150,15 @@ def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
             "use_new_attention_order",
         )
         build = partial(
-            unet.SuperResModel if model.kind == "upsampler" else unet.UNetModel,
+            unet.SuperResModel if upsamples else unet.UNetModel,
             num_classes=structure.class_count or None,
-            **{n: flags[n] for n in attention if n in flags},
+            **{n: flags[n] for n in attention},
         )
         settings = _adm_settings(found, flags)
     # Its 32 groups are a constant, which forks edit.
-    norm = partial(torch.nn.GroupNorm, flags.get("norm_num_groups", 32))
+    norm = partial(
+        torch.nn.GroupNorm, flags.get("norm_num_groups", 32), eps=flags.get("norm_eps", 1e-5)
+    )
     with mock.patch.object(unet, "normalization", norm):
         module = build(**shapes)
     # consistency_models keeps the weights of attention as those of 2-D convolutions.
@@ -151,7 +167,7 @@ def _from_guided_diffusion(found: Recognised, **fixed: Any) -> TorchNetwork:
         for k, v in _state(found).items()
     }
     module.load_state_dict(state, assign=True)
-    return TorchNetwork(module.eval(), module, _adm_attention, settings)
+    return TorchNetwork(module.eval(), module, _adm_attention, settings, upsamples)
 
 
 def _diffusers_attention(module: Any) -> tuple[int, Any] | None:
@@ -165,12 +181,11 @@ def _diffusers_attention(module: Any) -> tuple[int, Any] | None:
 def _diffusers_settings(found: Recognised, config: dict[str, Any], size: Any) -> dict[str, Any]:
     from diffusers import DDPMScheduler
 
-    stated = {name: setting.value for name, setting in found.settings.items()}
-    if stated["prediction"] == "flow":
-        return _without_steps("flow", 1, stated.get("clip_denoised", False), size)
-    if "sigma_data" in config:
-        clips = stated.get("clip_denoised", bool(config["clip_denoised"]))
-        return _without_steps(stated["prediction"], 250, clips, size)
+    flags = found.values
+    if (prediction := _prediction_without_steps(flags)) == "flow":
+        return _without_steps(prediction, 1, _clips(flags, False), size)
+    if prediction:
+        return _without_steps(prediction, 250, _clips(flags, True), size)
     scheduler = DDPMScheduler.from_config(config)
     options = scheduler.config
     predictions = {"epsilon": "epsilon", "sample": "xstart", "v_prediction": "v"}
@@ -181,7 +196,7 @@ def _diffusers_settings(found: Recognised, config: dict[str, Any], size: Any) ->
             options.prediction_type if config["predict_epsilon"] else "sample"
         ],
         "variance": options.variance_type.removesuffix("_log"),
-        "clip_denoised": stated.get("clip_denoised", bool(options.clip_sample)),
+        "clip_denoised": _clips(flags, bool(options.clip_sample)),
         "image_size": np.broadcast_to(size, 2),
     }
 
@@ -199,6 +214,60 @@ def _from_diffusers(found: Recognised) -> TorchNetwork:
     return TorchNetwork(
         module.eval(), lambda x, t, y=None: module(x, t, y).sample, _diffusers_attention, settings
     )
+
+
+def _monai_attention(module: Any) -> tuple[int, Any] | None:
+    import torch
+
+    if not hasattr(module, "use_combined_linear"):
+        return None
+    layers = [module.qkv] if module.use_combined_linear else [module.to_q, module.to_k, module.to_v]
+    return module.num_heads, torch.cat([layer.bias for layer in layers])
+
+
+def _monai_settings(found: Recognised) -> dict[str, Any]:
+    from monai.networks.schedulers.ddpm import DDPMScheduler
+
+    flags, model = found.values, found.model
+    size, rule = [model.height, model.width], flags["noise_schedule"]
+    if flags["prediction"] == "flow":
+        return _without_steps("flow", 1, _clips(flags, False), size)
+    ends = {name: flags[name] for name in ("beta_start", "beta_end") if flags[name]}
+    options = {"schedule": rule} if rule == "cosine" else {"schedule": f"{rule}_beta", **ends}
+    scheduler = DDPMScheduler(flags["diffusion_steps"], **options)
+    return {
+        "noise_levels": noise_levels(flags["betas"] or scheduler.betas.numpy()),
+        "timestep_scale": 1.0,
+        "prediction": flags["prediction"],
+        "clip_denoised": _clips(flags, scheduler.clip_sample),
+        "image_size": size,
+    }
+
+
+def _from_monai(found: Recognised) -> TorchNetwork:
+    from monai.networks.nets.diffusion_model_unet import DiffusionModelUNet
+
+    structure, state = found.model.structure, _state(found)
+    module = DiffusionModelUNet(
+        2,
+        structure.in_channels,
+        structure.out_channels,
+        num_res_blocks=[level.blocks for level in structure.levels],
+        channels=[level.channels for level in structure.levels],
+        attention_levels=[level.down_attention for level in structure.levels],
+        resblock_updown=structure.levels[0].downsample == "block",
+        num_class_embeds=structure.class_count or None,
+        include_fc="middle_block.attention.attn.out_proj.weight" in state,
+        use_combined_linear="middle_block.attention.attn.qkv.weight" in state,
+        **{n: found.values[n] for n in ("num_head_channels", "norm_num_groups", "norm_eps")},
+    )
+    is_old = "middle_block.attention.to_q.weight" in state  # monai-generative's
+    (module.load_old_state_dict if is_old else module.load_state_dict)(state)
+
+    def call(x: Any, t: Any, y: Any = None) -> Any:
+        return module(x, t, class_labels=y)
+
+    return TorchNetwork(module.eval(), call, _monai_attention, _monai_settings(found))
 
 
 def _edm_attention(module: Any) -> tuple[int, Any] | None:
@@ -248,8 +317,9 @@ def _from_edm(found: Recognised) -> TorchNetwork:
 # By the name of the family.
 BUILDERS: dict[str, Callable[[Recognised], TorchNetwork]] = {
     "guided-diffusion": _from_guided_diffusion,
-    "consistency_models": partial(_from_guided_diffusion, use_new_attention_order=True),
+    "consistency_models": _from_guided_diffusion,
     "diffusers": _from_diffusers,
+    "MONAI": _from_monai,
     "EDM": _from_edm,
 }
 PACKAGES = {"consistency_models": "guided-diffusion", "EDM": "a checkout of NVlabs/edm"}

@@ -59,7 +59,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _results(network: Model | Classifier, data: Arrays) -> Iterator[tuple[str, NDArray[Any]]]:
     x, t = data["x"], data["t"]
     if isinstance(network, Model):
-        yield "out", network.forward(x, t, data.get("y"), data.get("low_res"))
+        yield (
+            "out",
+            network.forward(x, t, data.get("y"), data.get("low_res"), data.get("condition")),
+        )
         return
     if "logits" in data:
         yield "logits", network.logits(x, t)

@@ -16,7 +16,7 @@ from runtime_bridge.binding.models import LoadedModel, Model
 Arrays = Mapping[str, NDArray[Any]]
 
 _NO_SIGNAL = 1e-30  # stands for 0, so that its logarithm can be compared
-PASS = ("x", "t", "y", "low_res", "out", "logits", "gradient")
+PASS = ("x", "t", "y", "low_res", "condition", "out", "logits", "gradient")
 # Each with the flags that decide it.
 SETTINGS = {
     "heads": "--num_heads, --num_head_channels and --num_heads_upsample",

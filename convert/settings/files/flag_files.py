@@ -18,6 +18,7 @@ from convert.settings.values import Flags
 
 MAX_CHARACTERS = 100_000
 _YAML_KEY = re.compile(r"""["']?[\w.-]+["']?\s*:\s""")
+_STRING_OR_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'"\n]*')|//.*""")
 
 
 def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
@@ -51,6 +52,7 @@ def _yaml_entries(text: str) -> list[Entry]:
 
 
 def _json_entries(text: str) -> list[Entry]:
+    text = _STRING_OR_COMMENT.sub(r"\1", text)
     if not is_python(text):  # which allows the comments and last commas of a file written by hand
         json_files.parse_object(text.encode())  # to say what is wrong with it
     return python_entries(text)
