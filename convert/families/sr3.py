@@ -95,7 +95,7 @@ def resolve_by_signal(
     assert diffusion
     times = np.cumprod(1 - np.array(diffusion.betas)) ** power
     diffusion = replace(diffusion, timesteps=times.tolist())
-    if not diffusion.sampler:
+    if "default_sampler" not in found.settings:
         steps = min(configured.steps or len(times), len(times))
         diffusion = replace(diffusion, sampler="ddpm", steps=steps)
     model = replace(found.model, diffusion=diffusion, enlarging="bicubic")

@@ -133,7 +133,8 @@ def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
         return None  # the constructor counts downsampling factors, but in some forks pixels
     synonym = _SYNONYMS.get(key) or _SYNONYMS_IN_SCOPE.get(scope, {}).get(key)
     # A near miss is a mistake that would change the model, and parsing will name it.
-    return synonym or (key if is_flag(key) or resembling(key, HIDDEN, 0.88) else None)
+    is_near = key != "conditional" and resembling(key, HIDDEN, 0.88)  # a common key of its own
+    return synonym or (key if is_flag(key) or is_near else None)
 
 
 def _suspicion(entry: Entry) -> str | None:

@@ -104,3 +104,9 @@ def test_record_says_that_it_cannot_run_their_code(tmp_path):
     assert "SR3's code is no package" in refusal(
         RECORD, path, tmp_path / "a.npz", "--config", config
     )
+
+
+def test_in_any_configuration_conditional_is_no_slip_for_condition(tmp_path):
+    path, _ = saved(tmp_path, "unconditional")
+    (config := tmp_path / "flags.yaml").write_text("image_size: 8\nconditional: false")
+    assert asked(path, config=config) == {"norm_num_groups"}
