@@ -14,7 +14,7 @@ from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.sources import Source
 from runtime_bridge.stand_in import stand_in
 
-Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y and low_res
+Pass = Callable[..., Floats]  # of x, a time, perhaps a cotangent, y, low_res and a condition
 
 _MOST_ROUNDING = 2e-2  # the relative error of a pass, which is usually below 2e-3
 _OPENMP_PAUSE = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", lambda _: 0)
@@ -72,16 +72,24 @@ class _Pass(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, cotangent: Any) -> Any:
-        (x,), (time, y, low_res) = context.saved_tensors, context.rest
-        if context.needs_input_grad[-1]:
-            raise BridgeError("the network has no gradient for low_res; detach that")
-        gradient = _Pullback.apply(context.pullback, x, time, cotangent, y, low_res)
-        return None, None, gradient, None, None, None
+        (x,), (time, *rest) = context.saved_tensors, context.rest
+        if any(context.needs_input_grad[-2:]):
+            raise BridgeError("the network has no gradient for low_res or a condition; detach that")
+        gradient = _Pullback.apply(context.pullback, x, time, cotangent, *rest)
+        return None, None, gradient, None, None, None, None
 
 
-def _apply(call: Pass, pullback: Pass, x: Any, time: Any, y: Any, low_res: Any = None) -> Any:
-    y, low_res = (None if v is None else torch.as_tensor(v, device="cpu") for v in (y, low_res))
-    return _Pass.apply(call, pullback, x, _times(time), y, low_res)
+def _apply(
+    call: Pass,
+    pullback: Pass,
+    x: Any,
+    time: Any,
+    y: Any,
+    low_res: Any = None,
+    condition: Any = None,
+) -> Any:
+    rest = (v if v is None else torch.as_tensor(v, device="cpu") for v in (y, low_res, condition))
+    return _Pass.apply(call, pullback, x, _times(time), *rest)
 
 
 def accelerate(net: Any, **options: Any) -> Any:
@@ -162,11 +170,12 @@ class UNet(_Module):
         *,
         timesteps: Any = None,
         low_res: Any = None,
+        condition: Any = None,
         gt: Any = None,
     ) -> Any:
         """RePaint passes `gt`, which its own network ignores too."""
         time = _either(t, timesteps, "t or timesteps")
-        return _apply(self.model.forward, self.model.vjp, x, time, y, low_res)
+        return _apply(self.model.forward, self.model.vjp, x, time, y, low_res, condition)
 
     def convert_to_fp16(self) -> None:
         """Scripts call this for --use_fp16. Here the file's type decides the precision."""

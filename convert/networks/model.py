@@ -40,6 +40,7 @@ class Model:
     null_class: int | None = None  # the empty one of classifier-free guidance
     autoencoder: Autoencoder | None = None  # with one, the sizes and channels are the latent's
     data_range: tuple[float, ...] = (-1.0, 1.0)  # black and white, as the network has them
+    condition_range: tuple[float, ...] = ()  # the same for the condition, where it differs
     rounds: bool = False  # its family's code rounds floats to bytes, and does not truncate them
 
     def __post_init__(self) -> None:
@@ -47,6 +48,10 @@ class Model:
             raise ConvertError(
                 f"the image size {self.width}x{self.height} contradicts the checkpoint, whose "
                 f"levels need a multiple of {multiple}; give the size that the model was trained at"
+            )
+        if self.condition_range and self.kind != "conditioned":
+            raise ConvertError(
+                "the model takes no condition of its own; leave --condition_range out"
             )
         if self.null_class is not None and not 1 < self.structure.class_count > self.null_class:
             raise ConvertError(
@@ -89,6 +94,8 @@ class Model:
         if self.kind == "upsampler":
             keys["upsampler.low_res_size"] = self.low_res_size
             keys["upsampler.filter"] = self.enlarging
+        if self.kind == "conditioned":
+            keys["condition.range"] = [*map(float, self.condition_range or self.data_range)]
         if self.null_class is not None:
             keys["null_class"] = self.null_class
         if self.autoencoder:

@@ -54,10 +54,14 @@ class Recognised:
             return self
         given = {name: flags[name] for name in SAMPLING if name in flags}
         fields = {name.removeprefix("default_"): v for name, v in values_of(given).items()}
-        ends = tuple(map(float, fields.pop("data_range", "-1,1").split(",")))
+        ranges = {
+            name: tuple(map(float, fields.pop(name).split(",")))
+            for name in ("data_range", "condition_range")
+            if name in fields
+        }
         empty = fields.pop("null_class", None)
         if "sampler" in fields:  # the authors' steps were for their own
             fields["steps"] = 0
         diffusion = replace(self.model.diffusion, **fields)
-        model = replace(self.model, diffusion=diffusion, data_range=ends, null_class=empty)
+        model = replace(self.model, diffusion=diffusion, null_class=empty, **ranges)  # type: ignore[arg-type]
         return replace(self, model=model, settings=self.settings | given)

@@ -105,6 +105,7 @@ _ROWS = (
            names="rescaled centered", spellings={"true": "-1,1", "false": "0,1"}),
     Hidden("condition", one_of("first", "last"), "last", "where a picture's channels go in",
            open_in=_ALL, placeholder="FIRST_OR_LAST", applies=lambda c: c.kind == "conditioned"),
+    Hidden("condition_range", black_and_white, None, "its black and white, if not --data_range"),
     Hidden("null_class", whole(0, 1 << 24), None, "the class that stood for none in training"),
 
     Hidden("num_heads", _width, 4, "attention heads", _WITH_HEADS,
@@ -177,7 +178,7 @@ _ROWS = (
 # fmt: on
 HIDDEN = {row.flag: row for row in _ROWS}
 # Any family takes these, since they say nothing of the network.
-SAMPLING = ("data_range", "null_class", "clip_denoised", "default_sampler")
+SAMPLING = ("data_range", "condition_range", "null_class", "clip_denoised", "default_sampler")
 
 
 def placeholder_of(row: Hidden) -> str:

@@ -138,6 +138,9 @@ typedef struct adm_model_info {
     int32_t picture_channels;
     int32_t picture_scale;
     bool is_latent;
+    /* Of a picture that is given as the condition. Scaling it is left to the caller. */
+    double condition_black;
+    double condition_white;
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */

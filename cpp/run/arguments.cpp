@@ -81,7 +81,8 @@ std::vector<Option> options_of(Arguments& a) {
     }
     options.insert(
         options.end(),
-        {{"--low-res IN.png", "an upsampler's input", into(a.low_res)},
+        {{"--condition IN.png", "what the model is given", into(a.condition)},
+         {"--low-res IN.png", "the same, for an upsampler", into(a.condition)},
          {"--device NAME",
           "cpu, cuda, vulkan or metal; cuda:1 picks one (default: auto, a GPU if any)",
           into(a.loading.device)},

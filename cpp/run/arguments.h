@@ -30,7 +30,7 @@ struct Arguments {
     std::string model;
     std::string output;
     std::string classifier;
-    std::string low_res;
+    std::string condition;
     std::vector<int32_t> classes;
     std::vector<double> sigmas;
     adm_load_options loading{.size = sizeof loading};

@@ -37,7 +37,7 @@ Job::Job(const Arguments& arguments)
     check(adm_model_describe(model_.get(), &info_));
     if (*info_.note != '\0' && !a_.has("--quiet")) say(join("note: ", info_.note));
     options_.classifier = classifier_.get();
-    if (a_.has("--low-res")) read_low_res();
+    if (a_.has("--condition") || a_.has("--low-res")) read_condition();
     make_plan();
     if (info_.kind == ADM_UNET && !a_.has("--quiet") &&
         int64_t{plan_.height} * plan_.width >
@@ -54,14 +54,24 @@ Job::Model Job::load(const std::string& path) const {
     return {model, adm_model_free};
 }
 
-void Job::read_low_res() {
-    low_res_ = read_png(a_.low_res, info_.picture_channels);
-    options_.low_res = {low_res_.planes.data(), 1, info_.picture_channels, low_res_.height,
-                        low_res_.width};
-    const std::span bytes = std::as_bytes(std::span(low_res_.planes));
+void Job::read_condition() {
+    const int32_t channels = info_.condition_channels;
+    if (channels != 1 && channels != 3) {
+        throw std::runtime_error(channels == 0
+                                     ? a_.model + ": the model has no condition; leave that out"
+                                     : join(a_.condition, ": the model takes ", channels,
+                                            " channels; give `adm sample` an .npy array of them"));
+    }
+    condition_ = read_png(a_.condition, channels);
+    const auto radius = static_cast<float>((info_.condition_white - info_.condition_black) / 2);
+    const auto middle = static_cast<float>((info_.condition_white + info_.condition_black) / 2);
+    for (float& value : condition_.planes) value = value * radius + middle;
+    (info_.kind == ADM_UPSAMPLER ? options_.low_res : options_.condition) = {
+        condition_.planes.data(), 1, channels, condition_.height, condition_.width};
+    const std::span bytes = std::as_bytes(std::span(condition_.planes));
     const uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     settings_["input_checksum"] = join(std::hex, std::setw(8), std::setfill('0'), crc);
-    const std::string& recorded = low_res_.record["class"];
+    const std::string& recorded = condition_.record["class"];
     int32_t label = 0;
     const auto [end, error] =
         std::from_chars(recorded.data(), recorded.data() + recorded.size(), label);
@@ -107,7 +117,8 @@ Record Job::record(int32_t first, int32_t count) const {
 }
 
 void Job::sample(const std::set<int32_t>& finished, const Take& take) const {
-    ProgressLine line((count_ - std::ssize(finished)) * plan_.passes, a_.has("--quiet"));
+    ProgressLine line((count_ - std::ssize(finished)) * (plan_.work / plan_.batch_size),
+                      a_.has("--quiet"));
     const size_t size = plan_.float_count / plan_.batch_size;
     // Untouched, so that a refusal comes at once.
     const auto images = std::make_unique_for_overwrite<float[]>(plan_.float_count);

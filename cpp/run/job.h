@@ -26,7 +26,7 @@ private:
     using Model = std::unique_ptr<adm_model, decltype(&adm_model_free)>;
 
     Model load(const std::string& path) const;
-    void read_low_res();
+    void read_condition();
     void make_plan();
     std::vector<int32_t> labels(int32_t first, int32_t count) const;
 
@@ -36,7 +36,7 @@ private:
     adm_sample_options options_ = a_.sampling;
     std::vector<int32_t> classes_ = a_.classes;
     int32_t count_ = options_.num_samples;
-    Input low_res_;
+    Input condition_;
     Record settings_;
     adm_model_info info_{.size = sizeof info_};
     adm_sample_plan plan_{.size = sizeof plan_};

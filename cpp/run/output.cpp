@@ -23,7 +23,7 @@ Guard guard_of(const Job& job, const Arguments& a, bool in_folder) {
         throw std::runtime_error(join("a PNG cannot hold the model's ", channels,
                                       " channels; write an .npz file with Python"));
     }
-    return {{a.model, a.classifier, a.low_res}, a.has("--overwrite"), in_folder};
+    return {{a.model, a.classifier, a.condition}, a.has("--overwrite"), in_folder};
 }
 
 std::string name_of(uint64_t seed) {

@@ -40,6 +40,8 @@ class Info:
     picture_channels: int  # in a latent model, `channels` and the sides are the latent's
     picture_scale: int  # a picture's side over the latent's
     is_latent: bool
+    condition_black: float  # of a picture that is given as the condition
+    condition_white: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,15 +26,18 @@ def _as_loaded(path: str, kind: str) -> dict[str, Any]:
     info = model.info
     found = {
         "kind": kind,
-        "height": info.height,
-        "width": info.width,
-        "channels": info.channels,
+        "height": info.height * info.picture_scale,
+        "width": info.width * info.picture_scale,
+        "channels": info.picture_channels,
         "classes": info.out_channels if kind == "classifier" else info.class_count,
         "checksum": info.checksum,
     }
     if isinstance(model, Model):
-        side = info.low_res_size
-        plan = model.plan(low_res=np.zeros((1, info.channels, side, side)) if side else None)
+        beside = np.zeros((1, info.condition_channels, info.height, info.width))
+        plan = model.plan(condition=beside if beside.size else None)
+        found |= {"condition_channels": info.condition_channels} if beside.size else {}
+        found |= {"null_class": info.null_class} if info.null_class >= 0 else {}
+        found |= {"latent": [info.channels, info.height, info.width]} if info.is_latent else {}
         found["prediction"] = model.schedule.prediction
         found["training_steps"] = info.diffusion_steps
         found |= {"default_sampler": plan.sampler, "default_passes": plan.passes}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from convert.plumbing.terminal import say
 from runtime_bridge.binding.arguments import MAX_INT, MAX_SEED
 from runtime_bridge.binding.models import Classifier, LoadedModel
-from runtime_bridge.binding.options import Option, declared, defaults
+from runtime_bridge.binding.options import Option, declared
 from runtime_bridge.binding.records import list_devices
 from runtime_bridge.sources import gguf_of
 
@@ -100,7 +100,7 @@ def _parser_of(option: Option) -> Callable[[str], Any]:
 
 def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) -> None:
     """Each lands under the library's name for it."""
-    levels, usual = parser.add_mutually_exclusive_group(), defaults()
+    levels = parser.add_mutually_exclusive_group()
     for name, option in declared().items():
         if option.flag and option.serves(task) and name not in left_out:
             flag, placeholder = option.flag.split()
@@ -108,7 +108,7 @@ def add_run_options(parser: argparse.ArgumentParser, task: str, *left_out: str) 
                 flag,
                 dest=name,
                 type=_parser_of(option),
-                default=getattr(usual, name) if name in ("seed", "factor") else None,
+                default=0 if name == "seed" else None,
                 choices=option.choices.split(",") if option.choices else None,
                 metavar=None if option.choices else placeholder,
                 help=option.help,

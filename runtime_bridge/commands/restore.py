@@ -183,7 +183,7 @@ class _Restorer:
         if kernel is not None:
             self._check_kernel(kernel)
         self.shared = options.run_options(args) | {"task": args.task, "kernel": kernel}
-        self.factor = getattr(args, "factor", 1)
+        self.factor = self._on_one_pixel(**self.shared).height if args.task == "upscale" else 1
         pictures = (path for job in jobs for path in (job.source, job.mask, args.kernel) if path)
         self.guard = Guard([*options.model_files(args), *pictures], args.overwrite)
         self.prepare = functools.lru_cache(1)(self._prepare)
@@ -195,11 +195,14 @@ class _Restorer:
                 f"give --class, from 0 to {self.plan.class_count - 1}"
             )
 
+    def _on_one_pixel(self, **chosen: Any) -> Plan:
+        return self.model.plan(
+            image=np.zeros((1, self.model.info.picture_channels, 1, 1)), **chosen
+        )
+
     def _check_kernel(self, kernel: Floats) -> None:
         try:
-            self.model.plan(
-                task="deblur", image=np.zeros((1, self.model.info.channels, 1, 1)), kernel=kernel
-            )
+            self._on_one_pixel(task="deblur", kernel=kernel)
         except ArgumentError as error:
             raise BridgeError(f"{self.args.kernel}: {error}") from error
 
@@ -216,7 +219,7 @@ class _Restorer:
             picture = picture.for_colouring()
             image = picture.colour
         else:
-            image = picture.planes(self.model.info.channels)
+            image = picture.planes(self.model.info.picture_channels)
         mask = _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None
         chosen = self.shared | {"image": image[None], "mask": mask}
         plan = self.model.plan(**chosen, num_samples=len(args.labels or [0]), labels=args.labels)
@@ -228,7 +231,7 @@ class _Restorer:
         return _Prepared(job, picture, chosen, plan, provenance.of_run(args, plan) | record)
 
     def labels(self, images: range) -> list[int] | None:
-        return seeds.labels(self.seeds, images, self.args.labels, class_count=0)
+        return seeds.labels(self.seeds, images, self.args.labels)
 
     def record(self, prepared: _Prepared, images: range) -> dict[str, str]:
         own = provenance.of_images(self.seeds[images.start], self.labels(images), None)

@@ -38,11 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .png (a grid of all images), a folder, an .npz, or an animated .gif or .webp",
     )
     add(
+        "--condition",
         "--low-res",
         metavar="FILE",
         type=Path,
         nargs="+",
-        help="an upsampler's input: pictures, a folder, or an .npz",
+        help="what the model is given, such as an upsampler's input: pictures, a folder, an .npy "
+        "array of floats, or an .npz of samples",
     )
     add(
         "--seed",
@@ -85,21 +87,21 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
     if finished and not quiet:
         say([f"carrying on after {run.count - left} of {run.count} images"])
     # The ranks take batches of one size in turn. It is small enough to give each rank some.
-    size = max(1, min(*ranks.gathered(run.plan.batch_size), -(-left // ranks.size)))
+    most = 1 if run.has_several_sizes else run.plan.batch_size
+    size = max(1, min(*ranks.gathered(most), -(-left // ranks.size)))
 
     def batches() -> Iterator[range]:
         return islice(_remaining(run.count, finished, size), ranks.rank, None, ranks.size)
 
-    passes, before = run.plan.passes, 0
-    total = passes * sum(map(len, batches()))
+    before, total = 0, sum(map(run.work, batches()))
     with progress_bar(quiet, unit="pass", desc="sampling") as progress:
         for images in batches():
             yield images, run.sample(images, options.part_of(progress, before, total))
-            before += passes * len(images)
+            before += run.work(images)
 
 
 def _sample_into_folder(run: Run, ranks: Ranks) -> None:
-    folder = Folder(run.args.output, run.seeds, run.guard, run.record)
+    folder = Folder(run.args.output, run.count, run.guard, run.record, run.name)
     finished = ranks.from_first(lambda: folder.claim(run.plan))
     ranks.require_shared(Path(run.args.output))
     folder.write(_sampled(run, finished, ranks))
@@ -130,7 +132,7 @@ def _denoising(run: Run) -> list[Pixels]:
     """A grid of the estimates after each pass. The last is of the images themselves."""
     estimates: list[list[Pixels]] = [[] for _ in range(run.plan.passes)]
     with progress_bar(run.args.quiet, unit="pass", desc="sampling") as progress:
-        report = options.part_of(progress, 0, run.count * run.plan.passes)
+        report = options.part_of(progress, 0, run.work(range(run.count)))
         images = run.sample(
             range(run.count),
             report,
@@ -181,6 +183,7 @@ def run_command(args: argparse.Namespace) -> int:
     if ranks.size > 1:
         args.kernels = ranks.common_kernels(args.device, args.kernels)
     run = (Interpolation if args.interpolate else Run)(args)
+    run.check_output(kind)
     if ranks.size > 1:
         output = "a folder" if kind == "folder" else Path(args.output).name
         writing = {"output": output, "zoom": str(args.zoom), "--overwrite": str(args.overwrite)}

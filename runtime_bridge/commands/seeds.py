@@ -77,12 +77,18 @@ def described(seeds: Sequence[int]) -> str:
 
 
 def labels(
-    seeds: Sequence[int], images: range, given: Sequence[int] | None, class_count: int
+    seeds: Sequence[int],
+    images: range,
+    given: Sequence[int] | None,
+    class_count: int = 0,
+    null_class: int = -1,
 ) -> list[int] | None:
     """The given classes in turn, or else those that the images' seeds choose."""
     if given:
         return [given[i % len(given)] for i in images]
-    return [label_of_seed(seeds[i], class_count) for i in images] if class_count else None
+    return (
+        [label_of_seed(seeds[i], class_count, null_class) for i in images] if class_count else None
+    )
 
 
 def between(first: Floats, second: Floats, share: float) -> Floats:

@@ -1,8 +1,9 @@
-"""Reads .npz files without unpickling anything."""
+"""Reads .npy and .npz files without unpickling anything."""
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -25,20 +26,35 @@ _DAMAGE = (
 )
 
 
-def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-    """Those of the named arrays that the file holds."""
+@contextmanager
+def _reading(path: Path, suffix: str, saver: str) -> Iterator[None]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in names if name in archive.files}
+        yield
     except OSError as error:
         raise BridgeError(
             f"{path}: cannot be read ({error.strerror or error}); check the path"
         ) from error
     except _DAMAGE as error:
         raise BridgeError(
-            f"{path}: it is not a whole .npz file of numbers ({error}); write it again "
-            "with numpy.savez"
+            f"{path}: it is not a whole {suffix} file of numbers ({str(error)[:200]}); write it "
+            f"again with numpy.{saver}"
         ) from error
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """It is mapped, and so read only as far as it is used."""
+    with _reading(path, ".npy", "save"):
+        return np.lib.format.open_memmap(path, mode="r")
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """Those of the named arrays that the file holds."""
+    with (
+        _reading(path, ".npz", "savez"),
+        path.open("rb") as file,
+        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+    ):
+        return {name: np.asarray(archive[name]) for name in names if name in archive.files}
 
 
 def read_layout(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:

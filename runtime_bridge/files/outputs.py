@@ -1,10 +1,9 @@
 """Where samples go: a grid, a folder of PNGs, or an .npz for guided-diffusion's evaluator."""
 
 import os
-import re
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,6 @@ Batches = Iterable[tuple[range, Pixels]]  # the images' numbers in the run, and 
 
 MAX_GRID_PIXELS = 1 << 28
 _KINDS: dict[str, Kind] = {".png": "grid", ".npz": "npz", ".gif": "animation", ".webp": "animation"}
-_SAMPLE_NAME = re.compile(r"seed_([0-9]+)\.png", re.IGNORECASE)
 
 
 def kind_of_output(target: str) -> Kind:
@@ -65,29 +63,29 @@ class Folder:
     """A PNG for each seed. The PNGs themselves tell how far a run has come."""
 
     def __init__(
-        self, target: str, seeds: Sequence[int], guard: Guard, record_of: Callable[[range], Record]
+        self,
+        target: str,
+        count: int,
+        guard: Guard,
+        record_of: Callable[[range], Record],
+        name_of: Callable[[int], str],
     ) -> None:
-        self._folder, self._seeds, self._guard = Path(target), seeds, guard
-        self._record_of = record_of
+        self._folder, self._images, self._guard = Path(target), range(count), guard
+        self._record_of, self._name_of = record_of, name_of
 
     def claim(self, plan: Plan) -> list[range]:
         """Check the folder, and give the images that it holds already."""
         require_png_channels(plan.channels)
         with writing(self._folder):
             self._folder.mkdir(exist_ok=True)
-            names = map(_SAMPLE_NAME.fullmatch, os.listdir(self._folder))
-        present = {int(name[1]) for name in names if name}
-        images = [
-            range(i, i + 1)
-            for i, seed in enumerate(self._seeds if present else ())
-            if seed in present
-        ]
+            present = set(os.listdir(self._folder))
+        images = [range(i, i + 1) for i in self._images if present and self._name_of(i) in present]
         finished = [
             image
             for image in images
             if is_finished(self._guard, self._path(image.start), self._record_of(image))
         ]
-        remove_leftovers(self._folder, map(_sample_name, self._seeds))
+        remove_leftovers(self._folder, map(self._name_of, self._images))
         return finished
 
     def write(self, batches: Batches) -> None:
@@ -104,11 +102,7 @@ class Folder:
         save_png(self._guard, self._path(image), pixels, record, is_typed=False)
 
     def _path(self, image: int) -> Path:
-        return self._folder / _sample_name(self._seeds[image])
-
-
-def _sample_name(seed: int) -> str:
-    return f"seed_{seed:06}.png"
+        return self._folder / self._name_of(image)
 
 
 class Grid:

@@ -21,7 +21,7 @@ Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 
 MAX_PIXELS = 1 << 26
 SOFTWARE = "adm-gguf"
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _PNG_HEADER_BYTES = 33  # the signature and IHDR
 
 
@@ -206,14 +206,14 @@ def read_picture(path: Path) -> Picture:
         return _decode(path, file)
 
 
-def picture_files(paths: Sequence[Path]) -> list[Path]:
+def picture_files(paths: Sequence[Path], suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
     """The paths, with each folder replaced by the pictures in it."""
     files = []
     for path in paths:
         found = [path]
         if path.is_dir():
             found = sorted(
-                p for p in path.glob("[!.]*") if p.suffix.lower() in _SUFFIXES and p.is_file()
+                p for p in path.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file()
             )
         if not found:
             raise BridgeError(

@@ -121,7 +121,9 @@ adm_model_info adm_model::describe() const {
             .null_class = static_cast<int32_t>(config.null_class),
             .picture_channels = static_cast<int32_t>(config.picture_channels()),
             .picture_scale = static_cast<int32_t>(config.scale()),
-            .is_latent = decoder.has_value()};
+            .is_latent = decoder.has_value(),
+            .condition_black = config.condition_range.black,
+            .condition_white = config.condition_range.white};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {

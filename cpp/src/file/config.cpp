@@ -25,10 +25,10 @@ void check_version(const GgufFile& file) {
              "; bring it up to date with `adm convert OLD.gguf NEW.gguf`");
 }
 
-DataRange read_range(const GgufFile& file) {
-    const std::vector<double> ends = file.reals("adm.image.range");
+DataRange read_range(const GgufFile& file, const char* key) {
+    const std::vector<double> ends = file.reals(key);
     if (ends.size() != 2 || !(ends[0] >= -1e4 && ends[0] <= ends[1] - 1e-3 && ends[1] <= 1e4))
-        file.refuse("the key adm.image.range holds no range");
+        file.refuse("the key ", key, " holds no range");
     return {ends[0], ends[1]};
 }
 
@@ -136,7 +136,7 @@ ModelConfig read_config(const GgufFile& file) {
         "adm.kind", {"unet", "upsampler", "classifier", "conditioned", "inpainter"});
     ModelConfig config{
         .kind = kind,
-        .range = read_range(file),
+        .range = read_range(file, "adm.image.range"),
         .rounds = file.flag("adm.image.rounds"),
         .program = read_program(file, kind == Kind::classifier ? "classifier" : "denoiser")};
     const Index least_side = kind == Kind::classifier && !config.program.has_fixed_size ? 0 : 1;
@@ -150,6 +150,8 @@ ModelConfig read_config(const GgufFile& file) {
         if (file.has("adm.upsampler.filter"))
             config.filter = file.choice<Filter>("adm.upsampler.filter", {"bilinear", "bicubic"});
     }
+    if (file.has("adm.condition.range"))
+        config.condition_range = read_range(file, "adm.condition.range");
     if (file.has("adm.null_class")) {
         const Index classes = config.program.class_count;
         if (classes < 2) file.refuse("the model has an empty class, but no other");

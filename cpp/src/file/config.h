@@ -48,6 +48,7 @@ struct ModelConfig {
     Shape image;  // one image or latent, at the size of training; 0 by 0 if a classifier does not
                   // know it
     DataRange range;
+    DataRange condition_range;
     bool rounds;                // its family's code rounds floats to bytes, and does not truncate
     Program program;            // of the denoiser or the classifier
     DiffusionConfig diffusion;  // empty for a classifier
