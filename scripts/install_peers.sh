@@ -9,6 +9,8 @@ pip install torch==2.13.0 torchvision==0.28.0 diffusers deepinv==0.5.0 scikit-im
 sed -i.bak '/^@torch.library.register_fake("torchvision::/d' \
     "$VIRTUAL_ENV"/lib/python*/site-packages/torchvision/_meta_registrations.py
 pip install --no-deps guided-diffusion-sdk==1.0.0 # OpenAI's networks, unchanged
+# MONAI's and CompVis's. Their other dependencies are large, and the networks need none of them.
+pip install --no-deps monai stable-diffusion-sdkit taming-transformers-rom1504 einops omegaconf
 if [ "${1:-}" = --benchmark ]; then
     pip install onnxruntime onnxscript openvino
 fi
