@@ -121,6 +121,7 @@ _ROWS = (
            applies=lambda c: c.kind == "conditioned"),
     Hidden("palette_task", one_of(*_TASKS), None, "what a Palette model was trained to do",
            (PALETTE,), open_in=(PALETTE,), placeholder="_OR_".join(_TASKS).upper()),
+    Hidden("condition_range", black_and_white, None, "its black and white, if not --data_range"),
     Hidden("null_class", whole(0, 1 << 24), None, "the class that stood for none in training"),
 
     Hidden("num_heads", _width, 4, "attention heads", _WITH_HEADS,
@@ -197,7 +198,7 @@ _ROWS = (
 # fmt: on
 HIDDEN = {row.flag: row for row in _ROWS}
 # Any family takes these, since they say nothing of the network.
-SAMPLING = ("data_range", "null_class", "clip_denoised", "default_sampler")
+SAMPLING = ("data_range", "condition_range", "null_class", "clip_denoised", "default_sampler")
 
 
 def placeholder_of(row: Hidden) -> str:
