@@ -124,32 +124,40 @@ def _trim(target: Path, room: float) -> None:
             _remove(entry)
 
 
-def _make(target: Path, checkpoint: Path, type: str | None, quiet: bool) -> list[str]:
+def _make(target: Path, checkpoint: Path, type: str | None, quiet: bool, insist: bool) -> list[str]:
     """Gives the conversion's notes."""
     with writing(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
     record = {"checkpoint": os.path.realpath(checkpoint), "stamp": _stamp(checkpoint)}
     _remove_forerunners(target, record["stamp"])
     with progress_bar(quiet, unit="B", unit_scale=True, desc="converting") as progress:
-        summary = to_gguf(checkpoint, target, type, overwrite=True, progress=progress)
+        summary = to_gguf(
+            checkpoint, target, type, insist=insist, overwrite=True, progress=progress
+        )
     with replacing(target.with_suffix(".json")) as partial:
         partial.write_text(json.dumps({**record, "crc": _crc(target)}))
     return summary.notes
 
 
-def cached_gguf(source: StrPath, quiet: bool = False, type: str = "f16") -> Path:
+def cached_gguf(
+    source: StrPath, quiet: bool = False, type: str = "f16", *, insist: bool = False
+) -> Path:
     """The source itself if it is a GGUF file, and otherwise its conversion to `type`."""
     checkpoint, notes = locate_checkpoint(source)
-    return checkpoint if is_gguf(checkpoint) else _cached(source, checkpoint, type, notes, quiet)
+    return (
+        checkpoint
+        if is_gguf(checkpoint)
+        else _cached(source, checkpoint, type, notes, quiet, insist)
+    )
 
 
 def cached_migration(path: StrPath) -> Path:
     """A GGUF file in today's format, with the types that it has."""
-    return _cached(path, Path(path), None, [], quiet=True)
+    return _cached(path, Path(path), None, [], quiet=True, insist=False)
 
 
 def _cached(
-    source: StrPath, checkpoint: Path, type: str | None, notes: list[str], quiet: bool
+    source: StrPath, checkpoint: Path, type: str | None, notes: list[str], quiet: bool, insist: bool
 ) -> Path:
     folder, room = cache_folder() / "models", _most_bytes()
     on_hub = isinstance(source, str) and source.startswith(hub.PREFIX)
@@ -158,13 +166,14 @@ def _cached(
     name = re.sub(r"[^\w-]+", "-", Path(os.path.abspath(source)).name, flags=re.ASCII)
     with blaming(checkpoint):
         state = _state_of(checkpoint)
-    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, type)}.{state}.gguf"
+    choices = [type, "insist"] if insist else [type]  # or it would serve those who do not insist
+    target = folder / f"{name[:_NAME_LENGTH]}.{_digest(identity, *choices)}.{state}.gguf"
     partials = (_PARTIAL.fullmatch(path.name) for path in folder.glob(".*.part"))
     remove_leftovers(folder, [match[1] for match in partials if match])
     with suppress(OSError):  # the record's time is that of the latest use
         os.utime(target.with_suffix(".json"))
     if not _is_sound(target):
-        notes += _make(target, checkpoint, type, quiet)
+        notes += _make(target, checkpoint, type, quiet, insist)
     _trim(target, room)
     if not quiet:
         say([*(f"note: {note}" for note in notes), f"{source}, converted, is cached as {target}"])

@@ -29,8 +29,9 @@ def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
         done = subprocess.run(
             [*command, "--only", ",".join(only)], capture_output=True, check=False
         )
-        return dict(json.loads(done.stdout))
-    except (OSError, ValueError):
+        report = json.loads(done.stdout)
+        return {name: report[name] for name in ("measured", "contradicted", "better")}
+    except (OSError, ValueError, LookupError, TypeError):
         return None
 
 
@@ -47,15 +48,14 @@ def measure(doubt: Doubt, path: Path, insists: bool) -> tuple[Flags, list[str]]:
     named = (
         other for name in report["contradicted"] for other in (_HEADS if name in _HEADS else [name])
     )
-    wrong = {name: doubt.stated[name] for name in named if name in doubt.stated}
+    stated = {name: flag for name, flag in doubt.stated.items() if flag.value != -1}
+    wrong = {name: stated[name] for name in named if name in stated}
     if not wrong:
         unsettled = set(report["contradicted"]) - measured.keys() - set(_HEADS)
         return measured | dict.fromkeys(unsettled, Setting(None, "measured")), []
-    said = ", ".join(
-        f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items() if v.value != -1
-    )
+    said = ", ".join(f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items())
     better = " ".join(f"--{name} {spell(value)}" for name, value in report["better"].items())
     finding = f"the weights contradict {said}: they remove noise clearly better with {better}"
     if insists:
         return {}, [finding]
-    raise ConvertError(f"{finding}; give that, or --insist if the settings are right")
+    raise ConvertError(f"{finding}; give `adm convert` that, or --insist if the settings are right")

@@ -180,4 +180,8 @@ def _is_diffusers_own(values: dict[str, Any]) -> bool:
     """A JSON file that it saved, or that was written to stand in for one."""
     ours = (HIDDEN.keys() | {"num_channels"}) - known.UNET.keys() - known.SCHEDULER.keys()
     has_sections = any(isinstance(value, dict) for value in values.values())
-    return "_class_name" in values or not (has_sections or ours & values.keys())
+    unet, scheduler = known.UNET.keys(), known.SCHEDULER.keys()
+    is_both = values.keys() & (unet - scheduler) and values.keys() & (
+        scheduler - unet - {"num_train_timesteps"}
+    )
+    return "_class_name" in values or not (has_sections or is_both or ours & values.keys())

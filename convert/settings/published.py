@@ -7,6 +7,7 @@ from pathlib import Path
 
 from convert.settings.values import Flags, Setting
 
+ORIGIN = "published model"
 M32 = (1, 2, 2, 2)
 M64 = (1, 2, 3, 4)
 M128 = (1, 1, 2, 3, 4)
@@ -77,4 +78,4 @@ class Published:
         values["num_res_blocks"] = (self.num_res_blocks,)
         if self.small_size:
             values["large_size"] = values.pop("image_size")
-        return {k: Setting(v, "published model") for k, v in values.items() if v is not None}
+        return {k: Setting(v, ORIGIN) for k, v in values.items() if v is not None}

@@ -18,7 +18,7 @@ from convert.settings.flags import with_one_prediction
 from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.kinds import Job, job_of, widths
 from convert.settings.noise import diffusion_of
-from convert.settings.published import Published
+from convert.settings.published import ORIGIN, Published
 from convert.settings.table import HIDDEN, SAMPLING, Case, Hidden, placeholder_of
 from convert.settings.values import Flags, Setting, Values, spell, values_of
 from convert.settings.visible_flags import check_size, contradiction, contradictions
@@ -41,6 +41,10 @@ class CodeBase:
     has_scaled_ends: bool = False  # of a linear schedule, by its steps
     rounds: bool = True  # floats to bytes
     has_upsamplers: bool = False  # so that two pictures going in are most likely one
+    has_settings_of: str = ""  # a family that the table names, if it does not name this one
+
+    def is_among(self, families: Sequence[str]) -> bool:
+        return (self.has_settings_of or self.name) in families
 
     def default(self, flag: str) -> Setting:
         owner = self.name + ("'" if self.name.endswith("s") else "'s")
@@ -49,7 +53,7 @@ class CodeBase:
     def own(self, flags: Flags) -> Flags:
         """Another family's flag may be given only if it says what holds here anyway."""
         hidden = {name: flag for name, flag in flags.items() if name in HIDDEN}
-        foreign = [name for name in hidden if self.name not in HIDDEN[name].families]
+        foreign = [name for name in hidden if not self.is_among(HIDDEN[name].families)]
         for name in foreign:
             if (value := flags[name].value) not in (False, -1, self.defaults.get(name)):
                 cause = f"these are {self.name} weights, which have no --{name} {spell(value)}"
@@ -67,10 +71,11 @@ class _Resolver:
         self.code, self.reading, self.given = code, reading, given
         self.structure = structure = reading.structure
         flags, configured = code.own(given.flags), code.own(configured)
-        tables = {k: v for k, v in given.implied.items() if code.name in HIDDEN[k].families}
+        tables = {k: v for k, v in given.implied.items() if code.is_among(HIDDEN[k].families)}
         self.stated = configured | tables | flags
-        if not _OF_BETAS.isdisjoint(flags) and "betas" not in flags:
-            self.stated.pop("betas", None)
+        is_rule_given = not _OF_BETAS.isdisjoint(flags) and "betas" not in flags
+        if is_rule_given and (betas := self.stated.pop("betas", None)):
+            self.stated.setdefault("diffusion_steps", replace(betas, value=len(betas.value)))
         self.is_flow_in_doubt = "prediction" in tables.keys() - flags.keys() and any(
             name in configured | flags for name in ("noise_schedule", "diffusion_steps")
         )
@@ -80,7 +85,11 @@ class _Resolver:
         else:
             self.twin = identity.with_same_shapes(structure, code.published, given.checkpoint.name)
         as_named = self.twin.flags if self.twin and given.like else {}
-        self.job = job_of(structure, as_named | self.stated, code.has_upsamplers)
+        try:
+            self.job = job_of(structure, as_named | self.stated, code.has_upsamplers)
+        except MissingFlagsError as error:  # the rest is open whichever the answer is
+            self.job = Job("conditioned", structure.out_channels, learns_sigma=False)
+            raise error.together_with(self.question(self.open(self.stated))) from None
 
     def resolve(self) -> Recognised:
         self.check_against_shapes()
@@ -93,9 +102,14 @@ class _Resolver:
         if self.twin and (witness := self.witness(bool(self.open(known)))):
             note = f"took the flags of {self.twin.name}, by the shapes and {witness}"
             known = self.beneath(self.stated, self.twin.flags)
-            # A name that the user gave is a statement like any other.
-            doubt = self.doubt(known, []) if self.given.like else Doubt()
-            return replace(self.build(known), notes=[note], doubt=doubt)
+            found = self.build(known)
+            own = {row.flag: Setting(found.values[row.flag], ORIGIN) for row in self.rows(known)}
+            settings = found.settings | {
+                name: own[name] for name in (found.settings.keys() & own.keys()) - known.keys()
+            }
+            # A name that the user gave is a statement like any other, of its defaults too.
+            doubt = self.doubt(own | known, []) if self.given.like else Doubt()
+            return replace(found, settings=settings, notes=[note], doubt=doubt)
         measured = {k: v for k, v in self.given.measured.items() if v.value is not None}
         known = self.beneath(known, measured)
         notes, left = self.departures(known), self.open(known)
@@ -124,17 +138,22 @@ class _Resolver:
         """Of the settings that this model has."""
         case = self.case(known)
         return [
-            row for row in HIDDEN.values() if self.code.name in row.families and row.applies(case)
+            row for row in HIDDEN.values() if self.code.is_among(row.families) and row.applies(case)
         ]
 
     def is_usually_open(self, row: Hidden) -> bool:
-        return self.code.name in row.open_in
+        return self.code.is_among(row.open_in)
 
     def open(self, known: Flags) -> list[Hidden]:
         case = self.case(known)
         unknown = [row for row in self.rows(known) if row.flag not in known and row.matters(case)]
         names = {row.flag for row in unknown if self.is_usually_open(row)}
-        names |= self.given.measured.keys()  # the weights have spoken against its default
+        if names and "betas" in self.given.implied:  # which do not say what is predicted
+            names.add("noise_schedule")
+        measured = self.given.measured
+        names |= measured.keys()  # the weights have spoken against its default
+        # What cannot be measured follows the measured setting that it is asked with.
+        unknown = [r for r in unknown if r.candidates or r.asked_with not in measured]
         if self.structure.norm_divisor % self.code.default("norm_num_groups").value:
             names.add("norm_num_groups")
         return [row for row in unknown if row.flag in names or row.asked_with in names]
@@ -149,7 +168,7 @@ class _Resolver:
         return self.beneath(self.twin.flags, own) if self.twin else own
 
     def doubt(self, known: Flags, left: list[Hidden]) -> Doubt:
-        sure = self.given.vouched | self.given.implied.keys()
+        sure = self.given.vouched | (self.given.implied.keys() - self.given.flags.keys())
         rows = [row for row in self.rows(known) if row.candidates and row.flag not in sure]
         return Doubt(
             [row.flag for row in rows],
@@ -171,7 +190,9 @@ class _Resolver:
         if "num_heads" in needed:
             name = "attention_head_dim" if "flip_sin_to_cos" in needed else "that"
             remedy += f", with --num_head_channels for --num_heads if it used {name}"
-        if "prediction" in needed:
+        if "prediction" in needed and self.job.learns_sigma:  # as no flow does
+            needed["prediction"] = needed["prediction"].removesuffix("_OR_FLOW")
+        elif "prediction" in needed:
             remedy += "; a flow needs only --prediction flow, and no schedule"
         return MissingFlagsError(f"{cause}; {remedy}", needed, like)
 
@@ -212,9 +233,10 @@ class _Resolver:
     def check_against_shapes(self) -> None:
         flags = self.stated
         if self.is_flow_in_doubt:
+            rest = self.open({name: flag for name, flag in flags.items() if name != "prediction"})
             raise MissingFlagsError(
                 "it is saved as torchcfm saves a flow, which has no schedule; say what it predicts",
-                {"prediction": placeholder_of(HIDDEN["prediction"])},
+                {row.flag: placeholder_of(row) for row in (HIDDEN["prediction"], *rest)},
             )
         for name, shown in contradictions(self.structure, flags, learn_sigma=self.job.learns_sigma):
             raise contradiction(name, flags, shown)

@@ -83,7 +83,8 @@ def _may_have_several_heads(case: Case) -> bool:
 
 def _may_be_rescaled(case: Case) -> bool:
     steps = len(case.known.get("betas", ())) or case.known.get("diffusion_steps", 1000)
-    return steps != 1000 or case.known.keys().isdisjoint(("noise_schedule", "betas"))
+    settled_by = ("noise_schedule", "diffusion_steps", "betas")
+    return steps != 1000 or case.known.keys().isdisjoint(settled_by)
 
 
 _size, _width, _width_or_unset = whole(1, MAX_IMAGE_SIZE), whole(1, 65536), whole(1, 65536, -1)

@@ -67,7 +67,8 @@ def test_the_command_that_a_refusal_prints_can_be_completed(tmp_path, target):
     answers = {
         "PIXELS": "16",
         "HEADS": "2",
-        "TRUE_OR_FALSE": "False",
+        "FALSE_OR_TRUE": "False",
+        "EPSILON_OR_XSTART_OR_V": "epsilon",
         "LINEAR_OR_COSINE": "cosine",
         "STEPS": "1000",
     }

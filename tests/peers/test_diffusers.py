@@ -5,6 +5,7 @@ import re
 import diffusers
 import pytest
 import torch
+import yaml
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from diffusers.training_utils import EMAModel
 
@@ -17,6 +18,7 @@ from tests.support.cases import psnr
 from tests.support.commands import BRIDGE, succeeds
 from tests.support.networks import metadata
 from tests.support.torch_models import (
+    BASE,
     GOOGLE,
     RESNET,
     assert_same_outputs,
@@ -87,14 +89,48 @@ def test_a_notebooks_file_with_shadow_params_and_no_configuration(tmp_path):
     ema = EMAModel(unet.parameters())
     plain = {name: -tensor for name, tensor in unet.state_dict().items()}
     torch.save({"model": plain, "ema": ema.state_dict()}, source := tmp_path / "last.pt")
-    with pytest.raises(
-        convert.ConvertError, match=r"--image_size .* --num_head_channels .* --noise"
-    ):
+    asked = r"--image_size .* --num_heads .* --flip_sin_to_cos .* --freq_shift .* --noise"
+    with pytest.raises(convert.ConvertError, match=asked):
         convert.to_gguf(source, tmp_path / "out.gguf")
     flags = "--image_size 8 --num_head_channels 8 --noise_schedule cosine --norm_num_groups 16"
+    flags += " --flip_sin_to_cos True --freq_shift 0"
     assert_same_outputs(source, unet, tmp_path / "out.gguf", flags=flags)
     succeeds(BRIDGE, "record", source, tmp_path / "reference.npz", *flags.split())
     succeeds(BRIDGE, "verify", tmp_path / "out.gguf", tmp_path / "reference.npz")
+
+
+NETWORK = BASE | GOOGLE
+SCHEDULER = {"beta_schedule": "squaredcos_cap_v2", "num_train_timesteps": 300}
+HYDRA = {
+    "model": {"_target_": "diffusers.UNet2DModel", **NETWORK},
+    "noise_scheduler": {"_target_": "diffusers.DDPMScheduler", **SCHEDULER},
+}
+WANDB = {name: {"desc": None, "value": value} for name, value in (NETWORK | SCHEDULER).items()}
+KEYWORDS = [", ".join(f"{k}={v!r}" for k, v in part.items()) for part in (NETWORK, SCHEDULER)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("hydra.yaml", yaml.safe_dump(HYDRA)),
+        ("hydra.json", json.dumps(HYDRA)),
+        ("wandb.yaml", yaml.safe_dump(WANDB)),
+        ("wandb.json", json.dumps(WANDB)),
+        ("flat.yaml", yaml.safe_dump(NETWORK | SCHEDULER)),
+        ("flat.json", json.dumps(NETWORK | SCHEDULER)),
+        ("sections.yaml", yaml.safe_dump({"unet": NETWORK, "scheduler": SCHEDULER})),
+        ("dicts.py", f"unet_config = {NETWORK}\nscheduler_config = {SCHEDULER}"),
+        ("calls.py", "net = UNet2DModel({})\nscheduler = DDPMScheduler({})".format(*KEYWORDS)),
+    ],
+    ids=lambda text: text[:10],
+)
+def test_any_kind_of_file_may_state_the_options(tmp_path, name, text):
+    unet = saved(tmp_path / "elsewhere", GOOGLE)
+    torch.save(unet.state_dict(), source := tmp_path / "tuned.pth")
+    (config := tmp_path / name).write_text(text)
+    assert_same_outputs(source, unet, tmp_path / "out.gguf", config=config, measure=False)
+    betas = metadata(tmp_path / "out.gguf")["adm.diffusion.betas"]
+    assert betas == pytest.approx(DDPMScheduler(**SCHEDULER).betas.tolist(), rel=1e-5)
 
 
 def test_any_sampler_that_diffusers_swaps_in_leaves_the_model_as_it_is(tmp_path):

@@ -39,7 +39,7 @@ def assert_a_record_proves(source, model, flags):
 def test_a_unet_that_resamples_without_convolutions(tmp_path, blocks, mult, attention):
     shapes = {"channel_mult": mult, "conv_resample": False, "num_heads": 2}
     theirs = seeded(unet.UNetModel(8, 3, 32, 3, blocks, attention, **shapes))
-    flags = "--image_size 8 --num_heads 2 --noise_schedule linear"
+    flags = "--image_size 8 --num_heads 2 --use_new_attention_order False --noise_schedule linear"
     ours = Model(path := converted_from(theirs, tmp_path, flags), "cpu")
     out = theirs(x := X.clone().requires_grad_(), T)
     (gradient,) = torch.autograd.grad(out, x, X.flip(0))
@@ -79,6 +79,7 @@ def test_a_flow_with_diffusers_weights_takes_eulers_steps(tmp_path, kept):
     if kept == "neither":
         (folder / "config.json").unlink()
         flags += " --image_size 8 --num_head_channels 8"
+        flags += " --flip_sin_to_cos True --freq_shift 0 --downsample_padding 1"
     convert.to_gguf(folder, path := tmp_path / "a.gguf", "f32", flags=flags)
     x = torch.randn(1, 3, 8, 8, generator=torch.manual_seed(1))
     for i in range(5):

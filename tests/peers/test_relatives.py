@@ -90,9 +90,8 @@ def test_a_record_proves_a_diffusers_relative(tmp_path, scheduler):
 def test_a_flow_takes_eulers_steps(tmp_path):
     network, state = small_unet()
     torch.save({"net_model": state, "ema_model": state}, source := tmp_path / "a.pt")
-    convert.to_gguf(
-        source, tmp_path / "a.gguf", "f32", flags=(flags := "--image_size 8 --num_heads 2")
-    )
+    flags = "--image_size 8 --num_heads 2 --use_new_attention_order False"
+    convert.to_gguf(source, tmp_path / "a.gguf", "f32", flags=flags)
     torch.manual_seed(1)
     x = torch.randn(1, 3, 8, 8)
     for i in range(5):

@@ -13,16 +13,16 @@ from convert.settings.files.batch import batch_flags
 from convert.settings.files.keys import Entry, Unclear, understand
 from convert.settings.files.python_text import is_python, python_entries
 from convert.settings.files.script import Pair
-from convert.settings.flags import parse_pairs, with_one_prediction
+from convert.settings.flags import parse_flags, parse_pairs, with_one_prediction
 from convert.settings.values import Flags
 
 MAX_CHARACTERS = 100_000
+# Whatever its steps, diffusers' scheduler scales neither the betas nor the time.
+_OF_DIFFUSERS = "--beta_start 0.0001 --beta_end 0.02 --rescale_timesteps False"
 _YAML_KEY = re.compile(r"""["']?[\w.-]+["']?\s*:\s""")
 
 
 def _flatten(value: object, path: tuple[str, ...]) -> Iterator[Entry]:
-    if path and isinstance(value, dict) and value.keys() - {"desc"} == {"value"}:
-        value = value["value"]  # as Weights & Biases saves each
     if isinstance(value, dict):
         yield Entry(path, "", "")  # so that empty sections count towards the limit
         for key, item in value.items():
@@ -111,10 +111,24 @@ def _read_text(path: Path) -> str:
     return text
 
 
+def _without_wandb_wrappers(entries: list[Entry]) -> Iterator[Entry]:
+    """Weights & Biases saves each setting as `name: {desc, value}`."""
+    paths = [(*entry.sections, entry.key) for entry in entries]
+    others = {path[0] for path in paths if path[1:2] not in (("value",), ("desc",), ("",))}
+    wrapped = {path[0] for path in paths if path[1:2] == ("value",)} - others
+    for entry, (name, *rest) in zip(entries, paths, strict=True):
+        if name not in wrapped:
+            yield entry
+        elif rest[0] == "value":
+            *sections, key = name, *rest[1:]
+            yield Entry(tuple(sections), key, entry.text)
+
+
 def read_entries(path: Path) -> list[Entry]:
     try:
         with blaming(path):
-            return _READERS.get(path.suffix.lower(), _unlabelled_entries)(_read_text(path))
+            read = _READERS.get(path.suffix.lower(), _unlabelled_entries)
+            return list(_without_wandb_wrappers(read(_read_text(path))))
     except UsageError as error:
         raise ConvertError(error.message, path) from error
 
@@ -143,11 +157,20 @@ def _understood(path: Path, entries: list[Entry]) -> tuple[Flags, list[Unclear]]
                 "trained this model"
             )
         sources[name] = entry
-    return with_one_prediction(flags), unclear
+    try:
+        return with_one_prediction(flags), unclear
+    except UsageError as error:
+        raise ConvertError(error.message) from error
 
 
 def read_flag_files(paths: Sequence[Path], overruling: Flags) -> Flags:
-    return flags_in({path: read_entries(path) for path in paths}, overruling)
+    """For the weights of any family but diffusers, whose scheduler may still have trained them."""
+    files = {path: read_entries(path) for path in paths}
+    flags = flags_in(files, overruling)
+    keys = {entry.key for entries in files.values() for entry in entries}
+    if "num_train_timesteps" in keys and "diffusion_steps" in flags:
+        return parse_flags(_OF_DIFFUSERS, "diffusers' default") | flags
+    return flags
 
 
 def flags_in(

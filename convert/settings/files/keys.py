@@ -53,6 +53,7 @@ _SYNONYMS = _each(
     }
 )
 del _SYNONYMS["sample_size"]  # it may also count the pictures of a sample
+_UNET2D = ("block_out_channels", "down_block_types", "layers_per_block")  # but not beside these
 # These mean something else elsewhere.
 _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
     "model": _each({"image_size": "input_size img_size sample_size resolution"}),
@@ -129,6 +130,8 @@ def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
         return None
     if key == "steps" and "noise_schedule" in siblings and "diffusion_steps" not in siblings:
         return "diffusion_steps"  # as in DPS
+    if key == "sample_size" and not siblings.isdisjoint(_UNET2D):
+        return "image_size"
     if key == "attention_resolutions" and "model_channels" in siblings:
         return None  # the constructor counts downsampling factors, but in some forks pixels
     synonym = _SYNONYMS.get(key) or _SYNONYMS_IN_SCOPE.get(scope, {}).get(key)

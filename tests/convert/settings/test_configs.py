@@ -98,7 +98,7 @@ num_head_channels=64, schedule_sampler='uniform', gpu=0)""",
   target: mine.UNetModel
   params: {input_size: 256, attention_resolutions: [32, 16, 8], num_head_channels: 64, dims: 2}
 diffusion:
-  params: {learn_sigma: true, sampling_timesteps: 50, zero_terminal_snr: false}
+  params: {learn_sigma: true, sampling_timesteps: 50, min_snr: false}
 model_ir:
   params: {num_heads: [6, 6], img_size: 64}
 lr_scheduler: {name: cosine, warmup_steps: 500}
@@ -180,7 +180,7 @@ def test_the_second_file_of_dps(tmp_path):
     assert values_of(tmp_path, text) == {
         "diffusion_steps": 500,
         "noise_schedule": "cosine",
-        "predict_xstart": True,
+        "prediction": "xstart",
     }
 
 
@@ -240,7 +240,8 @@ def test_ddrm_with_ddpm_weights(tmp_path):
         ("python main.py\npython sample.py --image_size 8", "line 2: .* or line 1 trained"),
         ("F='--image_size 8'\necho python train.py $F --num_heads 2 | sbatch", "only plain"),
         ("python train.py --image_size 8\npython train.py --num_heads 1", "line 1 trained"),
-        ("python t.py --image_size 8 --predict_v True", "predict_v is 'True'"),
+        ("python t.py --image_size 8 --predict_flow True", "predict_flow is 'True'"),
+        ("predict_v: true\npredict_xstart: true", "both True"),
         ("{'diffusion_steps': steps * 2}", "make it a whole number"),
         ("image_size: 8\ntimesteps: 4000", "timesteps is '4000'.*--diffusion_steps"),
         ("diffusion: {steps: 50, num_timesteps: 60}", "given twice"),
@@ -248,7 +249,7 @@ def test_ddrm_with_ddpm_weights(tmp_path):
         ("diffusion: {noise_schedule: linear, zero_snr: true}", "zero_snr .* not supported"),
         ("diffusion: {noise_schedule: linear, linear_start: 0.0015}", "linear_start"),
         ("diffusion: {noise: {type: cosine}}", "diffusion.noise.type .*--noise_schedule"),
-        ("diffusion: {schedule: sigmoid}", "diffusion.schedule .* linear or cosine"),
+        ("diffusion: {schedule: quad}", "diffusion.schedule .* linear or cosine"),
         ("model: {num_heads: 2, headDim: 8}", "headDim .*--num_head_channels"),
         ("model: {image_size: 8, activation: relu}", "activation"),
         ("image_size: 8\ntraining: {noise_schedule: cosine}", "training.noise_schedule"),
@@ -281,7 +282,7 @@ def test_a_diffusion_section_under_other_names(tmp_path):
     assert values_of(tmp_path, text) == {
         "diffusion_steps": 500,
         "noise_schedule": "cosine",
-        "predict_xstart": True,
+        "prediction": "xstart",
         "sigma_small": True,
     }
 
@@ -320,6 +321,6 @@ def test_later_files_and_then_the_command_line_prevail(tmp_path):
     )
     origins = {
         name: summary.settings[name].origin
-        for name in ("image_size", "noise_schedule", "predict_xstart")
+        for name in ("image_size", "noise_schedule", "prediction")
     }
     assert list(origins.values()) == [DIGITS_FLAGS.name, "second.yaml", "given"]

@@ -7,19 +7,24 @@ from unittest import mock
 import pytest
 
 import convert
-from convert.families.guided_diffusion import DIALECT
+from convert.families.guided_diffusion import FAMILY, recognise_as
 from convert.plumbing.errors import MissingFlagsError, UsageError
 from convert.settings.flags import parse_flags
 from convert.settings.given import Given
 from convert.settings.published import Published
+from convert.settings.resolver import CodeBase
+from convert.settings.table import GUIDED
 from tests.support import cases
 from tests.support.networks import CASE, FLAGS, guided_shapes, heads_in, network_of
 
 M32, M64, M128 = (1, 2, 2, 2), (1, 2, 3, 4), (1, 1, 2, 3, 4)
 M256, M512 = (1, 1, 2, 2, 4, 4), (0.5, 1, 1, 2, 2, 4, 4)
 CLASSES, CONV = {"classes": 1000}, {"updown": False}
+ORDER = "use_new_attention_order"
+SCHEDULE = ("noise_schedule", "diffusion_steps", "prediction", "rescale_timesteps")
 SMALL = cases.case(CASE)["tensors"]
 FFHQ = guided_shapes(128, 1, M256, {16})
+FLOW = FFHQ | {"out.2.weight": (3, 128, 3, 3), "out.2.bias": (3,)}
 CIFAR = guided_shapes(128, 3, M32, {2, 4}, **CONV)
 ADM64 = guided_shapes(192, 3, M64, {2, 4, 8}, **CLASSES)
 
@@ -123,9 +128,16 @@ def test_a_published_file_needs_no_flags(name, row):
 @pytest.mark.parametrize(
     ("shapes", "flags", "needed"),
     [
-        (FFHQ, "--image_size 256", {"num_heads", "noise_schedule"}),
-        (FFHQ, "--num_head_channels 64", {"image_size", "noise_schedule"}),
-        (ADM64, "--num_heads 2 --image_size 64", {"use_new_attention_order", "noise_schedule"}),
+        (FFHQ, "--image_size 256", {"num_heads", ORDER, *SCHEDULE}),
+        (FFHQ, "--num_head_channels 64", {"image_size", ORDER, *SCHEDULE}),
+        (ADM64, "--num_heads 2 --image_size 64", {ORDER, *SCHEDULE}),
+        (
+            FFHQ,
+            "--image_size 256 --num_heads 1 --diffusion_steps 1000",
+            {"noise_schedule", "prediction"},
+        ),
+        (FLOW, "--num_heads 1 --prediction flow", {"image_size"}),
+        (FFHQ, "--image_size 256 --num_heads 2 --noise_schedule cosine", {ORDER}),
         (SMALL, f"{FLAGS} --diffusion_steps 4000", {"rescale_timesteps"}),
         (SMALL, "--channel_mult 1,2,2 --num_heads 1 --noise_schedule linear", {"image_size"}),
         (
@@ -155,11 +167,11 @@ def test_published_shapes_alone_prove_nothing(name):
 def test_a_known_digest_is_a_witness(tmp_path):
     (path := tmp_path / "renamed.pt").write_bytes(b"weights")
     known = (hashlib.sha256(b"weights").hexdigest()[:32],)
-    dialect = replace(DIALECT, published=[replace(row, sha256=known) for row in DIALECT.published])
+    code = CodeBase(GUIDED, published=[replace(row, sha256=known) for row in FAMILY.published])
     network = network_of(FFHQ).network
-    assert "SHA-256" in dialect.recognise(network, Given({}, (), path)).notes[0]
+    assert "SHA-256" in recognise_as(code, network, Given({}, (), path)).notes[0]
     path.write_bytes(b"others")
-    assert dialect.recognise(network, Given({}, (), path)).doubt.question
+    assert recognise_as(code, network, Given({}, (), path)).doubt.question
 
 
 def test_a_complete_command_keeps_the_defaults_even_with_published_shapes():
@@ -192,8 +204,8 @@ def test_like_must_name_a_model_of_these_shapes(shapes, like, cause):
     ("inputs", "flags"),
     [(4, ""), (12, ""), (6, "--image_size 16"), (6, "--image_size 16 --learn_sigma True")],
 )
-def test_extra_input_channels_are_refused_as_conditioning(inputs, flags):
-    with pytest.raises(convert.ConvertError, match="conditioned"):
+def test_extra_input_channels_are_asked_about_as_conditioning(inputs, flags):
+    with pytest.raises(MissingFlagsError, match="conditioned"):
         recognised(guided_shapes(32, 1, (1, 1), {2}, inputs=inputs), flags)
 
 
@@ -206,7 +218,9 @@ def test_unknown_shapes_without_flags_are_refused():
 
 
 def test_given_flags_overrule_a_published_model_with_a_note():
-    found = recognised(FFHQ, "--image_size 256 --num_heads 2 --noise_schedule cosine")
+    found = recognised(
+        FFHQ, f"--image_size 256 --num_heads 2 --{ORDER} False --noise_schedule cosine"
+    )
     assert (middle_heads(found), found.settings["diffusion_steps"].origin) == (
         2,
         "guided-diffusion's default",
