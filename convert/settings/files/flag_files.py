@@ -124,11 +124,17 @@ def _without_wandb_wrappers(entries: list[Entry]) -> Iterator[Entry]:
             yield Entry(tuple(sections), key, entry.text)
 
 
+def _undotted(entry: Entry) -> Entry:
+    """Loggers flatten sections into keys such as `data.rescaled`."""
+    *sections, key = entry.key.split(".")
+    return Entry((*entry.sections, *sections), key, entry.text)
+
+
 def read_entries(path: Path) -> list[Entry]:
     try:
         with blaming(path):
             read = _READERS.get(path.suffix.lower(), _unlabelled_entries)
-            return list(_without_wandb_wrappers(read(_read_text(path))))
+            return [*map(_undotted, _without_wandb_wrappers(read(_read_text(path))))]
     except UsageError as error:
         raise ConvertError(error.message, path) from error
 

@@ -75,6 +75,7 @@ _MAY_BE_NULL = (
     "beta_end",
     "betas",
     "attn_norm_num_groups",
+    "null_class",
 )
 
 # Words in a key that we do not know, and the flag that would settle it. No flag settles "".
@@ -122,7 +123,8 @@ class Unclear:
 
 def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
     key, scope = entry.key.removeprefix("--"), entry.scope
-    if entry.sections[-1:] == ("data",) and _SYNONYMS.get(key) == "data_range":
+    is_of_data = entry.sections[-1:] in (("data",), ("dataset",))
+    if is_of_data and _SYNONYMS.get(key, key) == "data_range":
         return "data_range"
     if scope == "other":  # RePaint's data section repeats names with other meanings
         return key if key in CLASSIFIER else None
@@ -142,6 +144,10 @@ def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
 def _suspicion(entry: Entry) -> str | None:
     """The flag that an unknown key may stand for."""
     words, text = _words(entry.key), (entry.text or "true").lower()
+    if entry.key in ("normalize", "auto_normalize", "rescaled") and text == "false":
+        return "data_range"
+    if entry.key == "self_condition" and text == "true":  # its extra inputs are no picture's
+        return ""
     if entry.scope == "other":
         flag = _SYNONYMS.get(entry.key, entry.key)
         if entry.key == "logit_transform" and text == "true":

@@ -56,6 +56,16 @@ def recognised(shapes, flags, *configs):
             "--noise_schedule cosine --prediction xstart",
         ),
         (
+            "wandb.yaml",
+            "data.rescaled: {value: false}\ndiffusion.beta_schedule: {value: linear}",
+            "--noise_schedule linear --data_range 0,1",
+        ),
+        (
+            "own.yaml",
+            "dataset: {data_range: [0, 1]}\nnoise_schedule: linear\nnull_class: null",
+            "--noise_schedule linear --data_range 0,1",
+        ),
+        (
             "fork.sh",
             "python train.py --noise_schedule cosine --predict_xstart False --predict_v True",
             "--noise_schedule cosine --prediction v",
@@ -91,6 +101,8 @@ def test_a_file_says_what_flags_would(tmp_path, name, text, flags):
     [
         ("noise_schedule: {value: linear}\nnoise_type: {value: simplex}", "noise_type"),
         ("data: {rescaled: true, logit_transform: true}", "logit_transform"),
+        ("image_size: 8\ndata: {normalize: false}", "normalize .* --data_range"),
+        ("image_size: 8\nself_condition: true", "self_condition"),
         ("data: {rescaled: sometimes}", "data.rescaled"),
         ("beta_schedule: linear\nthresholding: true", "thresholding"),
         ("beta_schedule: linear\nprediction_type: ${target}", "prediction_type"),
