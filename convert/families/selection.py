@@ -143,7 +143,7 @@ def _no_network(tensors: Tensors) -> ConvertError:
     if any(name.endswith("emb_fourier.freqs") for name in tensors):
         return ConvertError(f"this is an EDM2 model, whose network is not supported; {_RAW}")
     return ConvertError(
-        "it holds no guided-diffusion, diffusers, DDPM or EDM network; its tensors are "
+        "it holds no network of a family that we know; its tensors are "
         f"{some_of((repr(name) for name in tensors), 3)}; {_RAW}"
     )
 

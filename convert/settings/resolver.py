@@ -86,11 +86,7 @@ class _Resolver:
         else:
             self.twin = identity.with_same_shapes(structure, code.published, given.checkpoint.name)
         as_named = self.twin.flags if self.twin and given.like else {}
-        try:
-            self.job = job_of(structure, as_named | self.stated, code.has_upsamplers)
-        except MissingFlagsError as error:  # the rest is open whichever the answer is
-            self.job = Job("conditioned", structure.out_channels, learns_sigma=False)
-            raise error.together_with(self.question(self.open(self.stated))) from None
+        self.job = job_of(structure, as_named | self.stated, code.has_upsamplers)
 
     def resolve(self) -> Recognised:
         self.check_against_shapes()
