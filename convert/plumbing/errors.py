@@ -57,6 +57,11 @@ class MissingFlagsError(ConvertError):
         self.needed = needed
         self.like = like
 
+    @property
+    def completions(self) -> list[str]:
+        flags = " ".join(f"--{name} {value}" for name, value in self.needed.items())
+        return [f"--like {self.like}", flags] if self.like else [flags]
+
     def __str__(self) -> str:
         return f"{super().__str__()}: {', or '.join(self.completions)}"
 
