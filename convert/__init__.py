@@ -9,12 +9,14 @@ from convert.conversion import Summary, recognise_checkpoint, to_gguf
 from convert.networks.diffusion import cosine_betas, linear_betas
 from convert.plumbing.errors import ConvertError
 from convert.reports import describe_gguf
+from convert.rivals import Rivals
 from convert.settings.given import Recognised
 from convert.version import __version__
 
 __all__ = [
     "ConvertError",
     "Recognised",
+    "Rivals",
     "Summary",
     "TensorDescriptor",
     "__version__",

@@ -6,12 +6,13 @@ That is run as a command, since the bridge builds on the converter, and the runn
 import json
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from convert.plumbing.errors import ConvertError
 from convert.settings.given import Doubt
-from convert.settings.values import Flags, Setting, spell
+from convert.settings.values import Flags, Setting, Values, spell
 
 # With -m, a file in the working folder could stand in for any module.
 _BRIDGE = (
@@ -19,10 +20,15 @@ _BRIDGE = (
     "runpy.run_module('runtime_bridge', run_name='__main__')"
 )
 _HEADS = ("num_heads", "num_head_channels")
+_SAMPLER = "default_sampler"
+
+
+def _spelt(values: Values) -> str:
+    return " ".join(f"--{name} {spell(value)}" for name, value in values.items())
 
 
 def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
-    only = [*doubt.measurable, *["default_sampler"] * doubt.may_be_weak]
+    only = [*doubt.measurable, *[_SAMPLER] * doubt.may_be_weak]
     arguments = ["check", str(path.absolute()), "--quick", "--json", "--device", "cpu"]
     command = [sys.executable, "-c", _BRIDGE, str(Path(__file__).parents[1]), *arguments]
     try:
@@ -34,6 +40,31 @@ def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
         return None
 
 
+def _stated(names: Iterable[str], doubt: Doubt) -> Flags:
+    """Heads are one setting under two names."""
+    named = (other for name in names for other in (_HEADS if name in _HEADS else [name]))
+    stated = {name: doubt.stated[name] for name in named if name in doubt.stated}
+    return {name: setting for name, setting in stated.items() if setting.value != -1}
+
+
+def _answers(report: dict[str, Any], doubt: Doubt) -> tuple[Flags, list[str]]:
+    """For what nobody stated. A default that is wrong, with no clear successor, becomes None."""
+    values = {
+        name: value for name, value in report["measured"].items() if not _stated([name], doubt)
+    }
+    unsettled = set(report["contradicted"]) - values.keys() - set(_HEADS)
+    notes = []
+    if settings := {name: value for name, value in values.items() if name != _SAMPLER}:
+        notes.append(f"measured {_spelt(settings)}: each removes noise clearly best of its rivals")
+    if _SAMPLER in values:
+        notes.append(
+            "measured that strong noise comes through the network as grain, as after brief "
+            f"training; so the default sampler is {values[_SAMPLER]}, which washes that out"
+        )
+    answers = dict.fromkeys(unsettled) | values
+    return {name: Setting(value, "measured") for name, value in answers.items()}, notes
+
+
 def measure(doubt: Doubt, path: Path, insists: bool) -> tuple[Flags, list[str]]:
     """What the weights of the file at `path` clearly say, and notes.
 
@@ -43,19 +74,13 @@ def measure(doubt: Doubt, path: Path, insists: bool) -> tuple[Flags, list[str]]:
         return {}, []
     if (report := _check(path, doubt)) is None:
         return {}, ["the runner is missing or failed, so the weights were not measured"]
-    measured = {name: Setting(value, "measured") for name, value in report["measured"].items()}
-    named = (
-        other for name in report["contradicted"] for other in (_HEADS if name in _HEADS else [name])
-    )
-    wrong = {name: doubt.stated[name] for name in named if name in doubt.stated}
-    if not wrong:
-        unsettled = set(report["contradicted"]) - measured.keys() - set(_HEADS)
-        return measured | dict.fromkeys(unsettled, Setting(None, "measured")), []
-    said = ", ".join(
-        f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items() if v.value != -1
-    )
-    better = " ".join(f"--{name} {spell(value)}" for name, value in report["better"].items())
+    if not (wrong := _stated(report["contradicted"], doubt)):
+        return _answers(report, doubt)
+    said = ", ".join(f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items())
+    better = _spelt(report["better"])
     finding = f"the weights contradict {said}: they remove noise clearly better with {better}"
+    if not report["better"].items() <= report["measured"].items():
+        finding += ", though another change might do as well"
     if insists:
         return {}, [finding]
-    raise ConvertError(f"{finding}; give that, or --insist if the settings are right")
+    raise ConvertError(f"{finding}; correct that, or give --insist if the settings are right")

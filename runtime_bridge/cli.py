@@ -27,7 +27,7 @@ _COMMANDS: dict[str, Command] = {
     "sample": ("sample images from a model", sample.add_arguments, sample.run_command),
     "info": ("tell what a model is, and where it came from", info.add_arguments, info.run_command),
     "check": (
-        "ask a model's weights whether its schedule and prediction are right",
+        "ask a model's weights whether its hidden settings are right",
         check.add_arguments,
         check.run_command,
     ),

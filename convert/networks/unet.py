@@ -188,8 +188,7 @@ class UNet:
         h = self.attend(h, name, *self._modules(module, "qkv"))
         if self.conventions.heads_outermost:
             heads = self.conventions.heads.get(name, 1)
-            width = x.channels // heads
-            starts = [(3 * head + role) * width for role in range(3) for head in range(heads)]
+            width, starts = x.channels // heads, qkv_starts(x.channels, heads)
             for tensor in (f"{name}.qkv.weight", f"{name}.qkv.bias"):
                 (rows,) = self.program.tensors[tensor].parts
                 self.program.fold(tensor, parts=tuple(rows[i : i + width] for i in starts))
@@ -261,6 +260,11 @@ class UNet:
         else:
             how = {"stride": 2, "padding": self.conventions.downsample_padding}
         return self.program.conv(x, name, conv, size=3, outputs=x.channels, **how), "conv"  # type: ignore[arg-type]
+
+
+def qkv_starts(channels: int, heads: int) -> list[int]:
+    """Where each of [q, k, v][head] starts, among rows that lie as [head][q, k, v]."""
+    return [(3 * head + role) * channels // heads for role in range(3) for head in range(heads)]
 
 
 def _incomplete() -> ConvertError:

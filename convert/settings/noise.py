@@ -15,7 +15,7 @@ from convert.plumbing.errors import ConvertError
 from convert.settings.values import Values
 
 
-def _betas(values: Values, has_scaled_ends: bool) -> list[float]:
+def betas_of(values: Values, has_scaled_ends: bool) -> list[float]:
     if values["betas"]:
         return [*map(float, values["betas"])]
     steps = values["diffusion_steps"]
@@ -49,7 +49,7 @@ def diffusion_of(values: Values, learns_sigma: bool, has_scaled_ends: bool) -> D
                 "channels; only --raw can convert it"
             )
         return _without_steps(values)
-    betas = _betas(values, has_scaled_ends)
+    betas = betas_of(values, has_scaled_ends)
     fixed = "fixed_small" if values["sigma_small"] else "fixed_large"
     return Diffusion(
         values["prediction"],

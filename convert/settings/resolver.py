@@ -98,6 +98,10 @@ class _Resolver:
             return replace(self.build(known), notes=[note], doubt=doubt)
         measured = {k: v for k, v in self.given.measured.items() if v.value is not None}
         known = self.beneath(known, measured)
+        # The epsilon cannot be measured, but only the original DDPM has these two conventions.
+        conventions = [self.values(known)[name] for name in ("flip_sin_to_cos", "freq_shift")]
+        if "flip_sin_to_cos" in measured and conventions == [False, 1]:
+            known = self.beneath(known, {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
         notes, left = self.departures(known), self.open(known)
         is_size_alone = left == self.open(self.stated) == [HIDDEN["image_size"]]
         if self.twin and is_size_alone and "noise_schedule" in measured and not notes:
@@ -134,7 +138,9 @@ class _Resolver:
         case = self.case(known)
         unknown = [row for row in self.rows(known) if row.flag not in known and row.matters(case)]
         names = {row.flag for row in unknown if self.is_usually_open(row)}
-        names |= self.given.measured.keys()  # the weights have spoken against its default
+        for name, said in self.given.measured.items():  # it was open, or its default is wrong
+            if self.is_usually_open(HIDDEN[name]) or said.value != self.code.default(name).value:
+                names.add(name)
         if self.structure.norm_divisor % self.code.default("norm_num_groups").value:
             names.add("norm_num_groups")
         return [row for row in unknown if row.flag in names or row.asked_with in names]
@@ -238,10 +244,6 @@ class _Resolver:
         values = self.values(known)
         if self.kind == "upsampler" and values["small_size"] > values["large_size"]:
             raise ConvertError("--small_size is above --large_size; give the sizes of training")
-        # The epsilon cannot be measured, but only the original DDPM has these two conventions.
-        is_as_ddpm = "flip_sin_to_cos" in self.given.measured and not values["flip_sin_to_cos"]
-        if is_as_ddpm and values["freq_shift"] == 1 and "norm_eps" not in known:
-            return self.build(known | {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
         conventions = Conventions(
             heads=self.heads(values),
             heads_outermost=not values["use_new_attention_order"],

@@ -1,132 +1,203 @@
-"""Scores a network under several readings of its time input and its output.
+"""Scores a network under several *readings* of its weights: values for all its hidden settings.
 
-A reading that matches the training lets the network remove noise from almost any picture.
+The reading that matches the training lets the network remove noise from almost any picture.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convert import cosine_betas, linear_betas
+from convert import Rivals
 from runtime_bridge.binding.models import Model
 from runtime_bridge.files.references import noise_levels
 
 Array = NDArray[Any]
-Settings = Mapping[str, Any]  # the converter's flags
+Reading = Mapping[str, Any]
 
-# The low ones tell schedules apart, and the high ones noise from velocity.
-_SIGMAS = np.array([0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
-_DISCS = 12
+# The low ones tell attentions apart, and the high ones noise from velocity.
+SIGMAS = np.array([0.2, 0.4, 0.8, 1.6, 3.2, 6.4])
+_GRAIN_SIGMA = 8.0
 _PIXELS_OF_A_BATCH = 1 << 16
-_UNSCALED = {"diffusion_steps": 4000, "rescale_timesteps": False}
-# Any number of steps that is rescaled gives nearly the times of 1000.
-_SCHEDULES: list[tuple[Settings, list[float]]] = [
-    ({"noise_schedule": "linear", "diffusion_steps": 1000}, linear_betas(1000, 1e-4, 0.02)),
-    ({"noise_schedule": "cosine", "diffusion_steps": 1000}, cosine_betas(1000)),
-    (
-        {"noise_schedule": "linear", **_UNSCALED, "beta_start": 2.5e-5, "beta_end": 0.005},
-        linear_betas(4000, 2.5e-5, 0.005),
-    ),
-    ({"noise_schedule": "cosine", **_UNSCALED}, cosine_betas(4000)),
-]
+_LOADING = 1400  # a weight takes as long to load as so many products
 
 
-@dataclass(frozen=True)
-class Reading:
-    settings: Settings  # without a schedule, if that is the file's and has no name here
-    score: float  # the geometric mean, over the levels, of the squared error in the noise
-    has_own_schedule: bool
-    is_own: bool  # the file's
+class OutOfWorkError(Exception):
+    """The work is counted, and not timed, so that a source always gives the same file."""
 
 
-def _pictures(random: np.random.Generator, count: int, channels: int, side: int) -> Array:
-    """Overlapping soft discs, from -1 to 1."""
+def _discs(random: np.random.Generator, channels: int, side: int) -> Array:
+    """Soft and overlapping, in muted colours."""
+
+    def colour() -> Array:
+        return random.uniform(-0.7, 0.7) + random.uniform(-0.3, 0.3, (channels, 1, 1))
+
     rows, columns = np.mgrid[:side, :side] / side
-    pictures = np.empty((count, channels, side, side))
-
-    def colours() -> Array:
-        tint = random.uniform(-0.3, 0.3, (count, channels, 1, 1))
-        return random.uniform(-0.7, 0.7, (count, 1, 1, 1)) + tint
-
-    pictures[:] = colours()
-    for _ in range(_DISCS):
-        row, column, size = random.uniform(size=(3, count, 1, 1, 1))
+    picture: Array = colour() + 0 * rows
+    for row, column, size in random.uniform(size=(12, 3)):
         outside = np.hypot(rows - row, columns - column) - (0.08 + 0.25 * size)
-        pictures += (1 - np.tanh(outside * side)) / 2 * (colours() - pictures)
-    return pictures
+        picture += (1 - np.tanh(outside * side)) / 2 * (colour() - picture)
+    return picture
 
 
-def _times(betas: Array | list[float], scale: float = 1) -> Array:
-    """What the network is told at each of our noise levels."""
-    return np.asarray(scale * np.interp(np.log(_SIGMAS), noise_levels(betas), range(len(betas))))
+def _boxes(random: np.random.Generator, channels: int, side: int, ground: int) -> Array:
+    """Few and sharp, on black or white."""
+    picture = np.full((channels, side, side), float(ground))
+    for _ in range(4):
+        centre, half = random.uniform(0.15, 0.85, 2), random.uniform(0.04, 0.24, 2)
+        top, left = np.maximum((centre - half) * side, 0).astype(int)
+        bottom, right = np.ceil((centre + half) * side).astype(int)
+        colour = random.uniform(-1, 1) + random.uniform(-0.5, 0.5, (channels, 1, 1))
+        picture[:, top:bottom, left:right] = np.clip(colour, -1, 1)
+    return picture
 
 
-def _schedules(model: Model) -> Iterator[tuple[Settings, Array, bool]]:
-    """The file's comes first, under the name of the rival that it cannot be told from."""
-    rivals = [(settings, _times(betas)) for settings, betas in _SCHEDULES]
-    alike = []
-    if model.schedule.betas is not None:
-        own = _times(model.schedule.betas, model.schedule.timestep_scale)
-        alike = [settings for settings, times in rivals if np.allclose(times, own, 0.05, 2)]
-        yield (alike[0] if alike else {}), own, True
-    yield from ((settings, times, False) for settings, times in rivals if settings not in alike)
+def _noise_in(x: Array, sigmas: Array, out: Array, prediction: str) -> Array:
+    """What the network's output says of the noise. A model without a rule gives the image."""
+    size = np.sqrt(1 + sigmas**2)
+    rules: dict[str, Array] = {
+        "epsilon": out,
+        "v": (sigmas * x / size + out) / size,
+        "flow": (x - out) / (1 + sigmas),
+    }
+    return np.asarray(rules.get(prediction, (x - out) / sigmas))
 
 
-def _outputs(
-    model: Model, run: Callable[..., Array], x: Array, times: Array, pictures: Array
-) -> Array:
-    info, low_res = model.info, None
-    if info.kind == "upsampler":
-        factor = np.gcd(max(info.height // info.low_res_size, 1), x.shape[-1])
-        side = x.shape[-1] // factor
-        low_res = pictures.reshape(*x.shape[:2], side, factor, side, factor).mean((3, 5))
-    labels = np.arange(len(x)) % info.class_count if info.class_count else None
-    inputs = x, times, labels, low_res
-    batch = max(_PIXELS_OF_A_BATCH // x[0, 0].size, 1)
-    batches = (
-        run(*(None if part is None else part[first : first + batch] for part in inputs))
-        for first in range(0, len(x), batch)
-    )
-    return np.concatenate(list(batches))[:, : info.channels]
+class Scorer:
+    """Every reading gets the same noisy pictures, and as few of them as are asked for."""
 
+    def __init__(
+        self,
+        model: Model,
+        rivals: Rivals,
+        load: Callable[[memoryview], Model],
+        side: int,
+        count: int,
+        work: float,
+        seed: int = 0,
+    ) -> None:
+        """`work` is the number of products that it may take in all."""
+        self.count, self._rivals, self._load, self._work = count, rivals, load, work
+        self._own, self._info = model, (info := model.info)
+        self._picture_work = rivals.products_for_each_pixel * side**2
+        self._loading_work = _LOADING * rivals.parameters
+        self._rival: tuple[object, Model] | None = None
+        self._outputs: dict[object, dict[int, Array]] = {}
+        self._times: dict[object, Array] = {}
 
-def _noises(
-    model: Model, x: Array, sigmas: Array, pictures: Array
-) -> Iterator[tuple[Settings, str, Array, bool]]:
-    """A schedule, a prediction, the noise that they find in x, and if that schedule is its own."""
-    size, count = np.sqrt(1 + sigmas**2), len(x) // len(_SIGMAS)
-    for schedule, times, is_own in _schedules(model):
-        out = _outputs(model, model.forward, x / size, times.repeat(count), pictures)
-        yield schedule, "epsilon", out, is_own
-        yield schedule, "xstart", (x - out) / sigmas, is_own
-        yield schedule, "v", (sigmas * x / size + out) / size, is_own
-    t, own = 1 / (1 + sigmas), model.schedule.prediction
-    out = _outputs(model, model.forward, t * x, t.ravel(), pictures)
-    yield {}, "flow", t * (x - out), own == "flow"
-    if model.schedule.betas is None and own != "flow":
-        yield (
-            {},
-            own,
-            (x - _outputs(model, model.denoise, x, sigmas.ravel(), pictures)) / sigmas,
-            True,
+        random = np.random.default_rng(seed)
+        rounds, levels = np.divmod(np.arange(count), len(SIGMAS))
+        self.are_boxes = (rounds + levels) % 2 == 1
+        grounds = (-1) ** (rounds // 2 + levels // 2)
+        pictures = [
+            _boxes(random, info.channels, side, ground)
+            if has_boxes
+            else _discs(random, info.channels, side)
+            for has_boxes, ground in zip(self.are_boxes, grounds, strict=True)
+        ]
+        # The last two are plain grey, for the grain.
+        pictures += [np.zeros_like(pictures[0])] * 2
+        self._pictures = np.asarray(np.interp(pictures, (-1, 1), (info.black, info.white)))
+        self._noise = random.standard_normal(self._pictures.shape)
+        self._sigmas = np.append(SIGMAS[levels], [_GRAIN_SIGMA] * 2).reshape(-1, 1, 1, 1)
+        self._x = self._pictures + self._sigmas * self._noise
+
+    def times(self, reading: Reading) -> Array:
+        """What the network is told of each picture."""
+        key = tuple(v for k, v in self._rivals.noise(reading).items() if k != "prediction")
+        sigmas = self._sigmas.ravel()
+        if reading["diffusion_steps"] is None:
+            return 1 / (1 + sigmas) if reading["prediction"] == "flow" else sigmas
+        if key not in self._times:
+            betas, scale = self._rivals.steps(reading)
+            steps = np.interp(np.log(sigmas), noise_levels(betas), range(len(betas)))
+            self._times[key] = scale * steps
+        return self._times[key]
+
+    def errors(self, reading: Reading, which: Array) -> Array:
+        """The logarithm of the squared error in each picture's noise.
+
+        It stops at that of guessing zero, since one failure is no better than another.
+        """
+        return np.fmin(self._errors(reading["prediction"], which, self._output(reading, which)), 0)
+
+    def silent_errors(self, prediction: str, which: Array) -> Array:
+        """Those of a network that gives only zeros."""
+        return np.fmin(self._errors(prediction, which, np.zeros_like(self._x[which])), 0)
+
+    def seen(self, reading: Reading) -> Array:
+        """The pictures whose errors take no more work."""
+        return np.array([index for index in self._known(reading) if index < self.count], int)
+
+    def skill(self, reading: Reading) -> float:
+        """How many times better it does than a network that gives only zeros, at its best."""
+        self._work = max(self._work, len(SIGMAS) * self._picture_work)  # it is never left out
+        out = self._output(reading, which := np.arange(len(SIGMAS)))
+        silent, found = (
+            self._errors(reading["prediction"], which, y) for y in (np.zeros_like(out), out)
         )
+        return float(np.exp(np.sort(silent - found)[-2:].mean()))
 
+    def grain(self, reading: Reading) -> float:
+        """The mean size of the Laplacian of what it sees in strong noise, from -1 to 1."""
+        self._work += 2 * self._picture_work + self._loading_work  # it is never left out
+        which = self.count + np.arange(2)
+        x, sigmas, out = self._x[which], self._sigmas[which], self._output(reading, which)
+        seen = x - sigmas * _noise_in(x, sigmas, out, reading["prediction"])
+        if min(seen.shape[2:]) < 3:
+            return 0
+        laplacian = np.diff(seen, 2, 2)[..., 1:-1] + np.diff(seen, 2, 3)[..., 1:-1, :]
+        return float(np.abs(laplacian).mean() * 2 / (self._info.white - self._info.black))
 
-def score_readings(model: Model, side: int, count: int) -> list[Reading]:
-    """From `count` square pictures at each noise level. The best reading comes first."""
-    random = np.random.default_rng(0)
-    pictures = _pictures(random, count * len(_SIGMAS), model.info.channels, side)
-    pictures = np.interp(pictures, (-1, 1), (model.info.black, model.info.white))
-    noise = random.standard_normal(pictures.shape)
-    sigmas = _SIGMAS.repeat(count).reshape(-1, 1, 1, 1)
-    x = pictures + sigmas * noise
-    readings = []
-    for schedule, prediction, found, is_own in _noises(model, x, sigmas, pictures):
-        errors = np.square(found - noise).reshape(len(_SIGMAS), -1).mean(1)
-        score = float(np.exp(np.log(errors).mean()))
-        in_file = is_own and prediction == model.schedule.prediction
-        readings.append(Reading({**schedule, "prediction": prediction}, score, is_own, in_file))
-    return sorted(readings, key=lambda reading: reading.score)
+    def _errors(self, prediction: str, which: Array, out: Array) -> Array:
+        found = _noise_in(self._x[which], self._sigmas[which], out, prediction)
+        return np.asarray(np.log(np.square(found - self._noise[which]).mean((1, 2, 3))))
+
+    def _known(self, reading: Reading) -> dict[int, Array]:
+        """Its outputs so far, which every prediction shares."""
+        key = self._rivals.network(reading), self.times(reading).tobytes()
+        return self._outputs.setdefault(key, {})
+
+    def _output(self, reading: Reading, which: Array) -> Array:
+        known, network = self._known(reading), self._rivals.network(reading)
+        missing = [index for index in which if index not in known]
+        batch = max(_PIXELS_OF_A_BATCH // self._x[0, 0].size, 1)
+        if missing:
+            is_loaded = network in (
+                self._rivals.network(self._rivals.own),
+                self._rival and self._rival[0],
+            )
+            work = len(missing) * self._picture_work + (0 if is_loaded else self._loading_work)
+            if work > self._work:
+                raise OutOfWorkError
+            self._work -= work
+        for part in (missing[first : first + batch] for first in range(0, len(missing), batch)):
+            known.update(zip(part, self._run(reading, np.array(part)), strict=True))
+        return np.array([known[index] for index in which], float)
+
+    def _model(self, reading: Reading) -> Model:
+        if (network := self._rivals.network(reading)) == self._rivals.network(self._rivals.own):
+            return self._own
+        if self._rival is None or self._rival[0] != network:
+            self._rival = None  # first, to free its memory
+            self._rival = network, self._load(self._rivals.contents(reading))
+        return self._rival[1]
+
+    def _run(self, reading: Reading, which: Array) -> Array:
+        info, model, low_res = self._info, self._model(reading), None
+        x, sigmas = self._x[which], self._sigmas[which]
+        run: Callable[..., Array] = model.forward
+        if info.kind == "upsampler":
+            factor = np.gcd(max(info.height // info.low_res_size, 1), x.shape[-1])
+            side = x.shape[-1] // factor
+            blocks = self._pictures[which].reshape(*x.shape[:2], side, factor, side, factor)
+            low_res = blocks.mean((3, 5))
+        if reading["diffusion_steps"] is not None:
+            x = x / np.sqrt(1 + sigmas**2)
+        elif reading["prediction"] == "flow":
+            x = x / (1 + sigmas)
+        else:
+            run = model.denoise
+        labels = which % info.class_count if info.class_count else None
+        return run(x, self.times(reading)[which], labels, low_res)[:, : info.channels]
