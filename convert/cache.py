@@ -24,7 +24,8 @@ from convert.conversion import to_gguf
 from convert.plumbing.atomic import StrPath, remove_leftovers, replacing, writing
 from convert.plumbing.errors import ConvertError, blaming
 from convert.plumbing.terminal import progress_bar, say
-from convert.settings.files.diffusers_folder import find_configs
+from convert.settings.files.compvis_project import project_of_run
+from convert.settings.files.diffusers_folder import find_configs, find_latent_pipeline
 from convert.sources import hub
 from convert.sources.locate import locate_checkpoint
 from convert.version import __version__
@@ -55,9 +56,11 @@ def _digest(*parts: object) -> str:
 
 
 def _state_of(checkpoint: Path) -> str:
-    files = {checkpoint}
+    files = {checkpoint, *project_of_run(checkpoint)}
     with suppress(ConvertError):  # converting will say what is wrong
         files |= {config.path for config in find_configs(checkpoint, []) if config.path}
+        if pipeline := find_latent_pipeline(checkpoint):
+            files |= {pipeline.index, *filter(Path.is_file, pipeline.folder.glob("*"))}
     if shards.INDEX_SUFFIX.search(checkpoint.name):
         files |= set(shards.read_index(checkpoint).values())
     found = [(file.resolve(), file.stat()) for file in sorted(files)]

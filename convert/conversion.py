@@ -109,7 +109,8 @@ def _plan_checkpoint(
 
 def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path]) -> _Plan:
     model = found.model
-    title = model.structure.describe(found.family, model.kind)
+    title = model.structure.describe(found.family + " latent" * bool(model.autoencoder), model.kind)
+    files = files | {part.path for tensor in model.tensors for part in tensor.parts if part.path}
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in model.tensors]
     may_be_published = (
         any(setting.origin == "published model" for setting in found.settings.values())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from convert.families.diffusers_latent import attention_names, read_latent
 from convert.families.diffusers_settings import Configuration
 from convert.families.family import Family
 from convert.networks.program import Value
@@ -11,6 +12,7 @@ from convert.networks.state_dict import StateDict
 from convert.networks.structure import Structure
 from convert.networks.unet import UNet
 from convert.plumbing.errors import ConvertError
+from convert.settings.files.diffusers_folder import find_latent_pipeline
 from convert.settings.files.diffusers_options import Options
 from convert.settings.given import Given, Recognised
 from convert.settings.resolver import CodeBase, resolve
@@ -38,13 +40,13 @@ def _forward(u: UNet) -> Value:
 
 
 def _read(network: StateDict) -> list[Reading]:
-    old = any(module.endswith(".query") for module in network.modules)
+    norm, *qkv, out = attention_names(network)
     members = {
         "time": ("time_emb_proj",),
         "skip": ("conv_shortcut",),
-        "norm": ("group_norm",),
-        "qkv": ("query", "key", "value") if old else ("to_q", "to_k", "to_v"),
-        "out": ("proj_attn",) if old else ("to_out.0",),
+        "norm": (norm,),
+        "qkv": tuple(qkv),
+        "out": (out,),
     }
     return readings(network, members, _forward)
 
@@ -103,11 +105,14 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     configuration = Configuration(given)
     (reading,) = _read(network)
     structure = reading.structure
+    pipeline = find_latent_pipeline(given.checkpoint)
+    latent, files = read_latent(pipeline) if pipeline else (None, [])
     _take_shapes(configuration.unet, structure)
-    flags = configuration.flags(structure)
+    flags = configuration.flags(structure, latent.flags(structure, given) if latent else {})
     given = replace(given, vouched=configuration.vouched())
     found = resolve(CodeBase(DIFFUSERS, _DEFAULTS), reading, given, flags)
-    return configuration.in_own_words(found)
+    found = configuration.in_own_words(found)
+    return latent.around(replace(found, configs=[*found.configs, *files])) if latent else found
 
 
 FAMILY = Family(

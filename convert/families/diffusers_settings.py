@@ -80,8 +80,8 @@ class Configuration:
         is_saved = beside and "_diffusers_version" in self._files[0].values
         return frozenset({*own, "num_heads"} - self._others.keys() if is_saved else ())
 
-    def flags(self, structure: Structure) -> Flags:
-        flags: Flags = {}
+    def flags(self, structure: Structure, of_pipeline: Flags) -> Flags:
+        flags = dict(of_pipeline)
         for options in (self.unet, self.scheduler):
             for option, row in _ROWS.items():
                 if option not in options.defaults:

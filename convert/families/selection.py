@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from convert.containers.descriptor import TensorDescriptor
-from convert.families import consistency, ddpm, diffusers, edm, guided_diffusion
+from convert.families import compvis, consistency, ddpm, diffusers, edm, guided_diffusion
 from convert.families.family import Family
 from convert.networks.state_dict import StateDict
 from convert.plumbing.errors import ConvertError, some_of
@@ -22,6 +22,11 @@ _FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY)
 _MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
 _OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
 _TORCHCFM = {"net_model", "ema_model"}
+_LOOKALIKES = {
+    ".transformer_blocks.": "a latent-diffusion model with cross-attention, such as Stable "
+    "Diffusion or one of CompVis's for classes or text",
+    ".patch_unembed.": "ResShift or SinSR, a UNet with Swin layers",
+}
 _RAW = "--raw converts any checkpoint's tensors, though the runner cannot use them"
 
 
@@ -131,6 +136,11 @@ def _no_network(tensors: Tensors) -> ConvertError:
             "this is an EMA's list of shadow_params, with no network beside it to name them; call "
             "ema.copy_to(model.parameters()), and save the model's state_dict"
         )
+    if any(name.endswith("decoder.conv_in.weight") for name in tensors):
+        return ConvertError(
+            "this is an autoencoder alone; convert the latent model's checkpoint or pipeline, "
+            "which holds it too"
+        )
     if any(name.endswith("emb_fourier.freqs") for name in tensors):
         return ConvertError(f"this is an EDM2 model, whose network is not supported; {_RAW}")
     return ConvertError(
@@ -139,15 +149,10 @@ def _no_network(tensors: Tensors) -> ConvertError:
     )
 
 
-def _refuse_lookalikes(network: StateDict, everything: Tensors) -> None:
-    latent = network.prefix.endswith("model.diffusion_model.") or any(
-        "first_stage_model." in name or ".transformer_blocks." in name for name in everything
-    )
-    if latent:
-        raise ConvertError(
-            "this is a latent-diffusion model, such as Stable Diffusion, which needs an "
-            f"autoencoder; only pixel-space models are supported, and {_RAW}"
-        )
+def _refuse_lookalikes(network: StateDict) -> None:
+    for sign, cause in _LOOKALIKES.items():
+        if any(sign in name for name in network.tensors):
+            raise ConvertError(f"this is {cause}, which is not supported; {_RAW}")
     first = network.tensors.get("input_blocks.0.0.weight", network.tensors.get("conv_in.weight"))
     if first is not None and first.ndim in (3, 5):
         raise ConvertError(
@@ -170,6 +175,7 @@ def _stored_betas(outside: Tensors) -> Flags:
 
 
 def select_network(everything: Tensors, key: str | None = None) -> Selected:
+    everything = compvis.with_named_average(everything)
     tensors = under_key(everything, key or None)
     shadows = _shadow_lists(tensors) if key != "" else []
     families = _prefixes(tensors) or (_prefixes(everything) if shadows else {})
@@ -192,11 +198,18 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
     implied = _stored_betas(
         {k: v for k, v in everything.items() if k.removeprefix(prefix) not in own}
     )
-    if outside := len(everything) - len(own):
+    if family is guided_diffusion.FAMILY and (around := compvis.family_around(prefix, everything)):
+        family = around
+    elif any("first_stage_model." in name for name in everything):
+        raise ConvertError(
+            "this is a latent-diffusion model whose UNet is not where CompVis's code keeps it, "
+            f"which is not supported; {_RAW}"
+        )
+    elif outside := len(everything) - len(own):
         notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
     if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
         notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")
     network = StateDict(prefix, own)
-    _refuse_lookalikes(network, everything)
+    _refuse_lookalikes(network)
     return Selected(family, network, notes, implied)

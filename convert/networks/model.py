@@ -39,6 +39,7 @@ class Model:
     enlarging: Literal["bilinear", "bicubic"] = "bilinear"  # of an upsampler's small picture
     null_class: int | None = None  # the empty one of classifier-free guidance
     autoencoder: Autoencoder | None = None  # with one, the sizes and channels are the latent's
+    condition_scale: float = 1.0  # of the latent that an inpainter is shown
     data_range: tuple[float, ...] = (-1.0, 1.0)  # black and white, as the network has them
     rounds: bool = False  # its family's code rounds floats to bytes, and does not truncate them
 
@@ -89,6 +90,8 @@ class Model:
         if self.kind == "upsampler":
             keys["upsampler.low_res_size"] = self.low_res_size
             keys["upsampler.filter"] = self.enlarging
+        if self.condition_scale != 1:
+            keys["inpainter.condition_scale"] = self.condition_scale
         if self.null_class is not None:
             keys["null_class"] = self.null_class
         if self.autoencoder:

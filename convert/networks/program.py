@@ -139,6 +139,14 @@ class Program:
         """Change a tensor on its way into the file."""
         self.tensors[name] = replace(self.tensors[name], **changes)  # type: ignore[arg-type]
 
+    def keep_first(self, outputs: int, scale: float) -> None:
+        """Of the latest convolution's outputs, which are also scaled."""
+        call = self.calls[-1]
+        self.calls[-1] = replace(call, numbers=[outputs, *call.numbers[1:]])
+        for name in (f"{call.layer}.weight", f"{call.layer}.bias"):
+            rows = self.tensors[name].parts[0][:outputs]
+            self.fold(name, shape=rows.shape, parts=(rows,), scale=scale)
+
     def require_all_used(self) -> None:
         tensors = self.network.tensors
         if unused := [tensor.name for name, tensor in tensors.items() if name not in self._used]:

@@ -30,6 +30,7 @@ _FLOORS = {
 def _by_role(name: str, file_type: str) -> str:
     if not ENCODERS[file_type].blockwise:
         return file_type
+    name = name.removeprefix("encoder.").removeprefix("decoder.")
     floors = (floor for pattern, floor in _FLOORS.items() if fnmatchcase(name, pattern))
     return min([file_type, *floors], key=FILE_TYPES.index)
 

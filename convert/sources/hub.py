@@ -1,6 +1,7 @@
 """Sources on the Hugging Face Hub: hf:owner/name[@revision][/file]."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 from convert.containers.folders import is_checkpoint_name
 from convert.containers.shards import INDEX_SUFFIX, read_index
 from convert.plumbing.errors import ConvertError
+from convert.settings.files.diffusers_folder import find_latent_pipeline
 from convert.sources.choice import choose
 
 PREFIX = "hf:"
@@ -94,12 +96,21 @@ def _download(repository: str, revision: str | None, name: str) -> tuple[Path, l
             raise ConvertError(f"the repository has no file '{name}'; check the name")
         chosen, notes = choose(candidates, "repository", is_published=True)
         name = home + chosen
-    folder = fetch([name], offline=bool(failure))
-    if not (folder / name).is_file():  # the client falls back on its cache without a word
-        raise ConvertError(f"the download of '{name}' failed; try again later")
-    if INDEX_SUFFIX.search(name):
-        shards = set(read_index(folder / name).values())
-        fetch(shard.relative_to(folder).as_posix() for shard in shards)
+
+    def fetch_whole(name: str) -> Path:
+        folder = fetch([name], offline=bool(failure))
+        if not (folder / name).is_file():  # the client falls back on its cache without a word
+            raise ConvertError(f"the download of '{name}' failed; try again later")
+        if INDEX_SUFFIX.search(name):
+            shards = set(read_index(folder / name).values())
+            fetch(shard.relative_to(folder).as_posix() for shard in shards)
+        return folder
+
+    folder = fetch_whole(name)
+    if not name.endswith(".gguf") and (pipeline := find_latent_pipeline(folder / name)):
+        home = f"{Path(os.path.relpath(pipeline.folder, folder)).as_posix()}/"
+        below = [file.removeprefix(home) for file in files if file.startswith(home)]
+        fetch_whole(home + choose([*filter(is_checkpoint_name, below)], "autoencoder's folder")[0])
     return folder / name, notes
 
 

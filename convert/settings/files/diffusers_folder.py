@@ -1,4 +1,4 @@
-"""Finds a diffusers model's two configuration files, in its pipeline or its training run."""
+"""Finds a diffusers model's configurations and autoencoder, in its pipeline or its run."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from typing import Any
 from convert.containers.json_files import read_object
 from convert.plumbing.errors import ConvertError
 
+_UPSCALER = "LDMSuperResolutionPipeline"
 _SCHEDULER = "scheduler_config.json"
 # What tells a scheduler's file from a network's, where it was written by hand.
 _SCHEDULER_KEY = re.compile(r"beta|predict|variance|clip_sample")
@@ -21,22 +22,23 @@ class ConfigFile:
     values: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class LatentPipeline:
+    index: Path
+    upscales: bool
+    folder: Path  # of the autoencoder
+    autoencoder: object  # its class, as the index has it
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.json"
+
+
 def _is_schedulers(config: ConfigFile) -> bool:
     if name := config.values.get("_class_name"):
         return "Scheduler" in str(name)
     keys = config.values.keys()
     return keys == {"num_train_timesteps"} or any(map(_SCHEDULER_KEY.search, keys))
-
-
-def _refuse_latent_pipeline(root: Path) -> None:
-    index = root / "model_index.json"
-    parts = read_object(index) if index.is_file() else {}
-    if any(parts.get(name) not in (None, [None, None]) for name in ("vae", "vqvae")):
-        raise ConvertError(
-            "this is a latent-diffusion pipeline, which needs an autoencoder; only pixel-space "
-            "models are supported",
-            index,
-        )
 
 
 def homes_of(weights: Path) -> list[Path]:
@@ -48,11 +50,27 @@ def homes_of(weights: Path) -> list[Path]:
     return homes
 
 
+def find_latent_pipeline(weights: Path) -> LatentPipeline | None:
+    """That of a UNet's weights, if it has an autoencoder."""
+    for index in (home / "model_index.json" for home in homes_of(weights)):
+        parts = read_object(index) if index.is_file() else {}
+        for name in ("vqvae", "vae"):
+            if (part := parts.get(name)) in (None, [None, None]):
+                continue
+            if (pipeline := parts.get("_class_name")) not in ("LDMPipeline", _UPSCALER):
+                raise ConvertError(
+                    f"this latent-diffusion pipeline is a {str(pipeline)[:60]}, and only "
+                    f"LDMPipeline and {_UPSCALER} are supported; use diffusers for it",
+                    index,
+                )
+            kind = part[-1] if isinstance(part, list) and part else part
+            return LatentPipeline(index, pipeline == _UPSCALER, index.with_name(name), kind)
+    return None
+
+
 def find_configs(weights: Path, given: Sequence[ConfigFile]) -> tuple[ConfigFile, ConfigFile]:
     """The network's configuration and the scheduler's: those given, or else those nearby."""
     homes = homes_of(weights)
-    for home in homes:
-        _refuse_latent_pipeline(home)
     chosen = {_is_schedulers(config): config for config in given}
     places = {
         False: [weights.parent / "config.json"],

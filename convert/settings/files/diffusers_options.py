@@ -89,6 +89,24 @@ UNET: dict[str, tuple[Any, Test]] = {
     "up_block_types": (None, _list_of(_among(*_UP_BLOCKS))),
     "upsample_type": ("conv", _among("conv", "resnet")),
 }
+AUTOENCODER: dict[str, tuple[Any, Test]] = {
+    "_class_name": ("VQModel", _among("VQModel", "AutoencoderKL")),
+    "act_fn": ("silu", _among("silu", "swish")),
+    "down_block_types": (None, _list_of(_among("DownEncoderBlock2D", "AttnDownEncoderBlock2D"))),
+    "mid_block_add_attention": (True, _switch),
+    "norm_num_groups": (32, _width),
+    "norm_type": ("group", _among("group")),
+    "scaling_factor": (0.18215, _real(0, 1e6)),
+    "shift_factor": (0, _among(0)),
+    "up_block_types": (None, _list_of(_among("UpDecoderBlock2D", "AttnUpDecoderBlock2D"))),
+    "use_post_quant_conv": (True, _switch),
+    **dict.fromkeys(
+        """block_out_channels force_upcast in_channels latent_channels layers_per_block
+        lookup_from_codebook num_vq_embeddings out_channels sample_size use_quant_conv
+        vq_embed_dim""".split(),  # noqa: SIM905
+        (None, _anything),
+    ),
+}
 SCHEDULER: dict[str, tuple[Any, Test]] = {
     "_class_name": ("DDPMScheduler", _among(*SAMPLERS)),
     "beta_end": (0.02, _real(0, 1)),

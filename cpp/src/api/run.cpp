@@ -104,8 +104,10 @@ private:
                             encoded(cutting(plan_.image)));  // as Palette has it
         // As CompVis has it: black holes, and then each latent's first pixel of the mask, as 1 or
         // -1.
-        const Images latents = encoded(by_holes(
-            picture_shape(), mask, Images(picture_shape().size(), -1), cutting(plan_.image)));
+        const Images latents =
+            sum(model_.config.condition_scale *
+                encoded(by_holes(picture_shape(), mask, Images(picture_shape().size(), -1),
+                                 cutting(plan_.image))));
         const Index scale = model_.config.scale();
         Images holes(shape_.batch * shape_.pixels());
         for (Index i = 0; i < std::ssize(holes); ++i)

@@ -107,6 +107,8 @@ void read_autoencoder(const GgufFile& file, ModelConfig& config) {
                encoder.halvings == encoder.result().level;
     }
     if (!fits) file.refuse("the autoencoder does not fit the denoiser");
+    if (file.has("adm.inpainter.condition_scale"))
+        config.condition_scale = file.real("adm.inpainter.condition_scale", 1e-6F, 1e6F);
     config.code_count = file.integer("adm.decoder.codes", 0, Index{1} << 20);
 }
 

@@ -53,6 +53,7 @@ struct ModelConfig {
     DiffusionConfig diffusion;  // empty for a classifier
     Index low_res_size;         // of an upsampler's input, in training
     Filter filter;              // that enlarges it
+    float condition_scale = 1;  // of the latent that an inpainter is shown
     Index null_class = -1;      // which stands for no class, in classifier-free guidance
     std::optional<Program> encoder;
     std::optional<Program> decoder;  // of a latent model
