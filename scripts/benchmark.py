@@ -16,6 +16,7 @@ from bench.cases import CASES, CPU_CASES
 from bench.commands import compare_commands
 from bench.consistency import compare_consistency
 from bench.conversion import compare_conversion
+from bench.latent import compare_latent
 from bench.pictures import compare_pictures
 
 
@@ -53,6 +54,7 @@ def main() -> None:
     add("--pictures", action="store_true", help="time pictures of equal quality beside diffusers")
     add("--commands", action="store_true", help="time each whole command and call")
     add("--consistency", action="store_true", help="time one picture from consistency models")
+    add("--latent", action="store_true", help="time LDSR and inpainting_big")
     add("--release", metavar="PYTHON", type=Path, help="of an earlier release, as a further peer")
     add("--chart", metavar="FILE.svg", type=Path, help="also draw the passes' speeds")
     add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
@@ -76,6 +78,12 @@ def main() -> None:
             return
         if args.consistency:
             compare_consistency(folder, args.rounds)
+            return
+        if args.latent:
+            asked = args.peers or _installed(("eager", "openvino"))
+            if not (find_spec("ldm") and {"eager", "openvino"} >= set(asked)):
+                parser.error("--latent needs CompVis's code, and has the peers eager and openvino")
+            compare_latent(folder, args.threads, args.type, asked, args.rounds)
             return
         if args.pictures:
             cifar = CASES["google/ddpm-cifar10-32"]

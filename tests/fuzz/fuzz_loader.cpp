@@ -23,7 +23,7 @@ void use(adm_model* model) {
     adm_model_info info{.size = sizeof info};
     adm_model_describe(model, &info);
     const int64_t pixels = int64_t{info.height} * info.width;
-    if (pixels == 0 || pixels > most_pixels) return;
+    if (pixels == 0 || pixels * info.picture_scale * info.picture_scale > most_pixels) return;
     const std::vector<float> x(pixels * info.channels);
     std::vector<float> out(x.size());
     const int32_t label = 0;
@@ -40,6 +40,15 @@ void use(adm_model* model) {
     adm_sample_options_init(&options, sizeof options);
     options.steps = 1;
     options.low_res = batch.low_res;
+    const int32_t height = info.height * info.picture_scale;
+    const int32_t width = info.width * info.picture_scale;
+    const std::vector<float> picture(int64_t{height} * width * info.picture_channels, 1);
+    if (info.kind == ADM_INPAINTER) {
+        options.task = ADM_INPAINT;
+        options.image = {picture.data(), 1, info.picture_channels, height, width};
+        options.mask = {picture.data(), 1, 1, height, width};
+    }
+    out.resize(picture.size());
     adm_sample(model, &options, out.data(), out.size());
 }
 

@@ -10,7 +10,7 @@ import gguf
 import convert
 from tests.support import edm_files
 from tests.support.random_programs import random_network
-from tests.support.synthetic import TYPES, Design, Level, write
+from tests.support.synthetic import TYPES, Coder, Design, Level, write
 
 RANDOM_PROGRAMS = 40
 
@@ -23,10 +23,12 @@ def models():
     mean, tokens = Design(kind="classifier", **shared), Design(kind="classifier", **shared)
     mean.add("mean", 3, [len(mean.calls)])
     tokens.add("first_token", 3, [tokens.add("tokens", 3, [len(tokens.calls)], weight=(17, 3))])
+    coders = [Coder("encoder", 8), Coder("decoder", 8)]
     return {
         "plain": Design(**shared),
         "grey": Design(image_channels=1, **shared),
         "upsampler": Design(kind="upsampler", **shared),
+        "latent": Design(kind="inpainter", coders=coders, codes=5, **shared),
         "deep": deep,
         "mean": mean,
         "tokens": tokens,

@@ -34,13 +34,16 @@ class Network:
     types: tuple[str, ...] = ("F32",)  # taken in turn
     calls: list[Call] = field(default_factory=list)
     frequencies: list[float] = field(default_factory=list)
+    name: str = ""  # of an encoder or a decoder
+    coders: list["Network"] = field(default_factory=list)
+    codes: int = 0
     channels: dict[int, int] = field(default_factory=dict, repr=False)  # by the call's number
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
 
     def add(self, operation, channels, operands=(), numbers=(), weight=None):
         """Gives the call's number. `weight` is a shape."""
         number = len(self.calls) + 1
-        layer = f"{operation}.{number}" if weight else ""
+        layer = f"{self.name}.{operation}.{number}".lstrip(".") if weight else ""
         self.calls.append(Call(operation, tuple(operands), tuple(numbers), layer))
         self.channels[number] = channels
         if weight:
@@ -50,7 +53,8 @@ class Network:
         return number
 
     def image(self):
-        channels = self.image_channels * (2 if self.kind == "upsampler" else 1)
+        own = self.image_channels
+        channels = {"upsampler": 2 * own, "inpainter": 2 * own + 1}.get(self.kind, own)
         return self.add("image", channels, numbers=[channels])
 
     def time(self, channels):
@@ -67,12 +71,20 @@ class Network:
         channels = self.channels[x]
         return self.add("norm", channels, [x, modulation], [groups, epsilon, silu], (channels,))
 
-    def keys(self):
+    def program(self):
         def column(name, length):
             rows = (getattr(call, name) for call in self.calls)
             return [item for row in rows for item in (*row, *[0] * (length - len(row)))]
 
-        name = "classifier" if self.kind == "classifier" else "denoiser"
+        name = self.name or ("classifier" if self.kind == "classifier" else "denoiser")
+        return {
+            f"{name}.operations": [call.operation for call in self.calls],
+            f"{name}.layers": [call.layer for call in self.calls],
+            f"{name}.operands": column("operands", 2),
+            f"{name}.numbers": [*map(float, column("numbers", 5))],
+        } | ({f"{name}.frequencies": self.frequencies} if self.frequencies else {})
+
+    def keys(self):
         found = {
             "format_version": 3,
             "kind": self.kind,
@@ -81,13 +93,11 @@ class Network:
             "image.channels": self.image_channels,
             "image.range": [-1.0, 1.0],
             "image.rounds": False,
-            f"{name}.operations": [call.operation for call in self.calls],
-            f"{name}.layers": [call.layer for call in self.calls],
-            f"{name}.operands": column("operands", 2),
-            f"{name}.numbers": [*map(float, column("numbers", 5))],
         }
-        if self.frequencies:
-            found[f"{name}.frequencies"] = self.frequencies
+        for network in (self, *self.coders):
+            found |= network.program()
+        if self.coders:
+            found["decoder.codes"] = self.codes
         if self.kind == "upsampler":
             found["upsampler.low_res_size"] = 1
         if self.kind != "classifier":
@@ -103,7 +113,9 @@ class Network:
 
     def tensors(self):
         """The name, the shape and the type of each."""
-        for i, (name, shape) in enumerate(sorted(self.shapes.items())):
+        shapes = {k: v for network in (self, *self.coders) for k, v in network.shapes.items()}
+        shapes |= {"decoder.codes": (self.codes * self.image_channels,)} if self.codes else {}
+        for i, (name, shape) in enumerate(sorted(shapes.items())):
             kind = gguf.GGMLQuantizationType[self.types[i // 2 % len(self.types)]]
             fits = len(shape) > 1 and shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
             yield name, shape, kind if fits else gguf.GGMLQuantizationType.F32
@@ -128,6 +140,20 @@ def Design(levels=(Level(),), groups=32, **settings):  # noqa: B008, N802
             x = network.conv(network.norm(x, groups), channels, addend=skips.pop())
         x = network.add("upsample", channels, [x]) if depth else x
     network.conv(x, network.image_channels)
+    return network
+
+
+def Coder(name, width=32, levels=1, inputs=3, outputs=3):  # noqa: N802
+    """An encoder or a decoder, with one head of attention at the latent's size."""
+    network = Network(name=name, image_channels=inputs)
+    x = network.conv(network.conv(network.image(), inputs, LINEAR), 32)
+    for _ in range(levels * (name == "encoder")):
+        x = network.conv(network.norm(x, 8), 32, (3, 2, 0))
+    x = network.add("attention", width, [network.conv(x, 3 * width, LINEAR)], [1])
+    x = network.conv(x, 32, LINEAR)
+    for _ in range(levels * (name == "decoder")):
+        x = network.conv(network.add("upsample", 32, [x]), 32)
+    network.conv(network.conv(network.norm(x, 8), outputs), outputs, LINEAR)
     return network
 
 

@@ -226,7 +226,7 @@ adm_status adm_noise(uint64_t seed, float* out, size_t count) {
 adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count) {
     return guarded([&] {
         const std::scoped_lock lock(required(model, "model").running);
-        list(model->network.timings(), rows, capacity, count, [](const adm::Timing& timing) {
+        list(model->latest->timings(), rows, capacity, count, [](const adm::Timing& timing) {
             const auto& [kind, shape, flops, seconds] = timing;
             return adm_timing{kind,
                               static_cast<int32_t>(shape.channels),

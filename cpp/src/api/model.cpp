@@ -136,12 +136,14 @@ void adm_model::forward(adm::Network& which, const adm::Inputs& inputs, float* o
     for (auto* coder : {&encoder, &decoder}) {
         if (*coder && &**coder != &which) (*coder)->release();
     }
+    latest = &which;
     which.forward(inputs, out, keep_going);
     require_finite({out, static_cast<size_t>(which.out_size(inputs.x.shape))});
 }
 
 void adm_model::gradient(const adm::Inputs& inputs, float* out, const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
+    latest = &network;
     network.gradient(inputs, out, keep_going);
     require_finite({out, inputs.x.values().size()});
 }
@@ -150,6 +152,7 @@ void adm_model::pull_back(const adm::Inputs& inputs, const adm::Planes& cotangen
                           const adm::KeepGoing& keep_going) {
     const std::scoped_lock lock(running);
     const adm::Shape& shape = inputs.x.shape;
+    latest = &network;
     network.pull_back(inputs, cotangent, config.image.channels, out, keep_going);
     require_finite(
         {out, static_cast<size_t>(shape.batch * config.image.channels * shape.pixels())});

@@ -38,7 +38,8 @@ struct adm_model {
     adm::Network network;
     std::optional<adm::Network> encoder;
     std::optional<adm::Network> decoder;
-    std::vector<float> codes;  // [channel][code]
+    const adm::Network* latest = &network;  // that made a pass
+    std::vector<float> codes;               // [channel][code]
     std::string checksum;
     adm::Turns running;
 };

@@ -5,12 +5,20 @@
 #include <cmath>
 #include <limits>
 
+#include "base/vectorised.h"
+
 namespace adm {
 namespace {
 
 constexpr Index queries_per_task = 48;
 constexpr Index keys_per_piece = 256;
 constexpr Index score_stride = spread_stride(keys_per_piece);
+
+void shrink_and_add(float* sums, float shrink, const float* more, Index count) {
+    vectorised([=] {
+        for (Index i = 0; i < count; ++i) sums[i] = sums[i] * shrink + more[i];
+    });
+}
 
 }  // namespace
 
@@ -91,10 +99,8 @@ void Attention::run(const float* qkv, const float* packed, Index task, float* sc
                           {scores, score_stride, weight_steps.data()});
         panels(count).mix({scores, score_stride}, rows.count, values,
                           {piece == 0 ? sums : mixed, stride}, weight_steps.data());
-        for (Index i = 0; piece > 0 && i < rows.count; ++i) {
-            for (Index c = i * stride; c < i * stride + head_width_; ++c)
-                sums[c] = sums[c] * shrinks[i] + mixed[c];
-        }
+        for (Index i = 0; piece > 0 && i < rows.count; ++i)
+            shrink_and_add(sums + i * stride, shrinks[i], mixed + i * stride, head_width_);
     }
 
     const Index first_pixel = slice / heads_ * shape_.pixels() + rows.first;

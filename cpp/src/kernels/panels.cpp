@@ -32,6 +32,9 @@ void multiply_panels(const Primitives& simd, const Product& whole, bool integers
         panel.depth = words_of(whole.depth, integers);
         panel.columns = std::min(simd.panel_width, whole.columns - first);
         if (integers) panel.scales = panel.b + panel.depth * simd.panel_width;
+        // The next panel lies right after this one. Those of a large image are far from the cache.
+        panel.upcoming = panel.b + whole.depth * simd.panel_width;
+        panel.upcoming_bytes = panel.depth * simd.panel_width * Index{sizeof(float)};
         simd.multiply(panel);
     }
 }

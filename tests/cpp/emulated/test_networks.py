@@ -136,3 +136,16 @@ def test_any_program(gpu, tmp_path, network, batch):
     switches = any(call.operation == "relu" for call in network.calls)
     bound = 3 * (cases.GPU_TOLERANCE if switches else TOLERANCE)
     assert distance(ours.gradient, stock.gradient) <= bound
+
+
+def test_the_three_networks_of_a_latent_model(gpu, tmp_path):
+    """The decoder has one head of 512 channels, as the published ones do."""
+    coders = [synthetic.Coder("encoder"), synthetic.Coder("decoder", 512)]
+    design = synthetic.Design(kind="inpainter", height=12, width=10, coders=coders, types=("F16",))
+    x, condition, picture = normal((1, 3, 12, 10)), normal((1, 4, 12, 10)), normal((1, 3, 24, 20))
+
+    def results(model):
+        return model.forward(x, 2, condition=condition), model.encode(picture), model.decode(x)
+
+    for ours, expected in beside_portable(results, synthetic.write(design, tmp_path / "a.gguf")):
+        assert relative_error(ours, expected) <= TOLERANCE
