@@ -185,9 +185,7 @@ def compare_latent(
     folder: Path, threads: int, weight_type: str, peers: list[str], rounds: int
 ) -> None:
     for job in _JOBS:
-        print(
-            f"\n{job.name}: seconds on {threads} threads; the job is {job.steps} passes and the rest"
-        )
+        print(f"\n{job.name}: seconds on {threads} threads. A job has {job.steps} passes.")
         print(f"{'':10}" + "".join(f"{name:>9}" for name in (*job.parts, "job", "ratio", "MB")))
         apart(job.gguf, folder, weight_type)
         if "openvino" in peers:

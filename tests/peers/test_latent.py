@@ -5,6 +5,7 @@ import copy
 import io
 import json
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,12 +20,15 @@ import convert
 from convert.cache import cached_gguf
 from runtime_bridge import BridgeError, Model
 from tests.support.cases import relative_error
+from tests.support.networks import metadata
 
 with contextlib.redirect_stdout(io.StringIO()):
     pytest.importorskip("ldm")
     from ldm.modules.diffusionmodules.model import Decoder, Encoder
     from ldm.modules.diffusionmodules.openaimodel import UNetModel
     from ldm.modules.ema import LitEma
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*autocast:DeprecationWarning")
 
 BETAS = torch.linspace(0.0015**0.5, 0.0155**0.5, 1000, dtype=torch.float64) ** 2
 ALPHAS = (1 - BETAS).cumprod(0)
@@ -82,8 +86,8 @@ def trained(job="plain", first_stage="VQModelInterface", scale=1.0, **more):
     moments = [{"state": {0: {"exp_avg": torch.ones(3)}}}]
     torch.save({"state_dict": whole.state_dict(), "optimizer_states": moments}, "last.ckpt")
     target = "LatentDiffusion" if first_stage else "DDPM"
-    with open("project.yaml", "w") as file:
-        yaml.safe_dump({"model": {"target": f"ldm.{target}", "params": params | more}}, file)
+    project = {"model": {"target": f"ldm.{target}", "params": params | more}}
+    Path("project.yaml").write_text(yaml.safe_dump(project))
 
     def decode(z):
         z = z / scale
@@ -101,6 +105,10 @@ def trained(job="plain", first_stage="VQModelInterface", scale=1.0, **more):
 def loaded(source="last.ckpt", type="f32", config="project.yaml", **options):
     convert.to_gguf(source, "a.gguf", type, config=config, measure=False, **options)
     return Model("a.gguf", "cpu", 1)
+
+
+def clips():
+    return metadata("a.gguf")["adm.diffusion.clip_denoised"]
 
 
 def picture(height, width):
@@ -127,7 +135,7 @@ def test_the_scale_is_folded_in(first_stage, is_stored):
     z, image = 0.3 * torch.randn(1, 3, 8, 6), picture(16, 12)
     assert relative_error(model.decode(z), theirs.decode(z).numpy()) < 1e-4
     assert relative_error(model.encode(image), 0.3 * theirs.encode(image).numpy()) < 1e-4
-    assert (model.plan().passes, model.info.clip_denoised) == (50, False)
+    assert (model.plan().passes, clips()) == (50, False)
 
 
 def test_a_whole_upscaling():
@@ -187,7 +195,7 @@ def test_the_average_is_taken_unless_a_key_names_the_plain_weights():
     ]:
         model = loaded(source, key=key)
         assert relative_error(model.forward(x, TIME), unet(x, TIME).numpy()) < 1e-4
-    assert model.info.clip_denoised
+    assert clips()
     np.testing.assert_allclose(model.info.betas, BETAS, rtol=1e-6)
 
 
@@ -261,7 +269,7 @@ def test_a_diffusers_pipeline(tmp_path, kind, options, scale):
     latent = coder.encode(image).latents if kind is VQModel else coder.encode(image)[0].mean
     assert relative_error(model.encode(image), scale * latent.numpy()) < 1e-4
     assert relative_error(model.decode(scale * z), coder.decode(z).sample.numpy()) < 1e-4
-    assert not model.info.clip_denoised
+    assert not clips()
 
 
 def test_the_autoencoder_is_among_a_conversions_inputs(tmp_path, monkeypatch):
