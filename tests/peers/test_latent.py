@@ -196,7 +196,7 @@ def test_the_average_is_taken_unless_a_key_names_the_plain_weights():
         model = loaded(source, key=key)
         assert relative_error(model.forward(x, TIME), unet(x, TIME).numpy()) < 1e-4
     assert clips()
-    np.testing.assert_allclose(model.info.betas, BETAS, rtol=1e-6)
+    np.testing.assert_allclose(metadata("a.gguf")["adm.diffusion.betas"], BETAS, rtol=1e-6)
 
 
 def test_a_runs_own_project_file_is_found_and_no_other(tmp_path):

@@ -59,7 +59,7 @@ public:
             cut_out(plan_.image.from(first_), box_of(result), result.batch, out);
         for (const Region& region : plan_.regions_of(first_)) {
             region_ = &region;
-            shape_ = region.box.shape(result.batch, result.channels);
+            shape_ = region.box.shape(result.batch, plan_.state.channels);
             const Images x = walk_region();
             if (plan_.is_inversion) {
                 paste({shape_, x.data()}, region.box, result, out);

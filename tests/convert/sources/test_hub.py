@@ -87,7 +87,7 @@ class MockHub(BaseHTTPRequestHandler):
         files, path = self.server.files, self.path.partition("?")[0]
         status = next((s for part, s in self.server.failures.items() if part in path), 200)
         if "/resolve/" in path:
-            body = files[path.rpartition("/")[2]]
+            body = files[path.partition("/resolve/")[2].partition("/")[2]]
         elif "/tree/" in path:
             tree = [{"type": "file", "path": k, "size": len(v), "oid": k} for k, v in files.items()]
             body = json.dumps(tree).encode()
@@ -155,3 +155,14 @@ def test_a_listing_that_fails_is_not_an_empty_repository(hub, status):
 def test_a_gated_repository_asks_for_a_login(hub, part):
     hub.failures = {part: 401}
     assert "hf auth login" in refusal(CONVERT, *LISTING, env=hub.environment)
+
+
+def test_a_latent_pipelines_autoencoder_is_fetched_too(hub):
+    index = {"_class_name": "LDMPipeline", "vqvae": ["diffusers", "VQModel"]}
+    weights = [f"{part}/diffusion_pytorch_model.bin" for part in ("unet", "vqvae")]
+    unwanted = "vqvae/diffusion_pytorch_model.fp16.bin"
+    hub.files = dict.fromkeys([*weights, unwanted], DIGITS.read_bytes())
+    hub.files["model_index.json"] = json.dumps(index).encode()
+    succeeds(CONVERT, *LISTING, env=hub.environment)
+    [snapshot] = Path(hub.environment["HF_HUB_CACHE"]).glob("*/snapshots/*")
+    assert sorted(snapshot.rglob("*.bin")) == [snapshot / name for name in weights]
