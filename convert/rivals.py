@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,12 @@ _NETWORK = (HEADS, _ORDER, _GROUPS, _FLIP, _SHIFT, _PADDING)
 _DECOYS = {"noise_schedule": ("scaled_linear", "sigmoid"), "diffusion_steps": (500, 2000)}
 
 
+def can_be_measured(keys: Mapping[str, Any]) -> bool:
+    """The measurement shows the network simple pictures, at the indices of its steps."""
+    others = {"adm.decoder.operations", "adm.diffusion.timesteps"}
+    return keys["adm.kind"] in ("unet", "upsampler") and others.isdisjoint(keys)
+
+
 class Rivals:
     """A *question* lists the answers for settings that are tried together, the file's first."""
 
@@ -40,6 +46,9 @@ class Rivals:
     def __init__(self, path: Path, asked: Collection[str] = FLAGS) -> None:
         self._file = file = Patcher(path)
         keys, self._settings = file.keys, about.settings_in(file.keys)
+        if not can_be_measured(keys):
+            cause = "a conditioned or latent model, Palette and SR3 cannot be measured"
+            raise ConvertError(f"{cause}; judge it by its pictures, or use `adm verify`", path)
         self._family = str(keys.get("general.description")).partition(" ")[0]
         self._betas: list[float] = keys.get("adm.diffusion.betas", [])
         self._layers = np.array(keys["adm.denoiser.layers"])

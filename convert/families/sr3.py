@@ -12,7 +12,7 @@ from convert.networks.state_dict import UNMODIFIED, StateDict
 from convert.networks.unet import UNet
 from convert.plumbing.errors import ConvertError
 from convert.settings.files import janspiry
-from convert.settings.given import Doubt, Given, Recognised
+from convert.settings.given import Given, Recognised
 from convert.settings.published import Published
 from convert.settings.resolver import CodeBase, resolve
 from convert.settings.table import SR3
@@ -99,7 +99,7 @@ def resolve_by_signal(
         steps = min(configured.steps or len(times), len(times))
         diffusion = replace(diffusion, sampler="ddpm", steps=steps)
     model = replace(found.model, diffusion=diffusion, enlarging="bicubic")
-    return replace(found, model=model, configs=given.configs, doubt=Doubt())
+    return replace(found, model=model, configs=given.configs)
 
 
 def _recognise(network: StateDict, given: Given) -> Recognised:

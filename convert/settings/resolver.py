@@ -171,8 +171,6 @@ class _Resolver:
         return self.beneath(self.twin.flags, own) if self.twin else own
 
     def doubt(self, known: Flags, left: list[Hidden]) -> Doubt:
-        if self.job.is_in_doubt:  # then not even the image's channels are known
-            return Doubt(question=self.question(left))
         sure = self.given.vouched | (self.given.implied.keys() - self.given.flags.keys())
         rows = [row for row in self.rows(known) if row.candidates and row.flag not in sure]
         return Doubt(
