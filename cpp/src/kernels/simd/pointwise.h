@@ -124,15 +124,31 @@ inline void moments(const float* in, Index pixels, Index channels, float* mean, 
 inline float softmax(float* scores, Index count, float scale, RunningSoftmax& state) {
     for (Index i = count; i % lanes != 0; ++i) scores[i] = -__builtin_inff();
     Floats peaks = splat(state.peak);
-    for (Index i = 0; i < count; i += lanes) peaks = at_least(peaks, load(scores + i));
+    Index seen = 0;
+    for (; seen + 4 * lanes <= count; seen += 4 * lanes) {  // as a tree, which waits less
+        const float* four = scores + seen;
+        peaks = at_least(peaks, at_least(at_least(load(four), load(four + lanes)),
+                                         at_least(load(four + 2 * lanes), load(four + 3 * lanes))));
+    }
+    for (; seen < count; seen += lanes) peaks = at_least(peaks, load(scores + seen));
     const float peak = largest_lane(peaks);
 
     Floats totals{};
-    for (Index i = 0; i < count; i += lanes) {
-        const Floats weights = exponential((load(scores + i) - peak) * scale);
-        store(scores + i, weights);
-        totals += weights;
-    }
+    Index done = 0;
+    const auto weigh = [&]<int Count>() __attribute__((always_inline)) {
+        for (; done + (Count - 1) * lanes < count; done += Count * lanes) {
+            Floats weights[Count];
+            ADM_UNROLL for (int i = 0; i < Count; ++i) weights[i] =
+                at_least((load(scores + done + i * lanes) - peak) * scale, splat(-60.0F));
+            exponentials(weights);
+            ADM_UNROLL for (int i = 0; i < Count; ++i) {
+                store(scores + done + i * lanes, weights[i]);
+                totals += weights[i];
+            }
+        }
+    };
+    weigh.operator()<4>();
+    weigh.operator()<1>();
     const float shrink = exponential(splat((state.peak - peak) * scale))[0];
     state = {peak, state.total * shrink + sum_of_lanes(totals)};
     return shrink;

@@ -161,19 +161,33 @@ ADM_INLINE float largest_lane(Floats value) {
     return across_lanes(value, [](Floats a, Floats b) { return at_least(a, b); })[0];
 }
 
-// e^x to about 2 ulp. The clamp keeps results, and products with them, clear of slow subnormals.
-ADM_INLINE Floats exponential(Floats x) {
-    x = at_most(at_least(x, splat(-60.0F)), splat(60.0F));
+// e^x to about 2 ulp, for |x| <= 60. Several vectors go step by step, since each step of one waits
+// for the last.
+template <int Count>
+ADM_INLINE void exponentials(Floats (&x)[Count]) {
+    Floats shifted[Count];
+    Floats series[Count];
     // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer and leaves n in the low bits.
-    const Floats shifted = x * 1.44269504F + 0x1.8p23F;
-    const Floats n = shifted - 0x1.8p23F;
-    const Floats r = (x - n * 0x1.62e4p-1F) - n * 1.42860682e-6F;
+    ADM_UNROLL for (int i = 0; i < Count; ++i) shifted[i] = x[i] * 1.44269504F + 0x1.8p23F;
+    ADM_UNROLL for (int i = 0; i < Count; ++i) {
+        const Floats n = shifted[i] - 0x1.8p23F;
+        x[i] = (x[i] - n * 0x1.62e4p-1F) - n * 1.42860682e-6F;
+    }
     // A minimax fit of e^r, for relative error, on |r| <= ln(2) / 2.
-    Floats series = r * 0.00829031453F + 0.0418979294F;
-    series = series * r + 0.166676362F;
-    series = series * r + 0.499991495F;
-    series = series * r + 0.999999707F;
-    return (series * r + 1.0F) * Floats((Words(shifted) << 23) + 0x3F800000);
+    constexpr float terms[]{0.166676362F, 0.499991495F, 0.999999707F, 1.0F};
+    ADM_UNROLL for (int i = 0; i < Count; ++i) series[i] = x[i] * 0.00829031453F + 0.0418979294F;
+    ADM_UNROLL for (const float term : terms) {
+        ADM_UNROLL for (int i = 0; i < Count; ++i) series[i] = series[i] * x[i] + term;
+    }
+    ADM_UNROLL for (int i = 0; i < Count; ++i) x[i] =
+        series[i] * Floats((Words(shifted[i]) << 23) + 0x3F800000);
+}
+
+// The clamp keeps results, and products with them, clear of slow subnormals.
+ADM_INLINE Floats exponential(Floats x) {
+    Floats one[]{at_most(at_least(x, splat(-60.0F)), splat(60.0F))};
+    exponentials(one);
+    return one[0];
 }
 
 ADM_INLINE Floats silu(Floats x) { return x / (1.0F + exponential(-x)); }
