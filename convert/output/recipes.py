@@ -13,6 +13,8 @@ FILE_TYPES = tuple(ENCODERS)  # the most precise first
 # The least precision that a role gets in a quantised file; docs/quantisation.md has the figures.
 _FLOORS = {
     "output.*": "f32",  # no later layer averages out its errors
+    "??coder.output.*": "f32",
+    "??coder.*": "q8_0",  # it runs once, and no later step makes up for its errors
     "up.0.*.skip.*": "f16",  # the picture itself passes through these
     "*.blur.*": "f16",  # which holds this filter exactly
     "*.skip.*": "q8_0",
@@ -30,7 +32,6 @@ _FLOORS = {
 def _by_role(name: str, file_type: str) -> str:
     if not ENCODERS[file_type].blockwise:
         return file_type
-    name = name.removeprefix("encoder.").removeprefix("decoder.")
     floors = (floor for pattern, floor in _FLOORS.items() if fnmatchcase(name, pattern))
     return min([file_type, *floors], key=FILE_TYPES.index)
 
