@@ -5,7 +5,13 @@ from convert.containers.checkpoint import read_checkpoint
 from convert.containers.descriptor import TensorDescriptor
 from convert.containers.folders import find_model_candidates
 from convert.containers.torch_pickle import parse_tensor_descriptors
-from convert.conversion import Summary, recognise_checkpoint, to_gguf
+from convert.conversion import (
+    Summary,
+    recognise_checkpoint,
+    to_gguf,
+    unless_gguf,
+    with_fitted_sampler,
+)
 from convert.live.network import LiveNetwork
 from convert.networks.diffusion import cosine_betas, linear_betas
 from convert.plumbing.errors import ConvertError
@@ -30,4 +36,6 @@ __all__ = [
     "read_checkpoint",
     "recognise_checkpoint",
     "to_gguf",
+    "unless_gguf",
+    "with_fitted_sampler",
 ]

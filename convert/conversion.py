@@ -154,7 +154,7 @@ def _plan_gguf(path: Path, recipe: Recipe, keeps_types: bool) -> _Plan:
 
 
 @unless_empty
-def _unless_gguf(path: Path) -> str | None:
+def unless_gguf(path: Path) -> str | None:
     cause = "the output would replace a checkpoint, or another file that is no GGUF"
     return None if is_gguf(path) else cause
 
@@ -216,7 +216,7 @@ def to_gguf(
             plan = planned(given)
         elif raw or key or like or given.flags or given.configs:
             raise UsageError("this is a GGUF file, which holds its settings; give only its types")
-        elif os.path.isfile(target) and _unless_gguf(Path(target)):
+        elif os.path.isfile(target) and unless_gguf(Path(target)):
             cause = "the source is a GGUF file and this is not"
             raise ConvertError(f"{cause}; give the checkpoint first and the output second", target)
         else:
@@ -224,12 +224,12 @@ def to_gguf(
         recipe.check_all_used()
         inputs = sorted({os.fspath(file) for file in (*plan.data_files, *plan.config_paths)})
         guard = Guard(inputs, overwrite)
-        guard.claim(target, _unless_gguf)
+        guard.claim(target, unless_gguf)
         rule = Depfile(depfile, os.fspath(target), inputs, guard) if depfile else None
         if plan.doubt.question and not measure:
             raise plan.doubt.question
         source_bytes = sum(file.stat().st_size for file in plan.data_files)
-        with guard.replacing(target, _unless_gguf) as partial:
+        with guard.replacing(target, unless_gguf) as partial:
             write_gguf(partial, plan.architecture, plan.type, plan.metadata, plan.outputs, progress)
             measured, findings = (
                 measurement.measure(plan.doubt, partial, insist) if measure else ({}, [])
@@ -262,3 +262,11 @@ def to_gguf(
         bytes_by_type=dict(bytes_by_type.most_common()),
         inputs=inputs,
     )
+
+
+def with_fitted_sampler(source: StrPath, target: Path, table: Mapping[str, list[float]]) -> None:
+    """Copy a GGUF file, with these keys in place of any fitted sampler's. It checks no target."""
+    with blaming(source):
+        plan = _plan_gguf(Path(source), Recipe("f16", {}), keeps_types=True)
+        keys = {k: v for k, v in plan.metadata.items() if not k.startswith("adm.fitted.")}
+        write_gguf(target, "adm", plan.type, keys | dict(table), plan.outputs)

@@ -63,6 +63,7 @@ add_library(adm_core STATIC
     src/sampling/samplers.cpp
     src/sampling/schedule.cpp
     src/sampling/spacing.cpp
+    src/sampling/spectrum.cpp
     src/sampling/windows.cpp
     src/api/ends.cpp
     src/api/model.cpp

@@ -10,7 +10,17 @@ from functools import partial
 import convert.cli
 from convert import ConvertError, __version__
 from convert.plumbing.terminal import run_command
-from runtime_bridge.commands import check, info, options, record, restore, sample, spelling, verify
+from runtime_bridge.commands import (
+    check,
+    info,
+    options,
+    record,
+    restore,
+    sample,
+    spelling,
+    tune,
+    verify,
+)
 from runtime_bridge.commands.ranks import Ranks
 from runtime_bridge.errors import BridgeError
 
@@ -31,6 +41,7 @@ _COMMANDS: dict[str, Command] = {
         check.add_arguments,
         check.run_command,
     ),
+    "tune": ("fit a sampler with fewer passes to a model", tune.add_arguments, tune.run_command),
     "record": (
         "record what PyTorch computes from a checkpoint, for verify",
         record.add_arguments,

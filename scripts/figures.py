@@ -14,6 +14,7 @@ import convert
 from runtime_bridge import Classifier, Model
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.files.pictures import from_pixels, to_pixels
+from runtime_bridge.tuning.quality import psnr, texture
 
 _ROOT = Path(__file__).parents[1]
 _CELL = 64
@@ -36,18 +37,6 @@ class Models:
 
     def load(self, name: str, weight_type: str = "f32") -> Model:
         return Model(self.converted(name, weight_type), "cpu")
-
-
-def psnr(images: Floats, truth: Floats) -> Floats:
-    """Of each image, in dB."""
-    errors = np.mean((np.clip(images, -1, 1) - np.clip(truth, -1, 1)) ** 2, axis=(1, 2, 3))
-    return np.asarray(10 * np.log10(4 / np.maximum(errors, 1e-20)))
-
-
-def texture(images: Floats) -> float:
-    """The mean size of the Laplacian."""
-    x = np.clip(images, -1, 1)
-    return float(np.abs(np.diff(x, 2, 2)[..., 1:-1] + np.diff(x, 2, 3)[..., 1:-1, :]).mean())
 
 
 def photographs() -> Floats:

@@ -141,6 +141,7 @@ typedef struct adm_model_info {
     /* Of a picture that is given as the condition. Scaling it is left to the caller. */
     double condition_black;
     double condition_white;
+    int32_t fitted_passes; /* of the sampler that `adm tune` stored, or 0 */
 } adm_model_info;
 
 /* `options` may be NULL. On failure *model is NULL. */

@@ -149,6 +149,9 @@ void Job::summarise(double seconds) const {
                  listed(labels(0, std::min(count_, shown)), ", "),
                  count_ > shown ? " and more" : ""));
     }
+    if (info_.fitted_passes > 0 && options_.sampler == nullptr &&
+        std::string_view(plan_.sampler) != "fitted")
+        say("the fitted sampler is for another size, steps or guidance, so the usual one ran");
     say(join("wrote ", a_.output, ": ", count_, count_ == 1 ? " image of " : " images of ",
              plan_.width, "x", plan_.height, ", from seed ", options_.seed, ", ", plan_.steps, " ",
              plan_.sampler, " steps, ", std::fixed, std::setprecision(1), seconds, " s on ",

@@ -71,6 +71,7 @@ class ModelInfo(Sized):
         *_of_type(c_int32, "condition_channels null_class picture_channels picture_scale"),
         ("is_latent", c_bool),
         *_of_type(c_double, "condition_black condition_white"),
+        ("fitted_passes", c_int32),
     )
 
 

@@ -42,6 +42,7 @@ class Info:
     is_latent: bool
     condition_black: float  # of a picture that is given as the condition
     condition_white: float
+    fitted_passes: int  # of the sampler that `adm tune` stored, or 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,8 +53,7 @@ class Run:
         info = self.model.info
         if not info.condition_channels:
             raise ArgumentError(f"{self.args.model}: the model has no condition; leave that out")
-        ends = info.condition_black, info.condition_white
-        return Conditions(self.args.condition, info.condition_channels, *ends)
+        return Conditions.of_model(self.args.condition, info)
 
     def given(self, images: range) -> dict[str, Any]:
         """The runner makes an upsampler's condition from the small pictures."""
@@ -181,6 +180,8 @@ class Run:
             origin = "the input" if self.classes else "the seeds"
             shown = ", ".join(map(str, self.labels(range(self.count)[:_SHOWN_CLASSES]) or []))
             yield f"classes, from {origin}: {shown}{' and more' * (self.count > _SHOWN_CLASSES)}"
+        if self.model.info.fitted_passes and plan.sampler != "fitted" and not self.args.sampler:
+            yield "the fitted sampler is for another size, steps or guidance, so the usual one ran"
         images = "1 image" if self.count == 1 else f"{self.count} images"
         size = "several sizes" if self.has_several_sizes else f"{plan.width}x{plan.height}"
         yield (

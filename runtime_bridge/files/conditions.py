@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from runtime_bridge.binding.arguments import Floats
+from runtime_bridge.binding.records import Info
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.files.archives import read_array, read_arrays
 from runtime_bridge.files.pictures import SUFFIXES, from_pixels, picture_files, read_picture
@@ -37,6 +38,10 @@ class Conditions:
             self.sizes.setdefault(size, path)
         known = [label for label in labels if label is not None]
         self.labels = known if len(known) == len(labels) else None
+
+    @classmethod
+    def of_model(cls, paths: Sequence[Path], info: Info) -> "Conditions":
+        return cls(paths, info.condition_channels, info.condition_black, info.condition_white)
 
     def __len__(self) -> int:
         return len(self._places)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from figures import psnr
 
 from bench import engines
 from bench.engines import Setup
 from bench.workers import SETTLING_SECONDS, apart, timed
 from runtime_bridge import Model
+from runtime_bridge.tuning.quality import psnr
 
 Network = Callable[[Any, Any], Any]  # of tensors x and t
 

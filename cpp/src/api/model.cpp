@@ -123,7 +123,8 @@ adm_model_info adm_model::describe() const {
             .picture_scale = static_cast<int32_t>(config.scale()),
             .is_latent = decoder.has_value(),
             .condition_black = config.condition_range.black,
-            .condition_white = config.condition_range.white};
+            .condition_white = config.condition_range.white,
+            .fitted_passes = static_cast<int32_t>(config.diffusion.fitted.sigmas.size())};
 }
 
 double adm_model::prepare(const adm::Shape& shape, bool for_gradient) {

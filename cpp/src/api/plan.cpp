@@ -86,7 +86,8 @@ Walk plan_walk(const adm_model& model, const Options& options, const Task& task,
     Walk walk{.levels = plan_levels(model.schedule, options, task, sampler),
               .eta = options.eta,
               .least_sigma = model.schedule.least_sigma(),
-              .repeats = sampler.repeats};
+              .repeats = sampler.repeats,
+              .model = &model.config};
     const bool is_files =
         options.sampler == nullptr && &sampler == find_sampler(model.config.diffusion.sampler);
     if (std::isnan(walk.eta))
@@ -196,21 +197,7 @@ void check_guide(const adm_model& model, const adm_sample_options& options, cons
     guide.network.check_shape(shape);
 }
 
-}  // namespace
-
-Index Plan::passes() const {
-    return is_inversion ? passes_to_invert(*sampler, walk) : walk.passes();
-}
-
-Index Plan::work() const {
-    Index windows = 0;
-    for (const std::vector<Region>& own : regions) {
-        for (const Region& region : own) windows += std::ssize(region.windows);
-    }
-    return windows * (images.batch / std::ssize(regions)) * passes();
-}
-
-Plan plan_run(const adm_model& model, const adm_sample_options& options) {
+Plan plan_as_asked(const adm_model& model, const Options& options) {
     model.require_diffusion();
     check_ranges(options);
     const Task& task = task_of(options, model);
@@ -238,7 +225,8 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     plan.steps = plan.walk.steps();
     // Without steps a model starts from noise of the level's own size, and with them from unit
     // noise.
-    if (model.schedule.is_continuous()) plan.start.of_noise = plan.walk.levels[0].noise;
+    if (model.schedule.is_continuous() && plan.sampler != &fitted_sampler)
+        plan.start.of_noise = plan.walk.levels[0].noise;
     task.prepare(plan, options, model);
     plan_canvas(plan, model, options);
     // Against the whole limit, since the caller may hold their memory already.
@@ -252,6 +240,45 @@ Plan plan_run(const adm_model& model, const adm_sample_options& options) {
     if (options.labels != nullptr)
         check_labels({options.labels, static_cast<size_t>(count)}, plan.class_count);
     return plan;
+}
+
+bool is_as_fitted(const ModelConfig& config, const Options& options, const Plan& plan) {
+    const auto passes = std::ssize(config.diffusion.fitted.sigmas);
+    return passes > 0 && options.task == ADM_GENERATE && plan.state == config.image &&
+           !is_guided(options) && plan.guidance_scale == 1 && std::isnan(options.eta) &&
+           (options.steps == 0 || options.steps == passes) && options.respacing == nullptr &&
+           options.sigmas.data == nullptr;
+}
+
+}  // namespace
+
+Index Plan::passes() const {
+    return is_inversion ? passes_to_invert(*sampler, walk) : walk.passes();
+}
+
+Index Plan::work() const {
+    Index windows = 0;
+    for (const std::vector<Region>& own : regions) {
+        for (const Region& region : own) windows += std::ssize(region.windows);
+    }
+    return windows * (images.batch / std::ssize(regions)) * passes();
+}
+
+Plan plan_run(const adm_model& model, const adm_sample_options& options) {
+    const bool is_named = options.sampler != nullptr;
+    if (is_named && find_sampler(options.sampler) != &fitted_sampler)
+        return plan_as_asked(model, options);
+    Options chosen = options;
+    chosen.sampler = nullptr;
+    Plan usual = plan_as_asked(model, chosen);
+    chosen.sampler = fitted_sampler.name;
+    if (is_as_fitted(model.config, options, usual)) return plan_as_asked(model, chosen);
+    if (!is_named) return usual;
+    fail(Fault::argument, model.file.path(),
+         model.config.diffusion.fitted.sigmas.empty()
+             ? ": the file has no fitted sampler; make one with `adm tune`"
+             : ": the fitted sampler only samples, unguided, at its own size and steps; leave the "
+               "sampler out");
 }
 
 std::string settings_of(const adm_model& model, const Options& options, const Plan& plan) {

@@ -8,6 +8,8 @@ namespace {
 
 constexpr Index format_version = 3;
 constexpr size_t max_diffusion_steps = 100'000;
+constexpr size_t max_fitted_passes = 32;
+constexpr size_t max_fitted_edges = 64;
 
 void check_version(const GgufFile& file) {
     const char* key = "general.architecture";
@@ -71,6 +73,23 @@ DiffusionConfig read_diffusion(const GgufFile& file) {
     if (!std::all_of(betas.begin(), betas.end() - (ends_in_noise ? 1 : 0), valid))
         file.refuse("a beta is not between 0 and 1");
     return diffusion;
+}
+
+FittedTable read_fitted(const GgufFile& file, size_t channels) {
+    FittedTable table{file.reals("adm.fitted.sigmas"), file.reals("adm.fitted.colours"),
+                      file.reals("adm.fitted.edges"), file.reals("adm.fitted.weights")};
+    const auto& [sigmas, colours, edges, weights] = table;
+    const auto within = [](std::span<const double> values, double least) {
+        return std::ranges::all_of(values, [=](double v) { return v >= least && v <= 1e9; });
+    };
+    const size_t terms = (sigmas.size() + 1) * (sigmas.size() + 4) / 2;
+    if (sigmas.empty() || sigmas.size() > max_fitted_passes || edges.size() > max_fitted_edges ||
+        !within(sigmas, 1e-9) || !std::ranges::is_sorted(sigmas, std::greater{}) ||
+        !within(edges, 0) || !std::ranges::is_sorted(edges) ||
+        colours.size() != channels * channels || !within(colours, -1e9) ||
+        weights.size() != terms * channels * (edges.size() + 1) || !within(weights, -1e9))
+        file.refuse("the fitted sampler's table does not fit the model");
+    return table;
 }
 
 bool takes_its_condition(const ModelConfig& config) {
@@ -145,6 +164,8 @@ ModelConfig read_config(const GgufFile& file) {
                     .width = file.integer("adm.image.width", least_side, most_side),
                     .channels = file.integer("adm.image.channels", 1, max_channels)};
     if (kind != Kind::classifier) config.diffusion = read_diffusion(file);
+    if (file.has("adm.fitted.sigmas"))
+        config.diffusion.fitted = read_fitted(file, config.image.channels);
     if (kind == Kind::upsampler) {
         config.low_res_size = file.integer("adm.upsampler.low_res_size", 1, max_image_side);
         if (file.has("adm.upsampler.filter"))

@@ -11,6 +11,14 @@ namespace adm {
 
 enum class Variance : uint8_t { fixed_small, fixed_large, learned, learned_range };
 
+// A sampler that `adm tune` fitted to the model. docs/gguf-format.md defines it.
+struct FittedTable {
+    std::vector<double> sigmas;   // falling; empty if there is none
+    std::vector<double> colours;  // [colour][channel]
+    std::vector<double> edges;    // between the bands, as squared frequencies
+    std::vector<double> weights;  // [state][term][colour][band], where state i has i + 2 terms
+};
+
 struct DiffusionConfig {
     std::vector<double> betas;      // empty for a model that was trained on any noise level
     std::vector<double> timesteps;  // what the network is told at each step, if not its index
@@ -22,6 +30,7 @@ struct DiffusionConfig {
     std::string sampler;  // the default for this model, or empty
     Index steps = 0;      // with that sampler; 0 leaves them to it
     double eta = 0;
+    FittedTable fitted;
     // These four are for a model without betas.
     double sigma_min;
     double sigma_max;

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "sampling/spectrum.h"
+
 namespace adm {
 namespace {
 
@@ -163,6 +165,19 @@ Images consistency(const Walk& w, Images x) {
     return x;
 }
 
+// Each state, and at last the image, is a weighted sum of the noise, a flat picture and the
+// estimates.
+Images fitted(const Walk& w, Images x) {
+    const Spectrum spectrum(w.model->image, w.model->diffusion.fitted);
+    std::vector terms{spectrum.of(x), spectrum.of(Images(x.size(), 1))};
+    for (const Level& level : w.levels) {
+        x = spectrum.image_of(spectrum.mixed(terms));
+        if (level.noise > 0)
+            terms.push_back(spectrum.of(w.denoise(sum(level.signal * x), level).x0));
+    }
+    return x;
+}
+
 // Wang, Yu and Zhang 2023, equations 13 and 17, in their DDIM form: DDNM, and with noise in the
 // measurement DDNM+.
 Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0) {
@@ -213,23 +228,25 @@ Images diffpir(const Walk& w, Images x) {
 
 // docs/sampling.md has the measurements behind the steps.
 // clang-format off
-constexpr std::array<Sampler, 7> samplers{{
+constexpr std::array<Sampler, 8> samplers{{
     {"ddpm", ddpm, even_levels, 50, Sampler::by_itself, Sampler::impossible},
     {"ddim", ddim, even_levels, 50, Sampler::after_clipping, Sampler::plain, true},
     {"dpmpp2m", dpmpp2m, even_levels_ending_early, 30, Sampler::then_clipped, Sampler::corrected},
-    {"ipndm", ipndm, fitted_levels, 15, Sampler::then_clipped, Sampler::corrected},
+    {"ipndm", ipndm, linear_time_levels, 15, Sampler::then_clipped, Sampler::corrected},
     {"euler", ddim, euler_levels, 50, Sampler::then_clipped, Sampler::plain},  // DDIM's step
     {"heun", heun, karras_levels, 18, Sampler::then_clipped, Sampler::corrected, false, 2},
     {"consistency", consistency, consistency_levels, 2, Sampler::then_clipped, Sampler::impossible, false, 1, true},
+    {"fitted", fitted, fitted_levels, 1, Sampler::then_clipped, Sampler::corrected},
 }};
 // clang-format on
 
 }  // namespace
 
+constexpr const Sampler& fitted_sampler = samplers.back();
 constexpr Sampler null_space_sampler{
     "ddnm", ddnm, even_levels, 50, Sampler::then_clipped, Sampler::impossible, true};
 constexpr Sampler proximal_sampler{
-    "diffpir", diffpir, fitted_levels, 25, Sampler::then_clipped, Sampler::impossible, true};
+    "diffpir", diffpir, linear_time_levels, 25, Sampler::then_clipped, Sampler::impossible, true};
 
 std::string sampler_names() {
     std::string names;

@@ -16,6 +16,7 @@ struct Walk {
     Variance variance = Variance::fixed_small;
     double least_sigma = 0;  // of the model
     Index repeats = 1;       // of each step but the last
+    const ModelConfig* model = nullptr;
 
     Denoiser denoise;
     std::function<Images()> draw;  // fresh unit noise
@@ -49,6 +50,8 @@ struct Sampler {
 const Sampler& sampler_named(std::string_view name);
 const Sampler* find_sampler(std::string_view name);  // null if there is none
 std::string sampler_names();
+
+extern const Sampler& fitted_sampler;  // which starts from unit noise in any model
 
 // Those that a task brings with it.
 extern const Sampler null_space_sampler;

@@ -136,7 +136,7 @@ std::vector<Level> even_levels_ending_early(const Schedule& schedule, Index coun
 }
 
 // docs/sampling.md has the measurements behind the constants.
-std::vector<Level> fitted_levels(const Schedule& schedule, Index count) {
+std::vector<Level> linear_time_levels(const Schedule& schedule, Index count) {
     check_count(count, schedule);
     const auto passes = static_cast<double>(count);
     const double first = std::min(linear_time(schedule.greatest_sigma()), latest_time);
@@ -148,6 +148,13 @@ std::vector<Level> fitted_levels(const Schedule& schedule, Index count) {
             std::lerp(std::pow(first, 1 / bend), std::pow(last, 1 / bend), share_of(i, count));
         levels.push_back(schedule.at_sigma(sigma_of_linear_time(std::pow(root, bend))));
     }
+    return levels;
+}
+
+std::vector<Level> fitted_levels(const Schedule& schedule, Index /*count*/) {
+    std::vector<Level> levels;
+    for (const double sigma : schedule.config().fitted.sigmas)
+        levels.push_back(schedule.at_sigma(sigma));
     return levels;
 }
 

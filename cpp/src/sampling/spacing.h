@@ -20,6 +20,8 @@ std::vector<Level> strided_levels(const Schedule& schedule, Index count);
 std::vector<Level> even_levels_ending_early(const Schedule& schedule, Index count);
 
 // The same noise for any model, whatever its training schedule, and denser toward the end.
+std::vector<Level> linear_time_levels(const Schedule& schedule, Index count);
+// Those of the file's table, whatever the count.
 std::vector<Level> fitted_levels(const Schedule& schedule, Index count);
 std::vector<Level> karras_levels(const Schedule& schedule, Index count);
 // Even in a flow's time, and otherwise Karras's.

@@ -1,0 +1,1 @@
+"""Fits a sampler to a model, from the model's own long runs."""
