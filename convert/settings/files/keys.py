@@ -53,6 +53,7 @@ _SYNONYMS = _each(
     }
 )
 del _SYNONYMS["sample_size"]  # it may also count the pictures of a sample
+_UNET2D = ("block_out_channels", "down_block_types", "layers_per_block")  # but not beside these
 # These mean something else elsewhere.
 _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
     "model": _each({"image_size": "input_size img_size sample_size resolution"}),
@@ -74,6 +75,7 @@ _MAY_BE_NULL = (
     "beta_end",
     "betas",
     "attn_norm_num_groups",
+    "null_class",
 )
 
 # Words in a key that we do not know, and the flag that would settle it. No flag settles "".
@@ -121,7 +123,8 @@ class Unclear:
 
 def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
     key, scope = entry.key.removeprefix("--"), entry.scope
-    if entry.sections[-1:] == ("data",) and _SYNONYMS.get(key) == "data_range":
+    is_of_data = entry.sections[-1:] in (("data",), ("dataset",))
+    if is_of_data and _SYNONYMS.get(key, key) == "data_range":
         return "data_range"
     if scope == "other":  # RePaint's data section repeats names with other meanings
         return key if key in CLASSIFIER else None
@@ -129,16 +132,23 @@ def _flag_of(entry: Entry, siblings: set[str]) -> str | None:
         return None
     if key == "steps" and "noise_schedule" in siblings and "diffusion_steps" not in siblings:
         return "diffusion_steps"  # as in DPS
+    if key == "sample_size" and not siblings.isdisjoint(_UNET2D):
+        return "image_size"
     if key == "attention_resolutions" and "model_channels" in siblings:
         return None  # the constructor counts downsampling factors, but in some forks pixels
     synonym = _SYNONYMS.get(key) or _SYNONYMS_IN_SCOPE.get(scope, {}).get(key)
     # A near miss is a mistake that would change the model, and parsing will name it.
-    return synonym or (key if is_flag(key) or resembling(key, HIDDEN, 0.88) else None)
+    is_near = key != "conditional" and resembling(key, HIDDEN, 0.88)  # a common key of its own
+    return synonym or (key if is_flag(key) or is_near else None)
 
 
 def _suspicion(entry: Entry) -> str | None:
     """The flag that an unknown key may stand for."""
     words, text = _words(entry.key), (entry.text or "true").lower()
+    if entry.key in ("normalize", "auto_normalize", "rescaled") and text == "false":
+        return "data_range"
+    if entry.key == "self_condition" and text == "true":  # its extra inputs are no picture's
+        return ""
     if entry.scope == "other":
         flag = _SYNONYMS.get(entry.key, entry.key)
         if entry.key == "logit_transform" and text == "true":
