@@ -16,6 +16,7 @@ from convert.live.network import LiveNetwork
 from convert.networks.diffusion import cosine_betas, linear_betas
 from convert.plumbing.errors import ConvertError
 from convert.reports import describe_gguf
+from convert.rivals import Rivals
 from convert.settings.given import Recognised
 from convert.version import __version__
 
@@ -23,6 +24,7 @@ __all__ = [
     "ConvertError",
     "LiveNetwork",
     "Recognised",
+    "Rivals",
     "Summary",
     "TensorDescriptor",
     "__version__",

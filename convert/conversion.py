@@ -23,6 +23,7 @@ from convert.output.writer import Progress, data_bytes, write_gguf
 from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
+from convert.rivals import can_be_measured
 from convert.settings.flags import parse_flags
 from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.identity import IMAGENET_CLASSES
@@ -108,8 +109,9 @@ def _plan_checkpoint(
 
 
 def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path]) -> _Plan:
-    model = found.model
-    title = model.structure.describe(found.family, model.kind)
+    model, keys = found.model, found.model.keys()
+    title = model.structure.describe(found.family + " latent" * bool(model.autoencoder), model.kind)
+    files = files | {part.path for tensor in model.tensors for part in tensor.parts if part.path}
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in model.tensors]
     may_be_published = (
         any(setting.origin == "published model" for setting in found.settings.values())
@@ -122,7 +124,7 @@ def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path
     return _Plan(
         "adm",
         title,
-        model.keys() | texts,
+        keys | texts,
         outputs,
         list(found.notes),
         files,
@@ -130,7 +132,7 @@ def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path
         found.settings,
         found.configs,
         found.state.prefix.removesuffix("."),
-        found.doubt,
+        found.doubt if can_be_measured(keys) else Doubt(question=found.doubt.question),
     )
 
 

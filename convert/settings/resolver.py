@@ -109,6 +109,10 @@ class _Resolver:
             return replace(found, settings=settings, notes=[note], doubt=doubt)
         measured = {k: v for k, v in self.given.measured.items() if v.value is not None}
         known = self.beneath(known, measured)
+        # The epsilon cannot be measured, but only the original DDPM has these two conventions.
+        conventions = [self.values(known)[name] for name in ("flip_sin_to_cos", "freq_shift")]
+        if "flip_sin_to_cos" in measured and conventions == [False, 1]:
+            known = self.beneath(known, {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
         notes, left = self.departures(known), self.open(known)
         is_size_alone = left == self.open(self.stated) == [HIDDEN["image_size"]]
         if self.twin and is_size_alone and "noise_schedule" in measured and not notes:
@@ -148,7 +152,9 @@ class _Resolver:
         if names and "betas" in self.given.implied:  # which do not say what is predicted
             names.add("noise_schedule")
         measured = self.given.measured
-        names |= measured.keys()  # the weights have spoken against its default
+        for name, said in measured.items():  # it was open, or its default is wrong
+            if self.is_usually_open(HIDDEN[name]) or said.value != self.code.default(name).value:
+                names.add(name)
         # What cannot be measured follows the measured setting that it is asked with.
         unknown = [r for r in unknown if r.candidates or r.asked_with not in measured]
         if self.structure.norm_divisor % self.code.default("norm_num_groups").value:
@@ -165,8 +171,6 @@ class _Resolver:
         return self.beneath(self.twin.flags, own) if self.twin else own
 
     def doubt(self, known: Flags, left: list[Hidden]) -> Doubt:
-        if self.job.is_in_doubt:  # then not even the image's channels are known
-            return Doubt(question=self.question(left))
         sure = self.given.vouched | (self.given.implied.keys() - self.given.flags.keys())
         rows = [row for row in self.rows(known) if row.candidates and row.flag not in sure]
         return Doubt(
@@ -269,10 +273,6 @@ class _Resolver:
         values = self.values(known)
         if self.job.kind == "upsampler" and values["small_size"] > values["large_size"]:
             raise ConvertError("--small_size is above --large_size; give the sizes of training")
-        # The epsilon cannot be measured, but only the original DDPM has these two conventions.
-        is_as_ddpm = "flip_sin_to_cos" in self.given.measured and not values["flip_sin_to_cos"]
-        if is_as_ddpm and values["freq_shift"] == 1 and "norm_eps" not in known:
-            return self.build(known | {"norm_eps": Setting(1e-6, "DDPM's, as the rest are")})
         beside = self.structure.in_channels - self.job.channels
         conventions = Conventions(
             leading_condition=beside if values["condition"] == "first" else 0,

@@ -59,7 +59,7 @@ public:
             cut_out(plan_.image.from(first_), box_of(result), result.batch, out);
         for (const Region& region : plan_.regions_of(first_)) {
             region_ = &region;
-            shape_ = region.box.shape(result.batch, result.channels);
+            shape_ = region.box.shape(result.batch, plan_.state.channels);
             const Images x = walk_region();
             if (plan_.is_inversion) {
                 paste({shape_, x.data()}, region.box, result, out);
@@ -104,8 +104,10 @@ private:
                             encoded(cutting(plan_.image)));  // as Palette has it
         // As CompVis has it: black holes, and then each latent's first pixel of the mask, as 1 or
         // -1.
-        const Images latents = encoded(by_holes(
-            picture_shape(), mask, Images(picture_shape().size(), -1), cutting(plan_.image)));
+        const Images latents =
+            sum(model_.config.condition_scale *
+                encoded(by_holes(picture_shape(), mask, Images(picture_shape().size(), -1),
+                                 cutting(plan_.image))));
         const Index scale = model_.config.scale();
         Images holes(shape_.batch * shape_.pixels());
         for (Index i = 0; i < std::ssize(holes); ++i)
