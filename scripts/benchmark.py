@@ -36,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(CPU_CASES)}")
-    peers = engines.FLOAT32_PEERS + engines.EXTRA_PEERS
+    peers = engines.DEFAULT_PEERS + engines.EXTRA_PEERS
     add(
         "--peers",
         nargs="+",

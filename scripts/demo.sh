@@ -16,5 +16,6 @@ if [ $# = 1 ]; then
 else
     set -x
     adm convert hf:google/ddpm-cifar10-32 out/cifar10.gguf
-    adm sample out/cifar10.gguf -o out/cifar10.png --num-samples 16 --zoom 4
+    adm tune out/cifar10.gguf out/cifar10-tuned.gguf
+    adm sample out/cifar10-tuned.gguf -o out/cifar10.png --num-samples 16 --zoom 4
 fi

@@ -4,7 +4,7 @@ import argparse
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import convert
@@ -94,8 +94,8 @@ class _Tuner:
     def keys(self) -> dict[str, list[float]]:
         """Of the sampler to store, if there is one."""
         long, wanted = {"sampler": "ipndm", "steps": self._steps}, self._args.steps
-        if wanted and wanted > self._steps // 2 + 7:
-            raise ArgumentError(f"the model has too few steps to fit {wanted}; ask for fewer")
+        if wanted and wanted > self._steps:
+            raise ArgumentError(f"the model has only {self._steps} steps; ask for fewer")
         truth, plan = self._unseen.pictures(None, **long), self._unseen.plan
         usual, passes = Quality.of(self._unseen.pictures(), truth), plan.passes
         if not plan.adds_noise:
@@ -142,13 +142,13 @@ def _fewest(
     return best
 
 
-def _summary(args: argparse.Namespace, passes: int, seconds: float) -> Iterator[str]:
+def _summary(args: argparse.Namespace, passes: int, seconds: float) -> str:
     default = (
         f"a fitted sampler of {passes} passes"
         if passes
         else "its old default, since fitting gains nothing"
     )
-    yield f"wrote {args.output} with {default}, in {seconds:.0f} s"
+    return f"wrote {args.output} with {default}, in {seconds:.0f} s"
 
 
 def run_command(args: argparse.Namespace) -> int:
@@ -165,5 +165,5 @@ def run_command(args: argparse.Namespace) -> int:
         convert.with_fitted_sampler(source, partial, keys)
     if not args.quiet:
         passes = len(keys.get("adm.fitted.sigmas", []))
-        say([*tuner.lines, *_summary(args, passes, time.monotonic() - started)])
+        say([*tuner.lines, _summary(args, passes, time.monotonic() - started)])
     return 0

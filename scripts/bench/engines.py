@@ -14,9 +14,10 @@ from bench.cases import CIFAR, Case
 
 Pass = Callable[[], NDArray[Any]]
 
-FLOAT32_PEERS = ("eager", "channels-last", "onnxruntime", "openvino")
+# Each at its own default precision. OpenVINO's is bfloat16, on a CPU that has it.
+DEFAULT_PEERS = ("eager", "channels-last", "onnxruntime", "openvino")
 STOCK_GRAPHS = ("portable", "unfolded")  # with folded norms, and without
-EXTRA_PEERS = ("compile", "eager-bf16", "openvino-bf16")
+EXTRA_PEERS = ("compile", "eager-bf16", "openvino-f32")
 
 
 @dataclass(frozen=True)
@@ -118,14 +119,11 @@ def _onnxruntime(setup: Setup) -> Pass:
     return lambda: session.run(None, feed)[0]
 
 
-def compile_openvino(setup: Setup, precision: str = "f32") -> Any:
+def compile_openvino(setup: Setup, in_float32: bool = False) -> Any:
     import openvino
 
-    options = {
-        "INFERENCE_NUM_THREADS": setup.threads,
-        "INFERENCE_PRECISION_HINT": precision,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    options = {"INFERENCE_NUM_THREADS": setup.threads, "PERFORMANCE_HINT": "LATENCY"}
+    options |= {"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}
     return openvino.Core().compile_model(export_onnx(setup), "CPU", options)
 
 
@@ -143,7 +141,7 @@ def load(engine: str, setup: Setup) -> Pass:
     if engine == "onnxruntime":
         return _onnxruntime(setup)
     if engine.startswith("openvino"):
-        compiled = compile_openvino(setup, "bf16" if engine.endswith("bf16") else "f32")
+        compiled = compile_openvino(setup, engine.endswith("f32"))
         inputs = setup.case.inputs()
         return lambda: compiled(inputs)[0]
     return _pytorch(setup, engine)

@@ -80,9 +80,9 @@ def compare(
                 )
         size = setup.case.gguf(setup.folder, setup.weight_type).stat().st_size
         print(f"our peak: {ours.peak_megabytes():.0f} MB, from a file of {size / 1e6:.0f} MB")
-    if plain := [peer for peer in ratios if peer in engines.FLOAT32_PEERS]:
+    if plain := [peer for peer in ratios if peer in engines.DEFAULT_PEERS]:
         fastest = min(plain, key=ratios.__getitem__)
-        print(f"{ratios[fastest]:.2f} times as fast as the fastest float32 peer, {fastest}")
+        print(f"{ratios[fastest]:.2f} times as fast as the fastest peer at its default, {fastest}")
     return ratios
 
 

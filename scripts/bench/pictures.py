@@ -1,6 +1,8 @@
 """The time to CIFAR-10 pictures of equal quality, beside diffusers with its best scheduler."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -46,14 +48,17 @@ def compare_pictures(setup: Setup, rounds: int) -> None:
 
     torch.set_num_threads(setup.threads)
     count = setup.case.batch
-    model = Model(setup.case.gguf(setup.folder, setup.weight_type), "cpu", setup.threads)
+    plain, path = setup.case.gguf(setup.folder, setup.weight_type), setup.folder / "tuned.gguf"
+    tune = [sys.executable, "-m", "runtime_bridge", "tune", "--device", "cpu", "--threads"]
+    tuning = timed(subprocess.run, [*tune, str(setup.threads), plain, path], check=True)
+    model, untuned = (Model(file, "cpu", setup.threads) for file in (path, plain))
     noise = np.concatenate([model.noise(seed) for seed in range(count)])
     converged = model.sample(count, sampler="dpmpp2m", steps=250)
     ours = float(np.median(psnr(model.sample(count), converged)))
     print(f"ours at {model.plan().steps} passes: {ours:.1f} dB from {count} converged pictures")
 
     # The search runs on our network, which gives the same numbers sooner.
-    for steps in range(model.plan().steps, 101):
+    for steps in range(untuned.plan().steps - 3, 101):
         scores = [
             float(np.median(psnr(_sample(model.forward, noise, s, steps), converged)))
             for s in _SCHEDULERS
@@ -74,6 +79,11 @@ def compare_pictures(setup: Setup, rounds: int) -> None:
         time.sleep(SETTLING_SECONDS)
         return timed(run, *arguments)
 
+    slow, fast = (min(seconds(m.sample, count) for _ in range(rounds)) for m in (untuned, model))
+    print(
+        f"untuned: {slow:.2f} s; tuning took {tuning:.0f} s, which "
+        f"{count * tuning / (slow - fast):.0f} pictures repay"
+    )
     for name, network in peers.items():
         _sample(network, noise, best, 2)
         times = [
