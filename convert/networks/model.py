@@ -106,4 +106,7 @@ class Model:
             keys["decoder.codes"] = codes.shape[0] // self.image_channels if codes else 0
         if self.diffusion is not None:
             keys |= {f"diffusion.{name}": value for name, value in self.diffusion.keys().items()}
+            if self.kind == "conditioned" and self.diffusion.betas:
+                # Without its pictures we cannot measure whether it is weak, and most are.
+                keys["diffusion.sampler"] = self.diffusion.sampler or "ddpm"
         return {f"adm.{name}": value for name, value in keys.items()}

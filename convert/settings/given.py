@@ -63,8 +63,5 @@ class Recognised:
         if "sampler" in fields:  # the authors' steps were for their own
             fields["steps"] = 0
         diffusion = replace(self.model.diffusion, **fields)
-        if self.model.kind == "conditioned" and diffusion.betas and not diffusion.sampler:
-            # Without its pictures we cannot measure whether it is weak, and most are.
-            diffusion = replace(diffusion, sampler="ddpm")
         model = replace(self.model, diffusion=diffusion, null_class=empty, **ranges)  # type: ignore[arg-type]
         return replace(self, model=model, settings=self.settings | given)

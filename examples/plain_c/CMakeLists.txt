@@ -13,7 +13,7 @@ endif()
 adm_add_gguf(digits
     SOURCE "${checkout}/models/digits16_diffusion.pt"
     TYPE q8_0
-    FLAGS --image_size 16 --num_head_channels 32 --noise_schedule cosine
+    FLAGS --image_size 16 --num_head_channels 32 --use_new_attention_order False --noise_schedule cosine
     REFERENCE "${checkout}/models/digits16_diffusion.npz")
 
 add_executable(draw-digit main.c)

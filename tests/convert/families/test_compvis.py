@@ -6,7 +6,8 @@ import pytest
 import convert
 from convert.containers.descriptor import TensorDescriptor, in_memory
 from convert.families.selection import select_network
-from convert.settings.given import Doubt, Given
+from convert.rivals import can_be_measured
+from convert.settings.given import Given
 from tests.support.networks import guided_shapes, heads_in
 
 LDSR = {"width": 160, "mult": (1, 2, 2, 4), "attention": {8}, "inputs": 6}
@@ -61,7 +62,8 @@ def test_a_published_model_needs_no_flags(unet, last_beta, kind, heads, steps, e
     assert (keys["adm.kind"], keys["adm.image.height"], set(heads_in(keys))) == (kind, 64, heads)
     assert (keys["adm.diffusion.steps"], keys["adm.diffusion.eta"]) == (steps, eta)
     assert ("adm.encoder.operations" in keys) == (kind != "upsampler")
-    assert found.doubt == Doubt()
+    assert not found.doubt.question
+    assert not can_be_measured(keys)
 
 
 @pytest.mark.parametrize("last_beta", [None, 0.0195])

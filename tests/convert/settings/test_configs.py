@@ -317,7 +317,11 @@ def test_utf_16_is_named(tmp_path):
 def test_later_files_and_then_the_command_line_prevail(tmp_path):
     (second := tmp_path / "second.yaml").write_text("noise_schedule: linear\npredict_xstart: true")
     summary = convert.to_gguf(
-        DIGITS, tmp_path / "out.gguf", config=[DIGITS_FLAGS, second], flags="--predict_xstart no"
+        DIGITS,
+        tmp_path / "out.gguf",
+        config=[DIGITS_FLAGS, second],
+        flags="--predict_xstart no",
+        measure=False,
     )
     origins = {
         name: summary.settings[name].origin

@@ -32,10 +32,17 @@ def offline(tmp_path):
     }
 
 
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    path = tmp_path_factory.mktemp("digits") / "a.gguf"
+    succeeds(CONVERT, DIGITS, path, *case("digits16_diffusion")["flags"].split())
+    return model_in(path)
+
+
 @pytest.mark.parametrize(
     "name", ["/ema[1].pt", "/runs/model.pt", "/runs", "@v1", "@v1/only.pt", "/only.pt@v1"]
 )
-def test_one_file_of_a_repository(tmp_path, converted, offline, name):
+def test_one_file_of_a_repository(tmp_path, digits, offline, name):
     succeeds(
         CONVERT,
         f"hf:owner/digits{name}",
@@ -43,7 +50,7 @@ def test_one_file_of_a_repository(tmp_path, converted, offline, name):
         *case("digits16_diffusion")["flags"].split(),
         **offline,
     )
-    assert model_in(tmp_path / "out.gguf") == model_in(converted("digits16_diffusion", "f16"))
+    assert model_in(tmp_path / "out.gguf") == digits
 
 
 def test_a_cached_repository_serves_when_the_hub_does_not_answer(offline):

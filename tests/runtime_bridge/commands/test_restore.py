@@ -110,7 +110,9 @@ def test_an_edit_of_strength_0_is_its_input(model, digits):
 
 def test_the_default_edit_goes_by_the_noise_and_the_models_size(tmp_path, model):
     def noise_of(flags):
-        convert.to_gguf(DIGITS, path := tmp_path / "a.gguf", flags=flags, config=DIGITS_FLAGS)
+        convert.to_gguf(
+            DIGITS, path := tmp_path / "a.gguf", flags=flags, config=DIGITS_FLAGS, measure=False
+        )
         steps = Model(path).plan(task="edit", image=np.zeros((1, 3, 4, 4)), steps=1000).steps
         signal = np.prod(1 - np.array(metadata(path)["adm.diffusion.betas"][:steps]))
         return (1 / signal - 1) ** 0.5
@@ -189,7 +191,7 @@ def test_pictures_as_people_have_them(tmp_path):
         ("edit huge.png -o out.png", "past the limit"),
         ("edit . -o out.png", "write a folder"),
         ("edit . -o out", "cut.png"),
-        ("upscale a.png -o out.png --factor 1000", "past the limit"),
+        ("upscale a.png -o out.png --factor 1000", "from 1 to 32"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
