@@ -14,6 +14,7 @@ from convert.conversion import (
 )
 from convert.live.network import LiveNetwork
 from convert.networks.diffusion import cosine_betas, linear_betas
+from convert.networks.model import FORMAT_VERSION
 from convert.plumbing.errors import ConvertError
 from convert.reports import describe_gguf
 from convert.rivals import Rivals
@@ -21,6 +22,7 @@ from convert.settings.given import Recognised
 from convert.version import __version__
 
 __all__ = [
+    "FORMAT_VERSION",
     "ConvertError",
     "LiveNetwork",
     "Recognised",

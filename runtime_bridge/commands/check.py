@@ -4,11 +4,13 @@ import argparse
 import json
 import math
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from convert import Rivals
+from convert import FORMAT_VERSION, Rivals, describe_gguf
 from convert.plumbing.terminal import say
 from runtime_bridge.binding.models import Model
 from runtime_bridge.commands import options
@@ -130,5 +132,6 @@ def _ask(model: Model, rivals: Rivals, args: argparse.Namespace) -> int:
 
 def run_command(args: argparse.Namespace) -> int:
     model = options.load(Model, args.model, args)
-    with migrated(model.path) as path:
+    is_current = describe_gguf(model.path).format_version == FORMAT_VERSION
+    with nullcontext(Path(model.path)) if is_current else migrated(model.path) as path:
         return _ask(model, Rivals(path, args.only), args)

@@ -10,6 +10,8 @@ import convert
 from convert.cache import cache_folder
 from convert.plumbing.atomic import replacing
 from tests.support import edm_files
+from tests.support.cases import DIGITS, DIGITS_FLAGS
+from tests.support.commands import CONVERT, ENVIRONMENT, succeeds
 
 ARRAYS = edm_files.weights("ddpm++", 8, (1, 2))
 
@@ -121,3 +123,10 @@ def test_the_usual_place(tmp_path, monkeypatch):
     monkeypatch.delenv("ADM_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache_folder() == tmp_path / "adm-gguf"
+
+
+def test_measuring_the_weights_leaves_nothing_in_the_cache(tmp_path):
+    environment = ENVIRONMENT | {"ADM_CACHE_DIR": str(tmp_path / "cache")}
+    done = succeeds(CONVERT, DIGITS, tmp_path / "a.gguf", "--config", DIGITS_FLAGS, env=environment)
+    assert "not measured" not in done.stderr
+    assert not list(tmp_path.glob("cache/**/*.gguf"))

@@ -42,7 +42,9 @@ def test_a_file_of_format_version_1_still_runs():
 
 def failures(tmp_path, weight_type, flags=""):
     model = tmp_path / "digits.gguf"
-    convert.to_gguf(cases.DIGITS, model, weight_type, flags=flags, config=cases.DIGITS_FLAGS)
+    convert.to_gguf(
+        cases.DIGITS, model, weight_type, flags=flags, config=cases.DIGITS_FLAGS, measure=False
+    )
     result = run(VERIFY, model, cases.DIGITS.with_suffix(".npz"), "--json")
     names = [check["name"] for check in json.loads(result.stdout)["checks"] if not check["passed"]]
     assert result.returncode == bool(names)
