@@ -55,6 +55,7 @@ add_library(adm_core STATIC
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
     src/sampling/enlarging.cpp
+    src/sampling/filling.cpp
     src/sampling/images.cpp
     src/sampling/inversion.cpp
     src/sampling/measurement.cpp

@@ -29,6 +29,7 @@ _RESTORATIONS = {
     "upscale": "enlarge an image, and invent the detail",
     "colorize": "give a grey image colours",
     "deblur": "sharpen an image whose blur is known",
+    "denoise": "remove the noise from an image",
     "edit": "redraw an image, keeping its outlines (SDEdit)",
 }
 Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]

@@ -4,6 +4,8 @@
 import argparse
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -121,37 +123,73 @@ def samplers(models: Models) -> None:
     draw("samplers", {"converged": truth[:10], **shown})
 
 
+def crops() -> Floats:
+    """Of other photographs than those that the defaults were chosen on."""
+    from skimage import data
+
+    random, found = np.random.default_rng(0), []
+    for photo in (data.chelsea(), data.stereo_motorcycle()[0], data.camera(), data.coins()):
+        for side in (48, 64, 96, 128):
+            whole = Image.fromarray(photo).convert("RGB")
+            pixels = np.array(ImageOps.cover(whole, (side, side), Image.Resampling.LANCZOS))
+            top, left = (random.integers(length - 31) for length in pixels.shape[:2])
+            found.append(pixels[top : top + 32, left : left + 32])
+    return from_pixels(np.array(found))
+
+
+def resized(images: Floats, side: int, kind: Image.Resampling) -> Floats:
+    planes = (Image.fromarray(plane) for plane in images.reshape(-1, *images.shape[2:]))
+    return np.array([p.resize((side, side), kind) for p in planes]).reshape(-1, 3, side, side)
+
+
+Case = tuple[str, Floats, dict[str, Any], Floats]  # a task, its input, its options, and the rival
+
+
+def damaged(truth: Floats) -> dict[str, Case]:
+    classical, ndimage = import_module("skimage.restoration"), import_module("scipy.ndimage")
+    random, cases = np.random.default_rng(0), dict[str, Case]()
+    scattered = random.random((len(truth), 1, 32, 32)) < 0.7
+    hole = np.zeros_like(scattered)
+    hole[..., 10:22, 10:22] = True
+    for title, mask in (("70% missing", scattered), ("12x12 hole", hole)):
+        pairs = zip(truth, mask[:, 0], strict=True)
+        rival = np.array([classical.inpaint_biharmonic(*pair, channel_axis=0) for pair in pairs])
+        cases[title] = "inpaint", truth * ~mask, {"mask": mask}, rival
+    for kind in (Image.Resampling.BOX, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS):
+        small = resized(truth, 8, kind)
+        rival = resized(small, 32, Image.Resampling.BICUBIC)
+        cases[f"by 4, {kind.name.lower()}"] = "upscale", small, {"factor": 4}, rival
+    noise = random.standard_normal(truth.shape, np.float32)
+    noisy = truth + np.float32(0.2) * noise
+    means = partial(classical.denoise_nl_means, patch_size=5, h=0.16, sigma=0.2, channel_axis=0)
+    cases["noise 0.1"] = "denoise", noisy, {}, np.array([means(image) for image in noisy])
+    for edges in ("mirror", "constant"):
+        blurred = ndimage.gaussian_filter(truth, (0, 0, 1.5, 1.5), mode=edges, cval=-1)
+        blurred += 0.02 * noise
+        cases[f"blur, {edges}"] = "deblur", blurred, {"blur": 1.5}, blurred
+    return cases
+
+
 def restoration(models: Models) -> None:
-    model, random = models.load("cifar10"), np.random.default_rng(0)
-    truth = model.sample(8, sampler="ddim", steps=50)
-    scattered, hole = random.random((8, 1, 32, 32)) < 0.5, np.zeros((32, 32), bool)
-    hole[8:24, 8:24] = True
-    small = truth.reshape(8, 3, 16, 2, 16, 2).mean((3, 5))
-    noisy = (small + random.normal(0, 0.1, small.shape)).astype(np.float32)
-    tasks: dict[str, tuple[Floats, dict[str, Any]]] = {
-        "inpaint": (truth * ~scattered, {"mask": scattered}),
-        "inpaint, resample 3": (truth * ~hole, {"mask": hole, "resample": 3}),
-        "upscale": (small, {}),
-        "upscale, noise 0.05": (noisy, {"noise_level": 0.05}),
-        "colorize": (truth.mean(1, keepdims=True).repeat(3, 1), {}),
-        "edit, strength 0.3": (truth, {"strength": 0.3}),
-    }
-    rows = {}
-    print_row("task", "input, dB", "result, dB", "worst, dB")
-    for title, (before, options) in tasks.items():
-        after = model.restore(title.partition(",")[0], before, seed=100, **options)
-        shown = before.repeat(32 // before.shape[2], 2).repeat(32 // before.shape[3], 3)
-        print_row(
-            title,
-            np.median(psnr(shown, truth)),
-            np.median(psnr(after, truth)),
-            psnr(after, truth).min(),
-        )
-        rows[title] = np.stack([shown[:5], after[:5]], axis=1).reshape(10, 3, 32, 32)
+    model, truth, rows = models.load("cifar10", "f16"), crops(), {}
+    ssim = partial(
+        import_module("skimage.metrics").structural_similarity, channel_axis=0, data_range=2
+    )
+    print_row("damage", "rival, dB", "ours, dB", "gain", "rival's SSIM", "ours")
+    for title, (task, before, options, rival) in damaged(truth).items():
+        both = rival.clip(-1, 1), model.restore(task, before, **options).clip(-1, 1)
+        theirs, ours = (psnr(images, truth).mean() for images in both)
+        likeness = (f"{np.mean(list(map(ssim, images, truth))):.3f}" for images in both)
+        print_row(title, theirs, ours, f"{ours - theirs:+.2f}", *likeness)
+        shown = resized(before, 32, Image.Resampling.NEAREST), *both
+        rows[title] = np.stack([images[::4] for images in shown], axis=1).reshape(-1, 3, 32, 32)
     draw("restoration", rows)
-    photos = photographs()
+
+
+def inversion(models: Models) -> None:
+    model, photos = models.load("cifar10"), photographs()
     scores = psnr(model.sample(noise=model.invert(photos)), photos)
-    print_row("invert photographs, and sample", "", np.median(scores), scores.min())
+    print_row("median and worst dB", np.median(scores), scores.min())
 
 
 def edit(models: Models) -> None:
@@ -164,7 +202,7 @@ def edit(models: Models) -> None:
 
 _FIGURES: dict[str, Callable[[Models], None]] = {
     figure.__name__: figure
-    for figure in (samples, guidance, quantisation, samplers, restoration, edit)
+    for figure in (samples, guidance, quantisation, samplers, restoration, inversion, edit)
 }
 
 if __name__ == "__main__":

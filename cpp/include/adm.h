@@ -232,7 +232,8 @@ typedef enum adm_task {
     ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
     ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
     ADM_INVERT = 5, /* gives the noise from which a run with the same options returns to `image` */
-    ADM_DEBLUR = 6  /* DiffPIR: undoes a convolution by `kernel`, or by a Gaussian of `blur` */
+    ADM_DEBLUR = 6, /* DiffPIR: undoes a convolution by `kernel`, or by a Gaussian of `blur` */
+    ADM_DENOISE = 7 /* removes white noise of `noise_level`, or of the level that it measures */
 } adm_task;
 
 typedef struct adm_reals {
@@ -286,9 +287,8 @@ typedef struct adm_sample_options {
     adm_reals sigmas; /* the noise levels, falling; the last step goes on to 0 */
     adm_step_callback callback;
     adm_guidance guidance;
-    adm_images
-        kernel;  /* ADM_DEBLUR: one plane, which is scaled to a sum of 1; edges are mirrored */
-    double blur; /* in its place: a Gaussian's deviation, in pixels */
+    adm_images kernel; /* ADM_DEBLUR: one plane, which is scaled to a sum of 1 */
+    double blur;       /* in its place: a Gaussian's deviation, in pixels */
     adm_images
         condition; /* of any size, as the network takes it: one for each sample, or for all */
     double guidance_scale; /* classifier-free: empty + scale * (wanted - empty) */

@@ -27,7 +27,7 @@ from runtime_bridge.binding.request import Request
 from runtime_bridge.errors import ArgumentError, BridgeError, OldFormatError
 from runtime_bridge.sources import Source, gguf_of, migrated
 
-RESTORATIONS = ("inpaint", "upscale", "colorize", "deblur", "edit")
+RESTORATIONS = ("inpaint", "upscale", "colorize", "deblur", "denoise", "edit")
 
 # A pass over so few values ends too soon to be worth the thread that lets Ctrl-C in.
 _BRIEF_PASS = 4096
@@ -315,10 +315,10 @@ class Model(LoadedModel):
         return self._request(image=noise, **options).run()
 
     def restore(self, task: str, image: ArrayLike, **options: Any) -> Floats:
-        """Inpaint, upscale, colorize, deblur or edit any size. It takes sample()'s options too.
+        """Inpaint, upscale, colorize, deblur, denoise or edit any size, with sample()'s options.
 
         `mask` is [height, width] or [batch, 1, height, width], and true or white in the hole.
-        `kernel` is [height, width], and is convolved with mirrored edges. `blur`,
+        `kernel` is [height, width], and is what the blur makes of one bright point. `blur`,
         `factor`, `noise_level`, `resample` and `strength` are as on the command line.
         """
         if task not in RESTORATIONS:

@@ -55,3 +55,12 @@ def test_the_result_blurs_back_to_the_input(converted, shape, is_separable, size
     model = Model(converted("digits16_diffusion"), "cpu")
     result = model.restore("deblur", blurred, kernel=kernel, noise_level=1e-5, steps=10)
     assert (convolved(result, kernel / kernel.sum()) - blurred).std() < 0.05 * blurred.std()
+
+
+@pytest.mark.parametrize("edges", ["constant", "wrap"])
+def test_other_surroundings_than_a_mirror_image(cifar, edges):
+    photos = (Image.fromarray(photo) for photo in (data.astronaut(), data.chelsea()))
+    sharp = from_pixels(np.array([ImageOps.fit(photo, (30, 32)) for photo in photos]))
+    blurred = ndimage.convolve(sharp, MOTION[None, None], mode=edges, cval=-1)
+    blurred += np.random.default_rng(0).normal(0, 0.02, sharp.shape)
+    assert psnr(cifar.restore("deblur", blurred, kernel=MOTION), sharp) > psnr(blurred, sharp) + 3

@@ -82,7 +82,7 @@ def test_passes_and_callbacks_deal_in_data_and_samples_in_pictures(scale, networ
 def test_restoring_takes_pictures_and_gives_them(scale, network, task, noise_level):
     options = {"inpaint": {"mask": HOLE}, "upscale": {"factor": 4}, "colorize": {}}[task]
     degrade, sigma = DEGRADATIONS[task], 2 * scale.radius * noise_level
-    options |= {"seed": SEED, "steps": STEPS, "noise_level": noise_level, "resample": 1}
+    options |= {"seed": SEED, "respacing": str(STEPS), "noise_level": noise_level, "resample": 1}
     measured = degrade(scale.data(IMAGE))
     expected = torch_samplers.ddnm(network, degrade, measured, sigma, 1, ends=scale.ends)
     assert_close(scale.model.restore(task, degrade(IMAGE), **options), scale.pictures(expected))

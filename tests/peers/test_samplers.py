@@ -170,7 +170,13 @@ def test_the_null_space_sampler(ours, network, task, noise_level, resample):
     degrade = DEGRADATIONS[task]
     y = degrade(IMAGE)
     images = ours.restore(
-        task, y, seed=SEED, steps=STEPS, noise_level=noise_level, resample=resample, **options
+        task,
+        y,
+        seed=SEED,
+        respacing=str(STEPS),
+        noise_level=noise_level,
+        resample=resample,
+        **options,
     )
     assert_close(images, ddnm(network, degrade, y, 2 * noise_level, resample))
 

@@ -286,6 +286,7 @@ std::string settings_of(const adm_model& model, const Options& options, const Pl
     settled.sampler = plan.sampler->name;
     settled.steps = static_cast<int32_t>(plan.steps);
     settled.eta = plan.walk.eta > 0 || plan.measure ? plan.walk.eta : NAN;
+    if (plan.descent.opening) settled.eta = options.eta;  // or else it goes by the input
     settled.factor = static_cast<int32_t>(plan.factor);
     settled.guidance_scale = plan.guidance_scale == 1 ? NAN : plan.guidance_scale;
     settled.strength = plan.strength;

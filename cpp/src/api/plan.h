@@ -17,6 +17,19 @@ struct Plan {
         bool is_picture = false;  // the input; otherwise it is noise
     };
 
+    // A restoration's own levels, in place of the walk's. It then starts from its measurement's
+    // guess.
+    struct Opening {
+        double sigma = 0;
+        bool is_calm = false;  // little is missing, so the likeliest result is better than variety
+        bool operator==(const Opening&) const = default;
+    };
+    struct Descent {
+        std::function<Opening(Index image, const Box& box)> opening;  // or empty
+        double last_sigma = 0;
+        bool is_noisy_already = false;  // what is measured has the first level's noise
+    };
+
     Shape images;         // the result
     Shape state;          // of one image, as the denoiser has it
     bool takes_any_size;  // on a padded canvas, or through windows
@@ -34,6 +47,7 @@ struct Plan {
     Start start;
     // Of some images, in a box of the canvas. Empty for a task that measures nothing.
     std::function<Measurement(Range images, const Box& box)> measure;
+    Descent descent;
     const Sampler* sampler;
     Walk walk;           // without what belongs to a batch
     Index steps;         // of a whole walk from noise, of which an edit takes the last

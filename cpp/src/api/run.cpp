@@ -1,6 +1,7 @@
 #include "api/run.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/ends.h"
 #include "api/plan.h"
@@ -131,12 +132,30 @@ private:
                         ? encoded(cutting(plan_.image))
                         : cut_out(plan_.image.from(first_), region_->box, shape_.batch);
         // Given noise stands in for the first draw, and leaves the later ones as they were.
-        Images x = sum(start.of_noise * draws.next(), start.of_input * input);
+        Images x = plan_.descent.opening
+                       ? begin_descent(walk)
+                       : sum(start.of_noise * draws.next(), start.of_input * input);
         condition_ = condition(x);
         x = plan_.is_inversion ? sum(1 / start.of_noise * inverted(*plan_.sampler, walk, input))
                                : plan_.sampler->walk(walk, std::move(x));
         require_finite(x, walk.levels.back());
         return x;
+    }
+
+    // Sets the walk's levels, and gives the state at the first.
+    Images begin_descent(Walk& walk) const {
+        const auto& [opening, last_sigma, is_noisy_already] = plan_.descent;
+        const auto [sigma, is_calm] = opening(first_, region_->box);
+        walk.levels = geometric_levels(model_.schedule, plan_.steps, range_.radius() * sigma,
+                                       range_.radius() * last_sigma);
+        walk.levels.emplace_back();
+        if (is_calm && std::isnan(options_.eta) && walk.repeats == 1) {
+            walk.eta = 1;
+            walk.draw = calmed(walk.draw);
+        }
+        Images noise = walk.draw();
+        if (is_noisy_already) noise = sum(1 * noise, -1 * walk.measurement.projected(noise));
+        return sum(walk.levels[0].signal * walk.measurement.guess(), walk.levels[0].noise * noise);
     }
 
     // Each of our measurements leaves a flat picture as it is, so it maps like a picture.
@@ -307,6 +326,18 @@ private:
     int32_t passes_ = 0;
 };
 
+// The images of a batch share their levels.
+Range batch_from(Index first, const Plan& plan) {
+    const Index most = std::min(plan.canvas.batch, plan.images.batch - first);
+    if (most == 1 || !plan.descent.opening) return {first, most};
+    const auto level = [&](Index i) {
+        return plan.descent.opening(first + i, box_of(plan.canvas));
+    };
+    Index count = 1;
+    for (const Plan::Opening shared = level(0); count < most && level(count) == shared;) ++count;
+    return {first, count};
+}
+
 }  // namespace
 
 void sample_run(adm_model& model, const adm_sample_options& options, std::span<float> images) {
@@ -316,9 +347,11 @@ void sample_run(adm_model& model, const adm_sample_options& options, std::span<f
         fail(Fault::argument, "the model needs the class of what the image shows; pass the labels");
     const Index count = plan.images.batch;
     Progress progress(options.progress, options.user, plan.work());
-    for (Index first = 0; first < count; first += plan.canvas.batch) {
-        Batch(model, options, plan, {first, std::min(plan.canvas.batch, count - first)}, progress)
+    for (Index first = 0; first < count;) {
+        const Range batch = batch_from(first, plan);
+        Batch(model, options, plan, batch, progress)
             .sample(&images[first * plan.images.size() / count]);
+        first = batch.end();
     }
 }
 

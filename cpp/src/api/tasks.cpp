@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "sampling/degradations.h"
+#include "sampling/filling.h"
 
 namespace adm {
 namespace {
@@ -23,6 +24,17 @@ constexpr Index max_picture_pixels = Index{1} << 26;
 constexpr Index max_kernel_side = 257;
 // Rounding, compression and a kernel that is not quite right all count as noise, and are not white.
 constexpr double least_blur_noise = 0.01;
+// A restoration starts from noise that just drowns what its guess gets wrong: more of it would only
+// spend steps. These levels are for images from -1 to 1. docs/restoring.md has the measurements.
+constexpr double sigma_per_depth_and_contrast = 0.6;
+constexpr double subject_sigma_per_pixel = 1.5 / 32;
+constexpr double least_first_sigma = 0.1;
+constexpr double first_sigma_per_factor = 0.25;
+constexpr double last_inpainting_sigma = 0.02;
+constexpr double last_upscaling_sigma = 0.05;
+constexpr double deepest_calm_hole = 6;
+constexpr Index greatest_calm_factor = 4;
+constexpr double least_denoising_sigma = 1e-5;
 
 void require_planes(const char* name, const Planes& image, Index channels, double bound,
                     const char* remedy) {
@@ -98,7 +110,7 @@ void generate(Plan& plan, const Options& options, const adm_model& model) {
 }
 
 // The task's input is A x. `make` gives A, for some images and a box of their canvas.
-using MakeOperator = std::function<std::shared_ptr<LinearOperator>(
+using MakeOperator = std::function<std::shared_ptr<const LinearOperator>(
     const Shape& canvas, const Shape& measured, Range images, const Box& box)>;
 
 void measure(Plan& plan, const Options& options, const adm_model& model, Index channels,
@@ -146,16 +158,66 @@ Planes mask_of(const Plan& plan, const Options& options) {
     return mask;
 }
 
+bool has_literal_levels(const Options& options) {
+    return options.respacing != nullptr || options.sigmas.data != nullptr;
+}
+
+// Levels that are spelt out are walked as the method's own code walks them, from pure noise.
+void descend(Plan& plan, const Options& options, Plan::Descent descent) {
+    if (has_literal_levels(options)) return;
+    plan.descent = std::move(descent);
+    if (options.callback == nullptr && options.guidance == nullptr) return;
+    Plan::Opening shared{0, true};  // the caller's functions see all images at once
+    for (Index image = 0; image < options.num_samples; ++image) {
+        const auto [sigma, is_calm] = plan.descent.opening(image, box_of(plan.state));
+        shared = {std::max(shared.sigma, sigma), shared.is_calm && is_calm};
+    }
+    plan.descent.opening = [=](Index /*image*/, const Box& /*box*/) { return shared; };
+}
+
+// DDNM heeds a noisy measurement only at levels above the noise that it brings, so they end there.
+Plan::Descent above_noise(const Plan::Descent& clean, const Plan& plan, Index factor) {
+    const double brought = 2 * plan.noise_level * static_cast<double>(factor);
+    const auto opening = [=](Index image, const Box& box) {
+        const auto [sigma, is_calm] = clean.opening(image, box);
+        return Plan::Opening{std::max(sigma, 4 * brought), is_calm};
+    };
+    return {opening, std::max(clean.last_sigma, 1.01 * brought)};
+}
+
 void inpaint(Plan& plan, const Options& options, const adm_model& model) {
     measure_means(plan, options, model, plan.images.channels, 1,
                   planes_of(options.mask, options.num_samples, "the mask"));
     const Planes mask = mask_of(plan, options);
     if (plan.noise_level == 0) plan.holes = mask;
+    const auto opening = [mask, input = plan.image, side = std::sqrt(model.config.image.pixels())](
+                             Index image, const Box& box) {
+        const Images holes = cut_out(mask.from(image), box, 1);
+        const Images known = cut_out(input.from(image), box, 1);
+        const std::vector<int32_t> depths = depths_of({box.shape(1, 1), holes.data()});
+        const double depth = std::ranges::max(depths);
+        const double contrast =
+            contrast_around({box.shape(1, input.shape.channels), known.data()}, depths);
+        // From half the model's side, a hole may hide a whole subject, of which its rim shows
+        // nothing.
+        const double for_subject = subject_sigma_per_pixel * side * std::pow(4 * depth / side, 6);
+        return Plan::Opening{
+            std::max({sigma_per_depth_and_contrast * std::max(depth, 2.5) * contrast, for_subject,
+                      least_first_sigma}),
+            depth <= deepest_calm_hole && 4 * depth < side};
+    };
+    descend(plan, options, above_noise({opening, last_inpainting_sigma}, plan, 1));
 }
 
 void upscale(Plan& plan, const Options& options, const adm_model& model) {
     plan.factor = options.factor != 0 ? options.factor : 2;
     measure_means(plan, options, model, plan.images.channels, plan.factor);
+    const Plan::Opening first{first_sigma_per_factor * static_cast<double>(plan.factor),
+                              plan.factor <= greatest_calm_factor};
+    descend(plan, options,
+            above_noise(
+                {[=](Index /*image*/, const Box& /*box*/) { return first; }, last_upscaling_sigma},
+                plan, plan.factor));
 }
 
 void take_input_as_trained(Plan& plan, const Options& options, const adm_model& model,
@@ -222,9 +284,13 @@ Blur::Kernel kernel_of(const Options& options) {
 
 void deblur(Plan& plan, const Options& options, const adm_model& model) {
     measure(plan, options, model, plan.images.channels, 1,
-            [kernel = kernel_of(options), threads = model.backend.threads()](
-                const Shape& canvas, const Shape& measured, Range /*images*/, const Box& /*box*/) {
-                return std::make_shared<Blur>(canvas, measured, kernel, threads);
+            [kernel = kernel_of(options), threads = model.backend.threads(), input = plan.image,
+             is_literal = has_literal_levels(options)](
+                const Shape& canvas, const Shape& measured, Range images,
+                const Box& box) -> std::shared_ptr<const LinearOperator> {
+                const Blur blur(canvas, measured, kernel, threads);
+                if (is_literal) return std::make_shared<Blur>(blur);
+                return as_edges_show(blur, cut_out(input.from(images.first), box, images.count));
             });
     if (!std::isnan(options.noise_level)) return;
     plan.noise_level = NAN;
@@ -234,6 +300,23 @@ void deblur(Plan& plan, const Options& options, const adm_model& model) {
             found.noise[i] = std::max(noise_in(input.from(images.first + i)), least_blur_noise);
         return found;
     };
+}
+
+// The picture is a state of the walk as it stands. One step gives the mean of all that it may show.
+void denoise(Plan& plan, const Options& options, const adm_model& model) {
+    if (has_literal_levels(options))
+        fail(Fault::argument, "the image's noise sets the levels; give a noise level, or steps");
+    measure(plan, options, model, plan.images.channels, 1,
+            [](const Shape& canvas, const Shape& measured, Range /*images*/, const Box& /*box*/) {
+                return std::make_shared<Averaging>(canvas, measured, 1);
+            });
+    plan.noise_level = options.noise_level;
+    const auto opening = [input = plan.image, stated = 2 * options.noise_level](
+                             Index image, const Box& /*box*/) {
+        return Plan::Opening{std::max(std::isnan(stated) ? noise_in(input.from(image)) : stated,
+                                      least_denoising_sigma)};
+    };
+    descend(plan, options, {opening, last_inpainting_sigma, true});
 }
 
 // SDEdit: the last steps, from the noised image.
@@ -268,7 +351,7 @@ void invert(Plan& plan, const Options& options, const adm_model& model) {
 }
 
 // In the order of adm_task. docs/restoring.md has the measurements behind the steps.
-constexpr std::array<Task, 7> tasks{{
+constexpr std::array<Task, 8> tasks{{
     {"generate", nullptr, 0, 0, false, generate},
     {"inpaint", &null_space_sampler, 0, 0.85, true, inpaint},
     {"upscale", &null_space_sampler, 25, 0.85, true, upscale},
@@ -276,6 +359,7 @@ constexpr std::array<Task, 7> tasks{{
     {"edit", nullptr, 0, 0, true, edit},
     {"invert", nullptr, 0, 0, false, invert},
     {"deblur", &proximal_sampler, 0, 1, true, deblur},
+    {"denoise", &denoising_sampler, 0, 1, true, denoise},
 }};
 
 struct Training {

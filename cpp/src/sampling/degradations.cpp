@@ -34,6 +34,10 @@ void add_row(float* __restrict to, const float* __restrict from, Index width, Bl
     }
 }
 
+Shape widened(const Shape& shape, Index margin) {
+    return {shape.batch, shape.height + 2 * margin, shape.width + 2 * margin, shape.channels};
+}
+
 }  // namespace
 
 // Calls visit(a measured value's index, that of a value of its group).
@@ -146,6 +150,87 @@ Images Blur::adjoint(const Images& y) const {
     Images x(canvas.size(), 0);
     paste({measured, back.data()}, box_of(measured), canvas, x.data());
     return x;
+}
+
+Index Blur::reach() const {
+    Index most = 0;
+    for (const std::vector<Tap>& taps : kernel_) {
+        for (const Tap& tap : taps)
+            most = std::max({most, std::abs(tap.down), std::abs(tap.right)});
+    }
+    return most;
+}
+
+OpenBlur::OpenBlur(const Blur& mirrored, std::vector<bool> is_open)
+    : LinearOperator(widened(mirrored.canvas, mirrored.reach()), mirrored.measured,
+                     mirrored.reach()),
+      mirrored_(mirrored),
+      wide_(mirrored.on(widened(measured, margin))),
+      is_open_(std::move(is_open)) {}
+
+// Calls visit(a value's index around the picture, its index in the margin). Any padding lies
+// between.
+template <typename Visit>
+void OpenBlur::for_each_outside(Visit visit) const {
+    const Shape& wide = wide_.canvas;
+    const auto [rows, columns] = picture();
+    for (Index plane = 0; plane < wide.batch * wide.channels; ++plane) {
+        for (Index y = 0; is_open_[plane / wide.channels] && y < wide.height; ++y) {
+            const Index row = y < rows.end() ? y : y + canvas.height - wide.height;
+            for (Index x = 0; x < wide.width; ++x) {
+                if (y >= margin && y < rows.end() && x >= margin && x < columns.end()) continue;
+                const Index column = x < columns.end() ? x : x + canvas.width - wide.width;
+                visit((plane * wide.height + y) * wide.width + x,
+                      (plane * canvas.height + row) * canvas.width + column);
+            }
+        }
+    }
+}
+
+Images OpenBlur::apply(const Images& x) const {
+    Images outside(wide_.canvas.size(), 0);
+    for_each_outside([&](Index around, Index own) { outside[around] = x[own]; });
+    outside = wide_.apply(outside);
+    return sum(1 * mirrored_.apply(cut_out({canvas, x.data()}, inner(), canvas.batch)),
+               1 * cut_out({wide_.canvas, outside.data()}, picture(), canvas.batch));
+}
+
+Images OpenBlur::adjoint(const Images& y) const {
+    Images outside(wide_.canvas.size(), 0);
+    paste({measured, y.data()}, picture(), wide_.canvas, outside.data());
+    outside = wide_.adjoint(outside);
+    Images x(canvas.size(), 0);
+    paste({mirrored_.canvas, mirrored_.adjoint(y).data()}, inner(), canvas, x.data());
+    for_each_outside([&](Index around, Index own) { x[own] = outside[around]; });
+    return x;
+}
+
+// Free surroundings always fit better, by about their share of the light. They also leave less
+// known of the edges, so they must do better than that. docs/restoring.md has the measurements.
+std::shared_ptr<const LinearOperator> as_edges_show(const Blur& mirrored, const Images& y) {
+    constexpr double stiffness = 0.1;
+    constexpr double clear_gain = 0.9;
+    const Shape& shape = mirrored.measured;
+    const auto closed = std::make_shared<Blur>(mirrored.on(shape));
+    const auto open = std::make_shared<OpenBlur>(*closed, std::vector(shape.batch, true));
+    const auto surrounded = [&](const Images& pictures, float outside) {
+        Images x(open->canvas.size(), outside);
+        paste({shape, pictures.data()}, open->inner(), open->canvas, x.data());
+        return x;
+    };
+    const Images light = open->apply(surrounded(Images(y.size(), 0), 1));
+    const double share =
+        std::abs(std::accumulate(light.begin(), light.begin() + shape.pixels(), 0.0)) /
+        static_cast<double>(shape.pixels());
+    const std::vector<double> unit(shape.batch, 1);
+    const std::vector<double> if_closed = Measurement{closed, y, unit}.costs(y, stiffness);
+    const std::vector<double> if_open =
+        Measurement{open, y, unit}.costs(surrounded(y, 0), stiffness);
+    std::vector<bool> is_open(shape.batch);
+    for (Index i = 0; i < shape.batch; ++i)
+        is_open[i] = if_closed[i] > (1 + clear_gain * share) * if_open[i];
+    if (std::ranges::count(is_open, true) == 0) return std::make_shared<Blur>(mirrored);
+    return std::make_shared<OpenBlur>(mirrored, is_open);
 }
 
 }  // namespace adm

@@ -45,6 +45,8 @@ public:
 
     Images apply(const Images& x) const override;
     Images adjoint(const Images& y) const override;
+    Index reach() const;  // of the kernel, in pixels
+    Blur on(const Shape& shape) const { return {shape, shape, kernel_, threads_}; }
 
 private:
     Images filtered(const Images& in, const std::vector<Tap>& taps, bool is_adjoint) const;
@@ -52,5 +54,27 @@ private:
     Kernel kernel_;
     int threads_;
 };
+
+// A blur that also drew on what lay around the picture. The margin holds how far that is from the
+// mirror image, and counts only for the images that are open.
+class OpenBlur final : public LinearOperator {
+public:
+    OpenBlur(const Blur& mirrored, std::vector<bool> is_open);
+
+    Images apply(const Images& x) const override;
+    Images adjoint(const Images& y) const override;
+
+private:
+    template <typename Visit>
+    void for_each_outside(Visit visit) const;
+    Box picture() const { return {{margin, measured.height}, {margin, measured.width}}; }
+
+    Blur mirrored_;
+    Blur wide_;  // of the picture with a margin
+    std::vector<bool> is_open_;
+};
+
+// The blur, opened for each image of `y` whose edges a mirror image does not explain.
+std::shared_ptr<const LinearOperator> as_edges_show(const Blur& mirrored, const Images& y);
 
 }  // namespace adm

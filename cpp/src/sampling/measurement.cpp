@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "sampling/filling.h"
+
 namespace adm {
 namespace {
 
@@ -43,6 +45,12 @@ Images Measurement::projected(const Images& x) const {
     return sum(a->redundancy() * a->adjoint(a->apply(x)));
 }
 
+Images Measurement::guess() const {
+    const Images ones(a->canvas.size(), 1);
+    const Images holes = sum(1 * ones, -1 * projected(ones));
+    return filled(lifted(), {a->canvas, holes.data()});
+}
+
 // Conjugate gradients on (A^T A + rho) (x - x0) = A^T (y - A x0). They settle first what is
 // measured well, and each step of the sampler carries on from the one before, so a few are enough.
 Images Measurement::reconciled(const Images& x0, double weight) const {
@@ -65,6 +73,17 @@ Images Measurement::reconciled(const Images& x0, double weight) const {
         direction = std::move(curved);
     }
     return x;
+}
+
+Scalars Measurement::costs(const Images& x0, double weight) const {
+    const Images x = reconciled(x0, weight);
+    const Images missed = sum(1 * y, -1 * a->apply(x));
+    const Images moved = sum(1 * x, -1 * x0);
+    Scalars total = dots(moved, moved, noise.size());
+    const Scalars misfit = dots(missed, missed, noise.size());
+    for (size_t i = 0; i < total.size(); ++i)
+        total[i] = misfit[i] + weight * noise[i] * noise[i] * total[i];
+    return total;
 }
 
 // Immerkaer 1996, with the median in place of the mean, which edges would raise.

@@ -3,8 +3,7 @@
 
 #include <memory>
 
-#include "base/shape.h"
-#include "sampling/images.h"
+#include "sampling/boxes.h"
 
 namespace adm {
 
@@ -12,7 +11,8 @@ namespace adm {
 // the right and below; what lies there is not measured.
 class LinearOperator {
 public:
-    LinearOperator(const Shape& from, const Shape& to) : canvas(from), measured(to) {}
+    LinearOperator(const Shape& from, const Shape& to, Index around = 0)
+        : canvas(from), measured(to), margin(around) {}
     virtual ~LinearOperator() = default;
 
     virtual Images apply(const Images& x) const = 0;
@@ -22,6 +22,11 @@ public:
 
     const Shape canvas;
     const Shape measured;
+    const Index margin;  // on each side of this canvas: unknowns that the network does not see
+
+    Box inner() const {
+        return {{margin, canvas.height - 2 * margin}, {margin, canvas.width - 2 * margin}};
+    }
 };
 
 struct Measurement {
@@ -29,11 +34,14 @@ struct Measurement {
     Images y;
     std::vector<double> noise;  // its deviation, for each image
 
-    // These two need a redundancy.
+    // These three need a redundancy.
     Images lifted() const;                    // A+ y
     Images projected(const Images& x) const;  // A+ A x
+    Images guess() const;                     // A+ y, continued smoothly where nothing is measured
     // Toward the x that minimises |y - A x|^2 + rho |x - x0|^2, with rho = weight * noise^2.
     Images reconciled(const Images& x0, double weight) const;
+    // For each image, what that sum comes to there.
+    std::vector<double> costs(const Images& x0, double weight) const;
 };
 
 // The deviation of the white noise in one smooth image.

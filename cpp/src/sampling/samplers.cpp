@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "sampling/spectrum.h"
 
@@ -215,10 +216,15 @@ Images ddnm(const Walk& w, Images x) {
 // Zhu et al. 2023, algorithm 1, where eta^2 is their zeta.
 Images diffpir(const Walk& w, Images x) {
     constexpr double lambda = 2;
+    const LinearOperator& a = *w.measurement.a;
+    const Shape shape = a.inner().shape(a.canvas.batch, a.canvas.channels);
+    Images fit(a.canvas.size(), 0);  // whose margin carries on from step to step
     for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
         const Step step(w, i);
         const double weight = lambda * std::pow(step.alpha_t / step.sigma_t, 2);
-        const Images x0 = w.measurement.reconciled(w.denoise(x, w.levels[i]).x0, weight);
+        paste({shape, w.denoise(x, w.levels[i]).x0.data()}, a.inner(), a.canvas, fit.data());
+        fit = w.measurement.reconciled(fit, weight);
+        const Images x0 = cut_out({a.canvas, fit.data()}, a.inner(), shape.batch);
         const double fresh = w.eta * step.sigma_s;
         x = step.toward(x0, x, std::sqrt(1 - w.eta * w.eta) * step.sigma_s, fresh,
                         fresh > 0 ? w.draw() : Images{});
@@ -247,6 +253,16 @@ constexpr Sampler null_space_sampler{
     "ddnm", ddnm, even_levels, 50, Sampler::then_clipped, Sampler::impossible, true};
 constexpr Sampler proximal_sampler{
     "diffpir", diffpir, linear_time_levels, 25, Sampler::then_clipped, Sampler::impossible, true};
+constexpr Sampler denoising_sampler{
+    "ddim", ddim, even_levels, 1, Sampler::then_clipped, Sampler::impossible, true};
+
+std::function<Images()> calmed(std::function<Images()> draw) {
+    return [draw = std::move(draw), before = Images{}]() mutable {
+        if (!before.empty()) return sum(-1 * std::exchange(before, Images{}));
+        before = draw();
+        return before;
+    };
+}
 
 std::string sampler_names() {
     std::string names;

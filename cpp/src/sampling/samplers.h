@@ -53,8 +53,13 @@ std::string sampler_names();
 
 extern const Sampler& fitted_sampler;  // which starts from unit noise in any model
 
+// Makes a walk that renews all its noise at each step keep closer to what is likely. Every other
+// draw is the negative of the one before, so that their traces cancel.
+std::function<Images()> calmed(std::function<Images()> draw);
+
 // Those that a task brings with it.
 extern const Sampler null_space_sampler;
 extern const Sampler proximal_sampler;
+extern const Sampler denoising_sampler;
 
 }  // namespace adm

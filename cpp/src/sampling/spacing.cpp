@@ -190,4 +190,14 @@ std::vector<Level> consistency_levels(const Schedule& schedule, Index count) {
     return levels;
 }
 
+std::vector<Level> geometric_levels(const Schedule& schedule, Index count, double first,
+                                    double last) {
+    first = std::min({first, schedule.greatest_sigma(), sigma_of_linear_time(latest_time)});
+    last = std::min(std::max(last, schedule.least_sigma()), first / 2);
+    std::vector<Level> levels(count);
+    for (Index i = 0; i < count; ++i)
+        levels[i] = schedule.at_sigma(first * std::pow(last / first, share_of(i, count)));
+    return levels;
+}
+
 }  // namespace adm

@@ -27,5 +27,8 @@ std::vector<Level> karras_levels(const Schedule& schedule, Index count);
 // Even in a flow's time, and otherwise Karras's.
 std::vector<Level> euler_levels(const Schedule& schedule, Index count);
 std::vector<Level> consistency_levels(const Schedule& schedule, Index count);
+// Each the same share of the one before. They start no higher than the model's, and never rise.
+std::vector<Level> geometric_levels(const Schedule& schedule, Index count, double first,
+                                    double last);
 
 }  // namespace adm

@@ -56,7 +56,7 @@ def test_the_included_model_names_a_sampler_that_seldom_washes_out(tmp_path):
 )
 def test_a_restoration(digits, task, options):
     image = DATA.get(f"{task}_input", DATA["image"])
-    ours = digits.restore(task, image, seed=5, steps=8, **options)
+    ours = digits.restore(task, image, seed=5, respacing="8", **options)
     assert relative_error(ours, DATA[task]) <= SAMPLE_TOLERANCE
 
 

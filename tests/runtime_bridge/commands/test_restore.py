@@ -65,7 +65,8 @@ def test_one_step_cannot_invert(model, digits):
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
     [
-        ("denoise", {}, "unknown"),
+        ("sharpen", {}, "unknown"),
+        ("denoise", {"sigmas": [1]}, "noise sets the levels"),
         ("deblur", {}, "either a kernel or"),
         ("deblur", {"blur": 1, "kernel": np.ones((2, 2))}, "either a kernel or"),
         ("deblur", {"kernel": [[1, -1]]}, "no positive sum"),
