@@ -1,17 +1,16 @@
-"""adm inpaint, upscale, colorize, deblur and edit"""
+"""adm inpaint, upscale, colorize, deblur, denoise and edit"""
 
 import argparse
 import functools
-import os
-import re
+import itertools
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convert.plumbing.atomic import remove_leftovers, writing
 from convert.plumbing.errors import UsageError, blaming
@@ -22,25 +21,29 @@ from runtime_bridge.binding.models import Model
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.commands import options, seeds
 from runtime_bridge.commands.ranks import refuse_several_ranks
+from runtime_bridge.commands.restore_jobs import Job, in_the_way, list_jobs
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
 from runtime_bridge.files.kernels import read_kernel
-from runtime_bridge.files.masks import Mask, mask_from_picture, transparent_pixels
+from runtime_bridge.files.masks import Mask, mask_from_picture, read_mask, transparent_pixels
+from runtime_bridge.files.measurements import (
+    is_array,
+    read_input,
+    unless_our_results,
+    write_results,
+)
 from runtime_bridge.files.outputs import kind_of_output, require_grid_size, save_png
 from runtime_bridge.files.pictures import (
     MAX_PIXELS,
     Picture,
-    Pixels,
     enlarged,
     grid,
-    picture_files,
-    read_picture,
     read_record,
     require_png_channels,
+    to_deep_pixels,
     to_nearest_pixels,
 )
 
-_MOST_IMAGES = 1_000_000
 _PIXELS_AT_ONCE = 1 << 22  # of the variations of one picture
 
 
@@ -48,8 +51,20 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
     options.add_model_options(parser)
     parser.set_defaults(task=task, mask=None, kernel=None)
     add = parser.add_argument
-    add("image", metavar="IMAGE", type=Path, help="a PNG, JPEG or WebP image, or a folder of them")
-    add("-o", "--output", metavar="OUT", required=True, help="a .png, or a folder")
+    add(
+        "image",
+        metavar="IMAGE",
+        type=Path,
+        help="a PNG, JPEG, WebP, .npy or .npz file, or a folder of them",
+    )
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        required=True,
+        help="a .png, a folder, or an .npz of floats",
+    )
+    add("--mean", action="store_true", help="write the mean of the --num-samples results")
     if task == "inpaint":
         add(
             "--mask",
@@ -70,87 +85,9 @@ def add_arguments(parser: argparse.ArgumentParser, task: str) -> None:
     options.add_run_options(parser, task)
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One picture, and its variations."""
-
-    images: range  # their numbers in the run
-    source: Path
-    mask: Path | None
-    targets: list[Path]  # one for each, or one grid for all
-
-
-def _by_stem(files: list[Path]) -> defaultdict[str, list[Path]]:
-    named = defaultdict(list)
-    for path in files:
-        named[path.stem].append(path)
-    return named
-
-
-def _in_the_way(path: Path, source: Path) -> BridgeError:
-    return BridgeError(
-        f"{path}: it is named like a result of {source.name}, but comes from another input; "
-        "rename it, or write to another folder"
-    )
-
-
-def _sources(args: argparse.Namespace) -> list[Path]:
-    """In a folder that is also the output, every picture but our results of the others."""
-    files = picture_files([args.image])
-    by_stem = _by_stem(files)
-    mark_of = functools.cache(lambda source: provenance.of_source(read_picture(source)).items())
-
-    def is_result(path: Path) -> bool:
-        stems = dict.fromkeys([path.stem, re.sub(r"_seed_\d+$", "", path.stem)])
-        sources = [other for stem in stems for other in by_stem[stem] if other != path]
-        if not (path.suffix == ".png" and sources and (record := read_record(path))):
-            return False
-        if not any(mark_of(source) <= record.items() for source in sources):
-            raise _in_the_way(path, sources[0])
-        return True
-
-    with blaming(args.image):
-        is_output = os.path.isdir(args.output) and args.image.samefile(args.output)
-        return [path for path in files if not (is_output and is_result(path))]
-
-
-def _masks(sources: list[Path], given: Path | None) -> Iterator[Path | None]:
-    if given is None or not given.is_dir():
-        yield from (given for _ in sources)
-        return
-    by_stem = _by_stem(picture_files([given]))
-    for source in sources:
-        if len(named := by_stem[source.stem]) != 1:
-            raise BridgeError(
-                f"{given}: it holds {len(named)} masks named like {source.name}; give it exactly "
-                "one"
-            )
-        yield named[0]
-
-
-def _jobs(args: argparse.Namespace) -> list[_Job]:
-    kind, sources = kind_of_output(args.output), _sources(args)
-    if kind in ("npz", "animation") or (kind == "grid" and args.image.is_dir()):
-        raise BridgeError(f"{args.output}: write a folder, or for one image a .png")
-    count = args.num_samples or 1
-    if count * len(sources) > _MOST_IMAGES:
-        raise BridgeError(f"that is past the limit of {_MOST_IMAGES:,} images; ask for fewer")
-    jobs: dict[str, _Job] = {}
-    for source, mask in zip(sources, _masks(sources, args.mask), strict=True):
-        images = range(len(jobs) * count, (len(jobs) + 1) * count)
-        endings = [f"_seed_{args.seed + i:06}" for i in images] if count > 1 else [""]
-        targets = [Path(args.output, f"{source.stem}{ending}.png") for ending in endings]
-        job = _Job(images, source, mask, targets if kind == "folder" else [Path(args.output)])
-        if (first := jobs.setdefault(source.stem.casefold(), job)) is not job:
-            raise BridgeError(
-                f"{source}: it and {first.source.name} would both become {targets[0]}; rename one"
-            )
-    return list(jobs.values())
-
-
-def _holes(job: _Job, picture: Picture, inverted: bool) -> Mask:
+def _holes(job: Job, picture: Picture, inverted: bool) -> Mask:
     if job.mask is not None:
-        return mask_from_picture(read_picture(job.mask), picture, inverted)
+        return mask_from_picture(read_mask(job.mask), picture, inverted)
     if inverted:
         raise ArgumentError("--invert-mask needs --mask; give one")
     return transparent_pixels(picture)
@@ -166,7 +103,7 @@ def _as_profiled(images: Floats, picture: Picture) -> Floats:
 
 @dataclass(frozen=True)
 class _Prepared:
-    job: _Job
+    job: Job
     picture: Picture
     options: dict[str, Any]  # all but the seed and the class
     plan: Plan  # of one image
@@ -174,11 +111,11 @@ class _Prepared:
 
 
 class _Restorer:
-    def __init__(self, args: argparse.Namespace, jobs: list[_Job]) -> None:
-        self.args, self.jobs = args, jobs
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args, self.model = args, options.load(Model, args.model, args)
+        self.jobs = jobs = list_jobs(args, self.model.info.picture_channels)
         self.seeds = range(args.seed, args.seed + jobs[-1].images.stop)
-        self.is_typed = kind_of_output(args.output) == "grid"
-        self.model = options.load(Model, args.model, args)
+        self.kind = kind_of_output(args.output)
         kernel = args.kernel and read_kernel(args.kernel)
         if kernel is not None:
             self._check_kernel(kernel)
@@ -188,7 +125,8 @@ class _Restorer:
         self.guard = Guard([*options.model_files(args), *pictures], args.overwrite)
         self.prepare = functools.lru_cache(1)(self._prepare)
         self.plan = self.prepare(0).plan
-        require_png_channels(self.plan.channels)
+        if self.kind != "npz":
+            require_png_channels(self.plan.channels)
         if self.plan.class_count and not args.labels:
             raise ArgumentError(
                 f"{args.classifier or args.model}: it needs the class of what the picture shows; "
@@ -208,7 +146,7 @@ class _Restorer:
 
     def _prepare(self, index: int) -> _Prepared:
         args, job = self.args, self.jobs[index]
-        picture = read_picture(job.source)
+        picture = read_input(job.source, job.index, self.model.info.picture_channels)
         if picture.colour[0].size * self.factor**2 > MAX_PIXELS:
             raise BridgeError(
                 f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, "
@@ -222,12 +160,21 @@ class _Restorer:
             image = picture.planes(self.model.info.picture_channels)
         mask = _holes(job, picture, args.invert_mask) if args.task == "inpaint" else None
         chosen = self.shared | {"image": image[None], "mask": mask}
-        plan = self.model.plan(**chosen, num_samples=len(args.labels or [0]), labels=args.labels)
+        try:
+            plan = self.model.plan(
+                **chosen, num_samples=len(args.labels or [0]), labels=args.labels
+            )
+        except ArgumentError as error:
+            if not is_array(job.source):  # a picture's values cannot be at fault
+                raise
+            raise ArgumentError(f"{job.source}: {error}") from error
         plan = replace(plan, work=plan.work // len(args.labels or [0]))
         shown = picture.appearance.profile, *picture.appearance.chunks().values()
         record = source | provenance.of_inputs(
             [image, picture.alpha, mask, chosen["kernel"], *shown]
         )
+        if args.mean:
+            record["mean_of"] = str(len(job.images))
         return _Prepared(job, picture, chosen, plan, provenance.of_run(args, plan) | record)
 
     def labels(self, images: range) -> list[int] | None:
@@ -244,65 +191,106 @@ class _Restorer:
             with blaming(path):
                 is_beside = path.exists() and path.parent.samefile(source.parent)
                 if is_beside and read_record(path).get("source_checksum") != mark:
-                    raise _in_the_way(path, source)
+                    raise in_the_way(path, source)
+
+    def _shares(self, job: Job) -> list[range]:
+        """The images that make up each result."""
+        return [job.images] if self.args.mean else [range(i, i + 1) for i in job.images]
+
+    def _claim(self, prepared: _Prepared) -> bool:
+        """Whether the job is finished already."""
+        job, plan = prepared.job, prepared.plan
+        if self.kind == "folder":
+            finished = [
+                provenance.is_finished(self.guard, path, self.record(prepared, images))
+                for images, path in zip(self._shares(job), job.targets, strict=True)
+            ]
+            self._spare_neighbours(prepared)
+            return all(finished)
+        if self.kind == "grid":
+            require_grid_size(job.targets[0], len(self._shares(job)), plan)
+            self.guard.claim(job.targets[0], provenance.unless_our_png)
+        elif (plan.height, plan.width) != (self.plan.height, self.plan.width):
+            raise BridgeError(
+                f"{job.source}: its size is not that of {self.jobs[0].source.name}, and an .npz "
+                "holds one size; write a folder"
+            )
+        return False
 
     def unfinished(self) -> dict[int, int]:
         """The work of each job that is left. A bad picture or a file in the way is refused."""
         left = {}
         for index, job in enumerate(self.jobs):
-            prepared = self.prepare(index)
-            if self.is_typed:
-                require_grid_size(job.targets[0], len(job.images), prepared.plan)
-                self.guard.claim(job.targets[0], provenance.unless_our_png)
-            finished = [
-                not self.is_typed
-                and provenance.is_finished(self.guard, path, self.record(prepared, range(i, i + 1)))
-                for i, path in zip(job.images, job.targets, strict=False)
-            ]
-            if not self.is_typed:
-                self._spare_neighbours(prepared)
-            if not all(finished):
+            if not self._claim(prepared := self.prepare(index)):
                 left[index] = prepared.plan.work * len(job.images)
-        if not self.is_typed:
+        if self.kind == "npz":
+            self.guard.claim(self.args.output, unless_our_results)
+        if self.kind == "folder":
             with writing(folder := Path(self.args.output)):
                 folder.mkdir(exist_ok=True)
             remove_leftovers(folder, (path.name for job in self.jobs for path in job.targets))
         return left
 
-    def variations(self, prepared: _Prepared, progress: options.Progress) -> Iterator[Pixels]:
-        plan, images, alpha = prepared.plan, prepared.job.images, prepared.picture.alpha
-        if alpha is not None:
-            alpha = enlarged(alpha, self.factor)
-            if (mask := prepared.options["mask"]) is not None:
-                alpha = alpha.copy()
-                alpha[mask] = 255
+    def _variations(self, prepared: _Prepared, progress: options.Progress) -> Iterator[Floats]:
+        plan, images = prepared.plan, prepared.job.images
         count = max(1, min(plan.full_batch_size, _PIXELS_AT_ONCE // (plan.height * plan.width)))
         for first in range(0, len(images), count):
             some = images[first : first + count]
-            restored = self.model.restore(
+            yield from self.model.restore(
                 **prepared.options,
                 num_samples=len(some),
                 seed=self.seeds[some.start],
                 labels=self.labels(some),
                 progress=options.part_of(progress, first * plan.work, 0),
             )
-            for pixels in to_nearest_pixels(_as_profiled(restored, prepared.picture)):
-                yield pixels if alpha is None or alpha.min() == 255 else np.dstack([pixels, alpha])
 
-    def restore(self, index: int, progress: options.Progress) -> None:
-        prepared = self.prepare(index)
-        job, results = prepared.job, self.variations(prepared, progress)
+    def _results(self, prepared: _Prepared, progress: options.Progress) -> Iterator[Floats]:
+        variations = self._variations(prepared, progress)
+        if not self.args.mean:
+            return variations
+        total = sum((image.astype(np.float64) for image in variations), np.zeros(1))
+        return iter([(total / len(prepared.job.images)).astype(np.float32)])
+
+    def _pixels(self, prepared: _Prepared, image: Floats) -> NDArray[Any]:
+        picture = prepared.picture
+        to_pixels = to_deep_pixels if picture.is_deep else to_nearest_pixels
+        pixels: NDArray[Any] = to_pixels(_as_profiled(image[None], picture))[0]
+        if picture.alpha is None:
+            return pixels
+        alpha = enlarged(picture.alpha, self.factor).astype(pixels.dtype)
+        if (mask := prepared.options["mask"]) is not None:
+            alpha[mask] = 255
+        return (
+            pixels
+            if alpha.min() == 255
+            else np.dstack([pixels, alpha * (257 if picture.is_deep else 1)])
+        )
+
+    def _write_pictures(self, prepared: _Prepared, progress: options.Progress) -> None:
+        job = prepared.job
+        results = (self._pixels(prepared, image) for image in self._results(prepared, progress))
         appearance = prepared.picture.appearance.enlarged(self.factor)
-        if self.is_typed:
+        if self.kind == "grid":
             pixels, record = grid(np.stack(list(results))), self.record(prepared, job.images)
             save_png(self.guard, job.targets[0], pixels, record, True, appearance)
             return
-        for i, target, pixels in zip(job.images, job.targets, results, strict=True):
-            record = self.record(prepared, range(i, i + 1))
-            save_png(self.guard, target, pixels, record, False, appearance)
+        for images, target, pixels in zip(self._shares(job), job.targets, results, strict=True):
+            save_png(self.guard, target, pixels, self.record(prepared, images), False, appearance)
+
+    def restore(self, jobs: dict[int, options.Progress]) -> None:
+        if self.kind != "npz":
+            for index, progress in jobs.items():
+                self._write_pictures(self.prepare(index), progress)
+            return
+        plan, count = self.plan, len(jobs) * len(self._shares(self.jobs[0]))
+        record = self.record(self.prepare(0), range(len(self.seeds)))
+        results = (image for i in jobs for image in self._results(self.prepare(i), jobs[i]))
+        with self.guard.replacing(self.args.output, unless_our_results, durable=True) as file:
+            write_results(file, (count, plan.channels, plan.height, plan.width), results, record)
 
     def summary(self, seconds: float) -> Iterator[str]:
         args, count = self.args, len(self.seeds)
+        count = len(self.jobs) if args.mean else count
         images = "1 image" if count == 1 else f"{count} images"
         strength = f", strength {self.plan.strength:.2g}" if args.task == "edit" else ""
         yield (
@@ -315,15 +303,20 @@ def run_command(args: argparse.Namespace) -> int:
     refuse_several_ranks()
     if args.task == "deblur" and (args.kernel is None) == (args.blur is None):
         raise UsageError("give either --blur SIGMA or --kernel FILE")
-    restorer = _Restorer(args, _jobs(args))
+    if args.mean and args.num_samples is None:
+        raise UsageError("--mean needs --num-samples; give the number of results to average")
+    restorer = _Restorer(args)
     left, started = restorer.unfinished(), time.monotonic()
     if (done := len(restorer.jobs) - len(left)) and not args.quiet:
         say([f"carrying on after {done} of {len(restorer.jobs)} images"])
-    before, total = 0, sum(left.values())
+    *befores, total = itertools.accumulate(left.values(), initial=0)
     with progress_bar(args.quiet, unit="pass", desc=args.task) as progress:
-        for index, work in left.items():
-            restorer.restore(index, options.part_of(progress, before, total))
-            before += work
+        restorer.restore(
+            {
+                index: options.part_of(progress, before, total)
+                for index, before in zip(left, befores, strict=False)
+            }
+        )
     if not args.quiet:
         say(restorer.summary(time.monotonic() - started))
     return 0

@@ -57,6 +57,16 @@ def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         return {name: np.asarray(archive[name]) for name in names if name in archive.files}
 
 
+def read_only_array(path: Path) -> NDArray[Any]:
+    """An .npz file's arr_0, or its only array."""
+    with _reading(path, ".npz", "savez"), zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    if len(names) != 1 and "arr_0" not in names:
+        raise BridgeError(f"{path}: it holds {len(names)} arrays; save just one, or name it arr_0")
+    name = "arr_0" if "arr_0" in names else names[0]
+    return read_arrays(path, [name])[name]
+
+
 def read_layout(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     """Each array's shape and type, without its data. Empty for any other kind of file."""
     layout = {}

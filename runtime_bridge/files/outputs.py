@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convert.plumbing.atomic import remove_leftovers, writing
 from convert.plumbing.guard import Guard, Objection, unless_empty
@@ -48,7 +49,7 @@ def require_grid_size(target: str | Path, count: int, plan: Plan) -> None:
 def save_png(
     guard: Guard,
     path: Path,
-    pixels: Pixels,
+    pixels: NDArray[Any],
     record: Record,
     is_typed: bool,
     appearance: Appearance | None = None,

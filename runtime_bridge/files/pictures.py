@@ -4,10 +4,12 @@ import io
 import math
 import struct
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,12 @@ MAX_PIXELS = 1 << 26
 SOFTWARE = "adm-gguf"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _PNG_HEADER_BYTES = 33  # the signature and IHDR
+# Pillow keeps only the high bytes of these. Each has a layout and channels that give the low ones.
+_LOW_BYTES = {
+    "RGB;16B": ("RGB;16L", [0, 1, 2]),
+    "RGBA;16B": ("RGBA;16L", [0, 1, 2]),
+    "LA;16B": ("RGBA", [1]),
+}
 
 
 def to_pixels(images: Floats) -> Pixels:
@@ -38,6 +46,12 @@ def to_nearest_pixels(images: Floats) -> Pixels:
     return to_pixels(images + np.float32(0.5 / 127.5))
 
 
+def to_deep_pixels(images: Floats) -> NDArray[np.uint16]:
+    levels = np.rint((images.astype(np.float64).clip(-1, 1) + 1) * (65535 / 2))
+    pixels: NDArray[np.uint16] = levels.astype(np.uint16)
+    return np.moveaxis(pixels, -3, -1)
+
+
 def from_pixels(pixels: NDArray[np.generic], white: float = 255) -> Floats:
     planes = np.moveaxis(pixels, -1, -3).astype(np.float32, "C")
     planes /= np.float32(white / 2)
@@ -45,7 +59,7 @@ def from_pixels(pixels: NDArray[np.generic], white: float = 255) -> Floats:
     return planes
 
 
-def grid(images: Pixels) -> Pixels:
+def grid(images: NDArray[Any]) -> NDArray[Any]:
     """Rows of images, as nearly square as can be. Spare cells are black."""
     count, height, width, channels = images.shape
     columns = math.isqrt(count - 1) + 1
@@ -63,14 +77,32 @@ def require_png_channels(channels: int) -> None:
         raise BridgeError(f"a PNG cannot hold the model's {channels} channels; write an .npz file")
 
 
+def _deepened(png: bytes, pixels: NDArray[Any]) -> bytes:
+    """Puts 16-bit pixels, which Pillow cannot write, into a PNG of one black pixel."""
+    height, width, _ = pixels.shape
+    rows = pixels.astype(">u2", "C").reshape(height, -1).view(np.uint8)
+    data = zlib.compress(np.pad(rows, [(0, 0), (1, 0)]).tobytes())  # each starts with its filter
+    file = io.BytesIO()
+    file.write(png[:8])
+    PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIB", width, height, 16), png[25:29])
+    file.write(png[_PNG_HEADER_BYTES : png.rindex(b"IDAT") - 4])
+    PngImagePlugin.putchunk(file, b"IDAT", data)
+    PngImagePlugin.putchunk(file, b"IEND")
+    return file.getvalue()
+
+
 def write_png(
-    path: Path, pixels: Pixels, record: Mapping[str, str], appearance: Appearance
+    path: Path, pixels: NDArray[Any], record: Mapping[str, str], appearance: Appearance
 ) -> None:
     texts, encoded = PngImagePlugin.PngInfo(), io.BytesIO()
     for key, value in {"Software": SOFTWARE, **record}.items():
         texts.add_itxt(key, value.encode(errors="replace"))
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    is_deep = pixels.dtype == np.uint16
+    shown = np.zeros_like(pixels[:1, :1], np.uint8) if is_deep else pixels
+    image = Image.fromarray(shown[..., 0] if shown.shape[-1] == 1 else shown)
     image.save(encoded, "PNG", pnginfo=texts, icc_profile=appearance.profile)
+    if is_deep:
+        encoded = io.BytesIO(_deepened(encoded.getvalue(), pixels))
     with path.open("wb") as file:  # Pillow would leave out the chunks that it does not know
         file.write(encoded.getbuffer()[:_PNG_HEADER_BYTES])
         for name, data in appearance.chunks().items():
@@ -85,6 +117,7 @@ class Picture:
     alpha: Pixels | None  # [height, width]
     record: Mapping[str, str]  # the settings, if we made this picture
     appearance: Appearance
+    is_deep: bool = False  # it has more than 8 bits
 
     @property
     def size(self) -> str:
@@ -138,6 +171,15 @@ def read_record(path: Path) -> dict[str, str]:
     return _record_in(image)
 
 
+def _low_bytes(path: Path, layout: str) -> Pixels:
+    swapped, channels = _LOW_BYTES[layout]
+    with Image.open(path, formats=["PNG"]) as file:
+        tile: Any = file.tile[0]  # a plain tuple in older Pillows
+        tile = getattr(tile, "_make", tuple)((*tile[:3], swapped))
+        file.tile = [tile]
+        return np.asarray(as_shown(path, file)[0])[..., channels]
+
+
 def _decode(path: Path, file: Image.Image) -> Picture:
     if file.width * file.height > MAX_PIXELS:
         raise _too_large(path)
@@ -145,6 +187,7 @@ def _decode(path: Path, file: Image.Image) -> Picture:
         raise BridgeError(
             f"{path}: it is an animation of {frames} frames; save each as a still picture"
         )
+    layout = "".join(str(tile[3]) for tile in getattr(file, "tile", [])[:1])
     image, appearance = as_shown(path, file)
     alpha = None
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
@@ -156,12 +199,16 @@ def _decode(path: Path, file: Image.Image) -> Picture:
         grey = image.mode in ("1", "L", "LA")
         pixels = np.asarray(image.convert("LA" if grey else "RGBA"))
         colour, alpha = from_pixels(pixels[..., :-1]), pixels[..., -1]
+        if layout in _LOW_BYTES:
+            low = _low_bytes(path, layout)
+            colour = from_pixels(pixels[..., : low.shape[-1]].astype(np.uint16) * 256 + low, 65535)
     return Picture(
         path,
         colour,
         alpha if alpha is not None and alpha.min() < 255 else None,
         _record_in(image),
         appearance,
+        ";16" in layout,
     )
 
 

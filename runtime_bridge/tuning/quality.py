@@ -38,5 +38,7 @@ class Quality:
         return self.median >= other.median - _NOISE_IN_DB and abs(self.texture - 1) <= allowed
 
     def __str__(self) -> str:
-        return (f"median {self.median:.1f} dB, nine in ten above {self.tenth:.1f} dB, "
-f"texture {self.texture:.2f}")
+        return (
+            f"median {self.median:.1f} dB, nine in ten above {self.tenth:.1f} dB, "
+            f"texture {self.texture:.2f}"
+        )

@@ -190,12 +190,14 @@ def test_pictures_as_people_have_them(tmp_path):
         ("edit huge.png -o out.png", "past the limit"),
         ("edit . -o out.png", "write a folder"),
         ("edit . -o out", "cut.png"),
-        ("upscale a.png -o out.png --factor 1000", "past the limit"),
+        ("upscale a.png -o out.png --factor 1000", "from 1 to 32"),
+        ("upscale square.png -o out.png --factor 32", "square.png: enlarged, it is past the limit"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     Image.new("L", (30, 13)).save(tmp_path / "wide.png")
+    Image.new("L", (300, 300)).save(tmp_path / "square.png")
     Image.new("1", (9000, 8000)).save(tmp_path / "huge.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
     before = contents(tmp_path)

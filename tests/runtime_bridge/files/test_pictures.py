@@ -151,7 +151,7 @@ def test_colours_keep_their_meaning(tmp_path, model):
         "deep.png": (
             Image.fromarray(PIXELS[..., 0] * np.uint16(257)),
             LINEAR_GREY,
-            "L",
+            "I;16",
             LINEAR_GREY,
         ),
         "made_grey.png": (GREY, SRGB, "RGB", SRGB),
