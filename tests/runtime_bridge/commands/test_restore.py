@@ -65,7 +65,8 @@ def test_one_step_cannot_invert(model, digits):
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
     [
-        ("denoise", {}, "unknown"),
+        ("sharpen", {}, "unknown"),
+        ("denoise", {"sigmas": [1]}, "noise sets the levels"),
         ("deblur", {}, "either a kernel or"),
         ("deblur", {"blur": 1, "kernel": np.ones((2, 2))}, "either a kernel or"),
         ("deblur", {"kernel": [[1, -1]]}, "no positive sum"),
@@ -192,11 +193,13 @@ def test_pictures_as_people_have_them(tmp_path):
         ("edit . -o out.png", "write a folder"),
         ("edit . -o out", "cut.png"),
         ("upscale a.png -o out.png --factor 1000", "from 1 to 32"),
+        ("upscale square.png -o out.png --factor 32", "square.png: enlarged, it is past the limit"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(tmp_path, model, args, cause):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     Image.new("L", (30, 13)).save(tmp_path / "wide.png")
+    Image.new("L", (300, 300)).save(tmp_path / "square.png")
     Image.new("1", (9000, 8000)).save(tmp_path / "huge.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
     before = contents(tmp_path)
