@@ -161,7 +161,14 @@ def damaged(truth: Floats) -> dict[str, Case]:
         cases[f"by 4, {kind.name.lower()}"] = "upscale", small, {"factor": 4}, rival
     noise = random.standard_normal(truth.shape, np.float32)
     noisy = truth + np.float32(0.2) * noise
-    means = partial(classical.denoise_nl_means, patch_size=5, h=0.16, sigma=0.2, channel_axis=0)
+    means = partial(
+        classical.denoise_nl_means,
+        patch_size=5,
+        patch_distance=6,
+        h=0.12,
+        sigma=0.2,
+        channel_axis=0,
+    )
     cases["noise 0.1"] = "denoise", noisy, {}, np.array([means(image) for image in noisy])
     for edges in ("mirror", "constant"):
         blurred = ndimage.gaussian_filter(truth, (0, 0, 1.5, 1.5), mode=edges, cval=-1)
