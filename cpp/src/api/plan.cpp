@@ -21,7 +21,7 @@ std::string usual_sampler(const Options& options, const adm_model& model) {
     if (!std::isnan(options.eta)) return "ddim";
     if (options.task == ADM_EDIT && !is_guided(options))
         return "dpmpp2m";  // a strength is a share of even steps
-    const std::string preferred = is_guided(options) ? "ddpm" : model.config.diffusion.sampler;
+    std::string preferred = is_guided(options) ? "ddpm" : model.config.diffusion.sampler;
     // Fresh noise would wash out the noise that is given, or that an inversion finds.
     const bool needs_first_noise =
         !task_of(options).takes_any_size && options.image.data != nullptr;

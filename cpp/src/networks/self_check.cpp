@@ -75,6 +75,7 @@ std::map<std::string, std::vector<float>> results_on(const Backend& backend, con
     };
     const Image normed = ops.norm(x, {"norm"}, {1e-5F, 8, true});
     std::vector<std::pair<std::string, ggml_tensor*>> outputs;
+    outputs.reserve(filters.size());
     for (const FilterShape& filter : filters)
         outputs.emplace_back("the convolution " + layer_of(filter).name,
                              graph.output(conv(normed, filter)));
