@@ -29,7 +29,6 @@ from convert.settings.values import Flags, Setting
 Tensors = Mapping[str, TensorDescriptor]
 
 _FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY, sr3.FAMILY)
-_MARKERS = {marker: family for family in _FAMILIES for marker in family.markers}
 _OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
 _TORCHCFM = {"net_model", "ema_model"}
 _LOOKALIKES = {
@@ -86,7 +85,8 @@ def _prefixes(tensors: Tensors) -> dict[str, Family]:
     return {
         name.removesuffix(marker): family
         for name in tensors
-        for marker, family in _MARKERS.items()
+        for family in _FAMILIES
+        for marker in family.markers
         if name == marker or name.endswith(f".{marker}")
     }
 

@@ -1,8 +1,6 @@
 """Networks that the runner was never taught: they come only from the file's program."""
 
 import re
-import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -11,6 +9,8 @@ from guided_diffusion import unet
 from torch import nn
 
 import convert
+from convert import cli
+from convert.families import selection
 from runtime_bridge import Classifier, Model
 from tests.support.cases import PASS_TOLERANCE, ROOT, SAMPLE_TOLERANCE, relative_error
 from tests.support.commands import RECORD, failures, succeeds
@@ -135,20 +135,16 @@ class Tiny(nn.Module):
         return self.head(nn.functional.silu(self.norm(h + self.mix(h.relu()))))
 
 
-def test_the_family_of_the_contributors_page(tmp_path):
-    """It is added to a copy of the converter, as the page says."""
-    (family,) = re.findall(
+def test_the_family_of_the_contributors_page(tmp_path, monkeypatch, capsys):
+    (source,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S
     )
-    families = shutil.copytree(ROOT / "convert", tmp_path / "convert") / "families"
-    (families / "tiny.py").write_text(family)
-    named = "from convert.families import tiny\n_FAMILIES = (tiny.FAMILY, "
-    selection = families / "selection.py"
-    selection.write_text(selection.read_text().replace("_FAMILIES = (", named))
-    torch.save((theirs := seeded(Tiny())).state_dict(), tmp_path / "a.pt")
-    command = [sys.executable, "-m", "convert", "a.pt", "a.gguf", "--type", "f32"]
-    said = succeeds(command, "--image_size", 8, cwd=tmp_path).stderr
-    assert "Tiny UNet, unconditional, widths 32-64" in said
+    exec(source, tiny := {})
+    monkeypatch.setattr(selection, "_FAMILIES", (tiny["FAMILY"], *selection._FAMILIES))
+    monkeypatch.chdir(tmp_path)
+    torch.save((theirs := seeded(Tiny())).state_dict(), "a.pt")
+    assert cli.main(arguments=["a.pt", "a.gguf", "--type", "f32", "--image_size", "8"]) == 0
+    assert "Tiny UNet, unconditional, widths 32-64" in capsys.readouterr().err
     ours = Model(tmp_path / "a.gguf", "cpu")
     assert relative_error(ours.forward(X, T), theirs(X, T).detach().numpy()) < TOLERANCE
     assert np.isfinite(ours.sample(steps=3)).all()
