@@ -1,6 +1,7 @@
 #include "api/model.h"
 
 #include <numeric>
+#include <utility>
 
 #include "file/checksums.h"
 #include "networks/self_check.h"
@@ -17,7 +18,7 @@ Planes planes_of(const adm_images& images, Index count, const char* name) {
 }
 
 void require_capacity(std::span<float> out, Index floats) {
-    if (out.data() != nullptr && out.size() >= static_cast<size_t>(floats)) return;
+    if (out.data() != nullptr && std::cmp_greater_equal(out.size(), floats)) return;
     fail(Fault::argument, "the output needs room for ", floats, " floats");
 }
 

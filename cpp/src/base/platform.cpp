@@ -17,6 +17,8 @@
 #endif
 #ifdef __APPLE__
 #include <mach/mach.h>
+#elif defined(__EMSCRIPTEN__)
+#include <malloc.h>
 #endif
 
 #include <algorithm>
@@ -160,6 +162,8 @@ double held_bytes() {
     mach_msg_type_number_t count = TASK_VM_INFO_COUNT;
     task_info(mach_task_self(), TASK_VM_INFO, reinterpret_cast<task_info_t>(&info), &count);
     return static_cast<double>(info.phys_footprint);
+#elif defined(__EMSCRIPTEN__)
+    return static_cast<double>(mallinfo().uordblks);
 #else
     double mapped = 0;
     double resident = 0;

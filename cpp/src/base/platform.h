@@ -1,5 +1,5 @@
-// All that differs between Linux, macOS and Windows, for the library and for adm-run. Paths and
-// other texts are UTF-8 everywhere.
+// All that differs between Linux, macOS, Windows and the web, for the library and for adm-run.
+// Paths and other texts are UTF-8 everywhere.
 #pragma once
 
 #include <cstddef>

@@ -10,6 +10,12 @@ namespace {
 // Longer than the usual gap between two batches, since waking takes longer than that.
 constexpr std::chrono::milliseconds patience(2);
 
+#ifdef __wasm__  // where a thread that a helper ends is lost until the owner returns to JavaScript
+constexpr bool owner_starts_all = true;
+#else
+constexpr bool owner_starts_all = false;
+#endif
+
 // A short spin, and then a chance for other threads to have this core.
 template <typename Condition>
 bool soon(Condition holds) {
@@ -22,7 +28,9 @@ bool soon(Condition holds) {
 
 }  // namespace
 
-Workers::Workers(int threads) : threads_(threads) { first_helper_ = start(1); }
+Workers::Workers(int threads) : threads_(threads), helpers_(owner_starts_all ? threads - 1 : 1) {
+    for (int i = 0; i < std::ssize(helpers_); ++i) helpers_[i] = start(i + 1);
+}
 
 Workers::~Workers() {
     {
@@ -30,7 +38,9 @@ Workers::~Workers() {
         stopping_ = true;
     }
     wake_.notify_all();
-    if (first_helper_.joinable()) first_helper_.join();
+    for (std::thread& helper : helpers_) {
+        if (helper.joinable()) helper.join();
+    }
 }
 
 std::thread Workers::start(int thread) {
@@ -43,7 +53,8 @@ std::thread Workers::start(int thread) {
 
 void Workers::help(int thread) {
     // Each helper starts two more, so the owner pays for one and many are soon running.
-    std::array<std::thread, 2> children{start(2 * thread), start(2 * thread + 1)};
+    std::array<std::thread, 2> children;
+    if (!owner_starts_all) children = {start(2 * thread), start(2 * thread + 1)};
     while (!stopping_) {
         take_tasks(thread);
         const auto bedtime = std::chrono::steady_clock::now() + patience;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "base/shape.h"
 
@@ -41,7 +42,7 @@ private:
     std::atomic<int> sleepers_ = 0;
     std::mutex mutex_;
     std::condition_variable wake_;
-    std::thread first_helper_;
+    std::vector<std::thread> helpers_;  // that the owner started
 };
 
 }  // namespace adm

@@ -88,7 +88,7 @@ Device find_device(const std::string& name) {
         present += (present.empty() ? "" : ", ") + device.name;
     }
     const std::string kind = name.substr(0, name.find(':'));
-    const auto* gpu = std::ranges::find(gpu_kinds, kind, &GpuKind::kind);
+    const auto gpu = std::ranges::find(gpu_kinds, kind, &GpuKind::kind);
     if (gpu == gpu_kinds.end()) {
         fail(Fault::argument, "unknown device '", name, "'; use auto, cpu, cuda, vulkan or metal");
     }

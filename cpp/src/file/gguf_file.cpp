@@ -103,7 +103,7 @@ void GgufFile::index_tensors(size_t file_size) {
              " tensors are past the limit of ", max_tensors,
              "; use a diffusion model written by `adm convert`");
     }
-    size_t needed = 0;
+    uint64_t needed = 0;
     for (int64_t id = 0; id < gguf_get_n_tensors(header); ++id) {
         StoredTensor tensor{
             .name = gguf_get_tensor_name(header, id),
@@ -113,7 +113,7 @@ void GgufFile::index_tensors(size_t file_size) {
             .bytes = gguf_get_tensor_size(header, id),
         };
         std::copy_n(gguf_get_tensor_ne(header, id), tensor.extent.size(), tensor.extent.begin());
-        needed = std::max({needed, tensor.bytes, tensor.offset + tensor.bytes});
+        needed = std::max<uint64_t>({needed, tensor.bytes, uint64_t{tensor.offset} + tensor.bytes});
         tensors_.emplace(tensor.name, tensor);
     }
     if (needed > file_size) {
@@ -198,7 +198,7 @@ int64_t GgufFile::find_array(const std::string& key, gguf_type element) const {
 }
 
 size_t GgufFile::position(const std::string& key, const std::string& value, Names names) const {
-    const auto* found = std::find(names.begin(), names.end(), value);
+    const auto found = std::find(names.begin(), names.end(), value);
     if (found == names.end()) refuse("the key ", key, " has the unknown value '", value, "'");
     return found - names.begin();
 }

@@ -24,6 +24,9 @@ extern const Primitives primitives;
 namespace neon {
 extern const Primitives primitives;
 }
+namespace simd128 {
+extern const Primitives primitives;
+}
 namespace generic {
 extern const Primitives primitives;
 }
@@ -44,6 +47,8 @@ std::vector<const Primitives*> supported_primitives() {
     return supported;
 #elif defined(__aarch64__)
     return {&neon::primitives};
+#elif defined(__wasm__)
+    return {&simd128::primitives};
 #else
     return {&generic::primitives};
 #endif

@@ -83,6 +83,10 @@ ggml_tensor* Graph::output(Image x) {
 void Graph::cut() { cut_ = ggml_graph_n_nodes(graph_); }
 
 double Graph::bytes() const {
+    for (const ggml_tensor* node : nodes()) {  // ggml's sizes would wrap around in a 32-bit size_t
+        require_memory(static_cast<double>(ggml_nelements(node)) * sizeof(float),
+                       static_cast<double>(PTRDIFF_MAX), "one activation", remedy);
+    }
     const ggml_gallocr_ptr trial(
         ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend_->get())));
     const std::optional<size_t> planned = planned_bytes(trial.get(), graph_);

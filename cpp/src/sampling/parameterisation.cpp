@@ -61,8 +61,8 @@ constexpr std::array<Parameterisation, 8> parameterisations{{
 }  // namespace
 
 const Parameterisation* parameterisation_named(std::string_view name) {
-    const auto* found = std::ranges::find(parameterisations, name, &Parameterisation::name);
-    return found == parameterisations.end() ? nullptr : found;
+    const auto found = std::ranges::find(parameterisations, name, &Parameterisation::name);
+    return found == parameterisations.end() ? nullptr : &*found;
 }
 
 double linear_time(double sigma) {

@@ -271,8 +271,8 @@ std::string sampler_names() {
 }
 
 const Sampler* find_sampler(std::string_view name) {
-    const auto* found = std::ranges::find(samplers, name, &Sampler::name);
-    return found == samplers.end() ? nullptr : found;
+    const auto found = std::ranges::find(samplers, name, &Sampler::name);
+    return found == samplers.end() ? nullptr : &*found;
 }
 
 const Sampler& sampler_named(std::string_view name) {

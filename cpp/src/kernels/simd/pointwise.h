@@ -9,7 +9,7 @@ namespace adm::ADM_ISA {
 template <bool Whole>
 struct Lanes {
     Index first;
-    size_t bytes;
+    Index bytes;
 
     ADM_INLINE Floats read(const float* channels) const {
         if constexpr (Whole) return load(channels + first);
@@ -27,7 +27,7 @@ struct Lanes {
 ADM_INLINE void for_each_vector(Index channels, auto action) {
     Index c = 0;
     _Pragma("GCC unroll 2") for (; c + lanes <= channels; c += lanes) action(Lanes<true>{c, 0});
-    if (c < channels) action(Lanes<false>{c, (channels - c) * sizeof(float)});
+    if (c < channels) action(Lanes<false>{c, (channels - c) * Index{sizeof(float)}});
 }
 
 inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activation activation) {
@@ -50,7 +50,7 @@ public:
         : data_(sink.data + channel),
           residual_(sink.residual != nullptr ? sink.residual + channel : nullptr),
           residual_scale_(sink.residual_scale),
-          lanes_{0, (sink.channels - channel) * sizeof(float)} {
+          lanes_{0, (sink.channels - channel) * Index{sizeof(float)}} {
         if (sink.bias != nullptr) bias_ = lanes_.read(sink.bias + channel);
         if (sink.image_bias != nullptr) bias_ += lanes_.read(sink.image_bias + channel);
     }

@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
 #endif
 
 #include <utility>
@@ -113,6 +115,8 @@ ADM_INLINE void add_product(Ints& sum, Ints a, Ints b) {
     asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
                  : "+x"(sum), "=&x"(product)
                  : "x"(a), "x"(b));
+#elif defined(__wasm_simd128__)
+    sum += wasm_i32x4_dot_i16x8(a, b);
 #else
     const auto low = [](Ints pairs) { return Ints(Words(pairs) << 16) >> 16; };
     sum += low(a) * low(b) + (a >> 16) * (b >> 16);
