@@ -1,4 +1,4 @@
-"""What a file may ask of the reader. docs/limits.md lists these for users."""
+"""What a file may ask of the reader. docs/limits.md gives users the main ones."""
 
 from convert.plumbing.errors import LimitError
 

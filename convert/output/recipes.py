@@ -10,7 +10,7 @@ from convert.plumbing.errors import ConvertError, UsageError, some_of
 
 FILE_TYPES = tuple(ENCODERS)  # the most precise first
 
-# The least precision that a role gets in a quantised file; docs/quantisation.md has the figures.
+# The least precision that a role gets in a quantised file; docs/converting.md has the figures.
 _FLOORS = {
     "output.*": "f32",  # no later layer averages out its errors
     "??coder.output.*": "f32",

@@ -2,7 +2,7 @@
 
 The made-up pictures are not what the model was trained on, and there a wrong setting can do
 better by doing less. So a win must hold on both kinds of picture, and must be the wider the worse
-the winner does. docs/settings.md has the figures behind these rules.
+the winner does. docs/converting.md has the figures behind these rules.
 """
 
 import math

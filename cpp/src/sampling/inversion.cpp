@@ -7,7 +7,7 @@ namespace adm {
 namespace {
 
 // A short walk strays from the true path, most of all for a photograph, so that the way up is not
-// its inverse. docs/python-api.md has the measurements.
+// its inverse. docs/python.md has the measurements.
 Index corrections(const Sampler& sampler, const Walk& down) {
     return sampler.inversion == Sampler::corrected ? std::min<Index>(3, 44 / down.steps()) : 0;
 }

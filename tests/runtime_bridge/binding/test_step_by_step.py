@@ -26,7 +26,7 @@ def guide(converted):
 
 
 def test_the_loop_in_the_docs_is_guided_diffusions_ddim(digits):
-    page = (cases.ROOT / "docs/step-by-step.md").read_text()
+    page = (cases.ROOT / "docs/python.md").read_text()
     names = {"np": np, "model": digits}
     exec(re.search(r"```python\n(sigmas = .*?)```", page, re.DOTALL)[1], names)
     assert psnr(names["x"], digits.sample(seed=1, sampler="ddim", respacing="ddim25")) >= 60
