@@ -7,7 +7,13 @@
 
 namespace adm::ADM_ISA {
 
+#ifdef __wasm__  // a browser has 15 registers on x86, and spills a taller or an unrolled tile
+constexpr int tallest = 2;
+constexpr Index steps_per_prefetch = 1;
+#else
+constexpr int tallest = tile_rows;
 constexpr Index steps_per_prefetch = panel_width < 32 ? 2 : 4;
+#endif
 
 // Sums of integers become floats here, unless more are to be added to them.
 template <typename Vector, int Height, int Vectors>
@@ -92,9 +98,9 @@ void multiply(const Product& product) {
         if (product.columns <= (Vectors - 1) * lanes) return multiply<Vectors - 1>(product);
     }
     if constexpr (has_integers) {
-        if (product.scales != nullptr) return multiply_rows<Ints, tile_rows, Vectors>(product, 0);
+        if (product.scales != nullptr) return multiply_rows<Ints, tallest, Vectors>(product, 0);
     }
-    multiply_rows<Floats, tile_rows, Vectors>(product, 0);
+    multiply_rows<Floats, tallest, Vectors>(product, 0);
 }
 
 }  // namespace adm::ADM_ISA

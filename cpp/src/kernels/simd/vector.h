@@ -75,6 +75,18 @@ ADM_INLINE Ints load_i8(const void* from) {
     return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
 }
 
+#elif defined(__wasm_simd128__)
+
+ADM_INLINE Words load_u16(const void* from) { return Words(wasm_u32x4_load16x4(from)); }
+ADM_INLINE Ints load_i8(const void* from) {
+    return wasm_i32x4_extend_low_i16x8(wasm_i16x8_extend_low_i8x16(wasm_v128_load32_zero(from)));
+}
+// The first factor moves the exponent's bias. The others overflow just what was not finite.
+ADM_INLINE Floats load_f16(const void* from) {
+    const Words bits = Words(wasm_i32x4_load16x4(from)) << 13 & 0x8FFFE000;
+    return Floats(bits) * 0x1p112F * 0x1p112F * 0x1p-112F;
+}
+
 #else
 
 ADM_INLINE Words load_u16(const void* from) {
@@ -134,6 +146,8 @@ ADM_INLINE Floats as_pairs(Floats low, Floats high, Floats factor) {
                                             __m512i(upper), a_and_b_or_c));
 #elif ADM_LANES == 8 && defined(__AVX2__)
     return Floats(_mm256_blend_epi16(__m256i(lower), __m256i(upper), 0xAA));
+#elif defined(__wasm_simd128__)
+    return Floats(wasm_i16x8_shuffle(v128_t(lower), v128_t(upper), 0, 9, 2, 11, 4, 13, 6, 15));
 #else
     return Floats((lower & 0xFFFF) | upper);
 #endif
