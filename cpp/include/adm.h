@@ -15,6 +15,7 @@
  *     adm_model_free(model);
  *
  * Images are float32 in PyTorch's order, [batch][channel][height][width], from about -1 to 1.
+ * adm_to_bytes and adm_from_bytes convert them to and from pixels.
  * Paths and other texts are UTF-8.
  * Any thread may make any call. Passes through one model take turns; different models run at once.
  * A forked process can use a model that was idle and on the CPU; any other gives it an error.
@@ -88,6 +89,7 @@ typedef struct adm_load_options {
     /* "exact" multiplies floats. "fast" takes 16-bit integers where they gain, and is the default
      * unless all weights are f32. */
     const char* precision;
+    const char* name; /* what messages call a model that is loaded from memory */
 } adm_load_options;
 
 typedef enum adm_kind {
@@ -138,7 +140,7 @@ typedef struct adm_model_info {
     int32_t picture_channels;
     int32_t picture_scale;
     bool is_latent;
-    /* Of a picture that is given as the condition. Scaling it is left to the caller. */
+    /* Of a picture that is given as the condition. adm_from_bytes scales it so. */
     double condition_black;
     double condition_white;
     int32_t fitted_passes; /* of the sampler that `adm tune` stored, or 0 */
@@ -221,6 +223,36 @@ typedef struct adm_timing {
 /* Where the time of the model's latest pass went, for the tuned kernels. Writes at most `capacity`
  * rows, and sets *count to the number that there are. */
 ADM_API adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size_t* count);
+
+/* Floats and bytes */
+
+/* What the floats are. With the model's file, this decides their range, channels and rounding. */
+typedef enum adm_meaning {
+    ADM_SAMPLE = 0,  /* what ADM_GENERATE gives; it gets the bytes that the model's family writes */
+    ADM_PICTURE = 1, /* the input or result of any other task; a kept pixel comes back as it was */
+    ADM_STATE = 2,   /* what single passes and callbacks deal in, unless that is a latent */
+    ADM_CONDITION = 3, /* a `condition` or a `low_res` */
+    ADM_MASK = 4       /* one value for each pixel, white in the hole */
+} adm_meaning;
+
+/* [count][height][width][channels]. A pixel has the model's channels. For a model of 1 or 3, it
+ * may also be grey (1), grey and alpha (2), RGB (3) or RGBA (4). */
+typedef struct adm_pixels {
+    const void* data;
+    int32_t count;
+    int32_t channels;
+    int32_t height;
+    int32_t width;
+    bool is_deep; /* each value is a uint16_t, and not a byte */
+} adm_pixels;
+
+/* Writes opaque pixels of `channels` bytes. `capacity` counts the bytes at `out`. */
+ADM_API adm_status adm_to_bytes(const adm_model* model, int32_t meaning, const adm_images* images,
+                                int32_t channels, uint8_t* out, size_t capacity);
+/* Writes [count][the model's channels][height][width]. Transparent pixels are laid on white, and a
+ * grey model refuses colours. */
+ADM_API adm_status adm_from_bytes(const adm_model* model, int32_t meaning, const adm_pixels* pixels,
+                                  float* out, size_t capacity);
 
 /* Sampling */
 

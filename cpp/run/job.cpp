@@ -62,10 +62,7 @@ void Job::read_condition() {
                                      : join(a_.condition, ": the model takes ", channels,
                                             " channels; give `adm sample` an .npy array of them"));
     }
-    condition_ = read_png(a_.condition, channels);
-    const auto radius = static_cast<float>((info_.condition_white - info_.condition_black) / 2);
-    const auto middle = static_cast<float>((info_.condition_white + info_.condition_black) / 2);
-    for (float& value : condition_.planes) value = value * radius + middle;
+    condition_ = read_condition_png(a_.condition, model_.get(), channels);
     (info_.kind == ADM_UPSAMPLER ? options_.low_res : options_.condition) = {
         condition_.planes.data(), 1, channels, condition_.height, condition_.width};
     const std::span bytes = std::as_bytes(std::span(condition_.planes));
@@ -135,10 +132,13 @@ void Job::sample(const std::set<int32_t>& finished, const Take& take) const {
         batch.labels = chosen.empty() ? nullptr : chosen.data();
         check(adm_sample(model_.get(), &batch, images.get(), plan_.float_count));
         line.finish_batch();
-        // Half a level, before the picture truncates.
-        for (float& value : std::span(images.get(), info_.rounds ? batch.num_samples * size : 0))
-            value += 0.5F / 127.5F;
-        for (int32_t i = 0; i < batch.num_samples; ++i) take(first + i, {&images[i * size], size});
+        for (int32_t i = 0; i < batch.num_samples; ++i) {
+            const adm_images image{&images[i * size], 1, plan_.channels, plan_.height, plan_.width};
+            Picture picture(plan_.height, plan_.width, plan_.channels);
+            check(adm_to_bytes(model_.get(), ADM_SAMPLE, &image, plan_.channels,
+                               picture.pixels.data(), size));
+            take(first + i, picture);
+        }
     }
 }
 

@@ -18,7 +18,7 @@ public:
     // What the PNG of these images says of them, as in the Python command line.
     Record record(int32_t first, int32_t count) const;
 
-    using Take = std::function<void(int32_t index, std::span<const float> planes)>;
+    using Take = std::function<void(int32_t index, const Picture& picture)>;
     void sample(const std::set<int32_t>& finished, const Take& take) const;
     void summarise(double seconds) const;
 

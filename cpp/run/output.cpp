@@ -53,9 +53,9 @@ void sample_grid(const Job& job, const Arguments& arguments) {
     const auto columns = static_cast<size_t>(std::ceil(std::sqrt(job.count())));
     const size_t rows = (job.count() + columns - 1) / columns;
     std::optional<Picture> grid;  // made late, so that a refusal comes at once
-    job.sample({}, [&](int32_t index, std::span<const float> planes) {
+    job.sample({}, [&](int32_t index, const Picture& picture) {
         if (!grid) grid.emplace(rows * plan.height, columns * plan.width, plan.channels);
-        grid->draw(planes, plan.width, index % columns * plan.width, index / columns * plan.height);
+        grid->draw(picture, index % columns * plan.width, index / columns * plan.height);
     });
     if (grid) guard.save(path_of(arguments.output), *grid, job.record(0, job.count()));
 }
@@ -83,9 +83,7 @@ void sample_folder(const Job& job, const Arguments& arguments) {
     remove_leftovers(folder, [&](const std::string& name) { return index_of(name) < job.count(); });
     if (!finished.empty() && !arguments.has("--quiet"))
         say(join("carrying on after ", finished.size(), " of ", job.count(), " images"));
-    job.sample(finished, [&](int32_t index, std::span<const float> planes) {
-        Picture picture(job.plan().height, job.plan().width, job.plan().channels);
-        picture.draw(planes, picture.width, 0, 0);
+    job.sample(finished, [&](int32_t index, const Picture& picture) {
         guard.save(folder / name_of(first_seed + index), picture, job.record(index, 1));
     });
 }

@@ -3,6 +3,7 @@
 #include <png.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <stdexcept>
 #include <system_error>
@@ -97,38 +98,12 @@ std::vector<png_bytep> rows_of(const Picture& picture) {
     return rows;
 }
 
-// From 16-bit RGBA, the high bytes first. Like Pillow, it keeps the low bytes only of plain grey.
-std::vector<float> planes_on_white(const Picture& rgba, bool is_deep_grey, size_t channels,
-                                   const std::string& path) {
-    const size_t count = rgba.height * rgba.width;
-    std::vector<float> planes(channels * count);
-    for (size_t i = 0; i < count; ++i) {
-        const uint8_t* pixel = &rgba.pixels[8 * i];
-        if (channels != 3 && (channels != 1 || pixel[0] != pixel[2] || pixel[0] != pixel[4])) {
-            throw std::runtime_error(path + ": its colours do not fit the model's " +
-                                     std::to_string(channels) +
-                                     " channels; give a grey model a grey picture");
-        }
-        for (size_t c = 0; c < channels; ++c) {
-            const float value = is_deep_grey
-                                    ? static_cast<float>(pixel[0] << 8 | pixel[1]) / 32767.5F - 1
-                                    : static_cast<float>(pixel[2 * c]) / 127.5F - 1;
-            planes[c * count + i] = value + (1 - value) * (1 - static_cast<float>(pixel[6]) / 255);
-        }
-    }
-    return planes;
-}
-
 }  // namespace
 
-void Picture::draw(std::span<const float> planes, size_t planes_width, size_t x, size_t y) {
-    const size_t count = planes.size() / channels;
-    for (size_t i = 0; i < planes.size(); ++i) {
-        const size_t pixel = (y + i % count / planes_width) * width + x + i % planes_width;
-        // Truncated as guided-diffusion does.
-        pixels[pixel * channels + i / count] =
-            static_cast<uint8_t>(std::clamp((planes[i] + 1) * 127.5F, 0.0F, 255.0F));
-    }
+void Picture::draw(const Picture& part, size_t x, size_t y) {
+    const size_t row = part.width * channels;
+    for (size_t i = 0; i < part.height; ++i)
+        std::copy_n(&part.pixels[i * row], row, &pixels[((y + i) * width + x) * channels]);
 }
 
 void write_png(FILE* file, const Picture& picture, const Record& record) {
@@ -158,7 +133,7 @@ void write_png(FILE* file, const Picture& picture, const Record& record) {
     if (!written) throw std::system_error(cause, std::generic_category());
 }
 
-Input read_png(const std::string& path, int32_t channels) {
+Input read_condition_png(const std::string& path, const adm_model* model, int32_t channels) {
     const Reader reader(path);
     const auto require = [&](bool is_read) {
         if (is_read) return;
@@ -174,23 +149,30 @@ Input read_png(const std::string& path, int32_t channels) {
         throw std::runtime_error(path + ": it is past the limit of " +
                                  std::to_string(max_input_pixels) + " pixels; crop or shrink it");
     }
-    Picture rgba(height, width, 8);  // NOLINT(misc-const-correctness): written through `rows`
-    std::vector<png_bytep> rows = rows_of(rgba);
     require(attempt(reader.png, [&] {
-        png_set_expand_16(reader.png);
-        png_set_gray_to_rgb(reader.png);
-        png_set_add_alpha(reader.png, 0xFFFF, PNG_FILLER_AFTER);
+        png_set_expand(reader.png);
+        if (!is_deep_grey) png_set_strip_16(reader.png);  // as Pillow does
+        if (std::endian::native == std::endian::little) png_set_swap(reader.png);
         png_set_interlace_handling(reader.png);
         png_read_update_info(reader.png, reader.info);
-        png_read_image(reader.png, rows.data());
     }));
+    // NOLINTNEXTLINE(misc-const-correctness): written through `rows`
+    Picture stored(height, width, png_get_rowbytes(reader.png, reader.info) / width);
+    std::vector<png_bytep> rows = rows_of(stored);
+    require(attempt(reader.png, [&] { png_read_image(reader.png, rows.data()); }));
     attempt(reader.png, [&] { png_read_end(reader.png, reader.info); });  // EXIF may come last
     const std::string_view frames = reader.chunk("acTL");
     if (!frames.empty() && !frames.starts_with(std::string_view("\0\0\0\1", 4)))
         throw std::runtime_error(path + ": it is an animation; save each frame as a still picture");
-    return upright({static_cast<int32_t>(height), static_cast<int32_t>(width),
-                    planes_on_white(rgba, is_deep_grey, channels, path), reader.record()},
-                   orientation_of(reader.chunk("eXIf"), reader.texts()));
+    Input input{static_cast<int32_t>(height), static_cast<int32_t>(width),
+                std::vector<float>(channels * height * width), reader.record()};
+    const adm_pixels pixels{
+        stored.pixels.data(), 1,           png_get_channels(reader.png, reader.info),
+        input.height,         input.width, is_deep_grey};
+    if (adm_from_bytes(model, ADM_CONDITION, &pixels, input.planes.data(), input.planes.size()) !=
+        ADM_OK)
+        throw std::runtime_error(path + ": " + adm_last_error());
+    return upright(input, orientation_of(reader.chunk("eXIf"), reader.texts()));
 }
 
 Record read_record(const std::string& path) {

@@ -1,6 +1,8 @@
 // Pixels and PNG files. They match those of the Python command line.
 #pragma once
 
+#include <adm.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <map>
@@ -21,8 +23,7 @@ struct Picture {
     Picture(size_t rows, size_t columns, size_t depth)
         : height(rows), width(columns), channels(depth), pixels(rows * columns * depth) {}
 
-    // Draws planes of the given size, with their top left corner at (x, y).
-    void draw(std::span<const float> planes, size_t planes_width, size_t x, size_t y);
+    void draw(const Picture& part, size_t x, size_t y);  // with its top left corner there
 };
 
 void write_png(FILE* file, const Picture& picture, const Record& record);
@@ -30,11 +31,11 @@ void write_png(FILE* file, const Picture& picture, const Record& record);
 struct Input {
     int32_t height = 0;
     int32_t width = 0;
-    std::vector<float> planes;  // transparent pixels are laid on white
+    std::vector<float> planes;  // as the model takes them
     Record record;              // the settings, if we made this picture
 };
 
-Input read_png(const std::string& path, int32_t channels);
+Input read_condition_png(const std::string& path, const adm_model* model, int32_t channels);
 
 // The settings in a whole PNG of ours, of any size. Empty for any other file.
 Record read_record(const std::string& path);

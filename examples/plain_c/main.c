@@ -4,20 +4,26 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void draw(const float* image, const adm_sample_plan* plan) {
-    const int pixels = plan->height * plan->width;
-    for (int i = 0; i < pixels; ++i) {
-        bool lit = false;
-        for (int channel = 0; channel < plan->channels; ++channel)
-            lit = lit || image[channel * pixels + i] > 0;
-        fputs(lit ? "##" : "  ", stdout);
-        if ((i + 1) % plan->width == 0) putchar('\n');
+enum { rgb = 3 };
+
+static adm_status draw(const adm_model* model, adm_meaning meaning, const adm_images* image) {
+    const size_t pixels = (size_t)image->height * image->width;
+    uint8_t* bytes = malloc(pixels * rgb);
+    const adm_status status = adm_to_bytes(model, meaning, image, rgb, bytes, pixels * rgb);
+    for (size_t i = 0; status == ADM_OK && i < pixels; ++i) {
+        const uint8_t* pixel = &bytes[i * rgb];
+        fputs(pixel[0] > 127 || pixel[1] > 127 || pixel[2] > 127 ? "##" : "  ", stdout);
+        if ((i + 1) % image->width == 0) putchar('\n');
     }
+    free(bytes);
+    return status;
 }
 
-static bool preview(const adm_step* step, void* plan) {
+static bool preview(const adm_step* step, void* model) {
+    adm_images estimate = step->x;
+    estimate.data = step->x0;
     printf("\033[Hstep %d, sigma %.2f\033[K\n", step->index, step->sigma);
-    draw(step->x0, plan);
+    draw(model, ADM_STATE, &estimate);
     return true; /* false cancels the run */
 }
 
@@ -35,15 +41,16 @@ int main(int argc, char** argv) {
     if (isatty(STDOUT_FILENO)) {
         fputs("\033[2J", stdout);
         options.callback = preview;
-        options.user = &plan;
     }
 
     adm_status status = adm_model_load(argv[1], NULL, &model);
+    options.user = model;
     if (status == ADM_OK) status = adm_plan(model, &options, &plan);
     if (status == ADM_OK) {
         float* image = malloc(plan.float_count * sizeof *image);
         status = adm_sample(model, &options, image, plan.float_count);
-        if (status == ADM_OK && options.callback == NULL) draw(image, &plan);
+        const adm_images result = {image, 1, plan.channels, plan.height, plan.width};
+        if (status == ADM_OK && options.callback == NULL) status = draw(model, ADM_SAMPLE, &result);
         free(image);
     }
     if (status != ADM_OK) fprintf(stderr, "%s\n", adm_last_error());

@@ -258,6 +258,39 @@ static void test_threads(const char* path, adm_model* model, const float* expect
     EXPECT(pthread_join(other, NULL) == 0 && jobs[0].agrees && jobs[1].agrees);
 }
 
+/* The file is guided-diffusion's, which truncates. tests/cpp/test_bytes.py has other ranges. */
+static void test_bytes(const adm_model* model) {
+    const float planes[] = {-2, NAN, 0.003F, 0, 0.999F, 9};
+    const adm_images image = {planes, 1, 3, 1, 2};
+    const uint8_t truncated[] = {0, 127, 254, 255, 0, 127, 255, 255};
+    const uint8_t rounded[] = {0, 128, 255, 0, 128, 255};
+    uint8_t bytes[8] = {0};
+    EXPECT(adm_to_bytes(model, ADM_SAMPLE, &image, 4, bytes, 8) == ADM_OK);
+    EXPECT(memcmp(bytes, truncated, 8) == 0);
+    EXPECT(adm_to_bytes(model, ADM_PICTURE, &image, 3, bytes, 6) == ADM_OK);
+    EXPECT(memcmp(bytes, rounded, 6) == 0);
+    EXPECT(adm_to_bytes(model, ADM_SAMPLE, &image, 4, bytes, 7) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, ADM_SAMPLE, &image, 1, bytes, 8) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, ADM_SAMPLE, &image, -3, bytes, 8) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, ADM_MASK, &image, 3, bytes, 8) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, ADM_CONDITION, &image, 3, bytes, 8) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, 5, &image, 3, bytes, 8) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_to_bytes(model, ADM_SAMPLE, NULL, 3, bytes, 8) == ADM_ERROR_ARGUMENT);
+
+    const uint8_t black_and_clear[] = {0, 255, 0, 0};
+    adm_pixels pixels = {black_and_clear, 1, 2, 1, 2};
+    float floats[6] = {0};
+    EXPECT(adm_from_bytes(model, ADM_PICTURE, &pixels, floats, 6) == ADM_OK);
+    for (int i = 0; i < 6; ++i) EXPECT(floats[i] == (i % 2 == 0 ? -1 : 1));
+    EXPECT(adm_from_bytes(model, ADM_PICTURE, &pixels, floats, 5) == ADM_ERROR_ARGUMENT);
+    EXPECT(adm_from_bytes(model, ADM_MASK, &pixels, floats, 6) == ADM_ERROR_ARGUMENT);
+    pixels.channels = 1;
+    EXPECT(adm_from_bytes(model, ADM_MASK, &pixels, floats, 2) == ADM_OK);
+    EXPECT(floats[0] == 0 && floats[1] == 1);
+    pixels.count = pixels.height = pixels.width = INT32_MAX;
+    EXPECT(adm_from_bytes(model, ADM_MASK, &pixels, floats, 6) == ADM_ERROR_ARGUMENT);
+}
+
 int main(int argc, char** argv) {
     const adm_load_options on_cpu = {.size = sizeof on_cpu, .device = "cpu"};
     adm_model* model = NULL;
@@ -268,6 +301,7 @@ int main(int argc, char** argv) {
     float image[image_floats] = {0};
     test_structs_of_every_size(model);
     test_bad_arguments(argv[1], model);
+    test_bytes(model);
     test_sampling(model, image);
     test_restoring_defaults(model, image);
     test_a_pass_can_be_cancelled(model, image);

@@ -5,10 +5,12 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "api/bytes.h"
 #include "api/options.h"
 #include "api/passes.h"
 #include "api/plan.h"
 #include "api/run.h"
+#include "base/system.h"
 #include "sampling/noise.h"
 
 namespace {
@@ -156,9 +158,11 @@ adm_status adm_model_load_memory(const void* data, size_t bytes, const adm_load_
                                  adm_model** model) {
     return guarded([&] {
         required(model, "model") = nullptr;
-        if (bytes == 0) fail(Fault::file, "the model in memory is empty; pass a GGUF file's bytes");
+        const char* name = options != nullptr ? sized(options, "options").name : nullptr;
+        if (name == nullptr) name = "the model in memory";
+        if (bytes == 0) fail(Fault::file, name, " is empty; pass a GGUF file's bytes");
         const std::byte& first = required(static_cast<const std::byte*>(data), "data");
-        load({"the model in memory", {&first, bytes}}, options, *model);
+        load({name, {&first, bytes}}, options, *model);
     });
 }
 
@@ -238,6 +242,22 @@ adm_status adm_profile(adm_model* model, adm_timing* rows, size_t capacity, size
     });
 }
 
+adm_status adm_to_bytes(const adm_model* model, int32_t meaning, const adm_images* images,
+                        int32_t channels, uint8_t* out, size_t capacity) {
+    return guarded([&] {
+        adm::to_bytes(required(model, "model").config, meaning, required(images, "images"),
+                      channels, {out, capacity});
+    });
+}
+
+adm_status adm_from_bytes(const adm_model* model, int32_t meaning, const adm_pixels* pixels,
+                          float* out, size_t capacity) {
+    return guarded([&] {
+        adm::from_bytes(required(model, "model").config, meaning, required(pixels, "pixels"),
+                        {out, capacity});
+    });
+}
+
 void adm_sample_options_init(adm_sample_options* options, size_t size) {
     guarded([&] {
         adm_sample_options defaults = adm::default_options();
@@ -255,6 +275,8 @@ adm_status adm_plan(const adm_model* model, const adm_sample_options* options,
     return guarded([&] {
         const adm_sample_options whole = whole_options(options);
         const adm::Plan run = adm::plan_run(required(model, "model"), whole);
+        adm::require_memory(static_cast<double>(run.images.size()) * sizeof(float),
+                            static_cast<double>(SIZE_MAX), "the images", "ask for fewer at a time");
         last_settings() = adm::settings_of(*model, whole, run);
         deliver({.float_count = static_cast<size_t>(run.images.size()),
                  .channels = static_cast<int32_t>(run.images.channels),
