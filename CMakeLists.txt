@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.21)
-project(adm VERSION 0.2.0 LANGUAGES C CXX)
+project(adm VERSION 0.3.0 LANGUAGES C CXX)
 
 option(ADM_BUILD_RUNNER "Build adm-run, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
 option(ADM_BUILD_TESTS "Build the C and C++ tests" OFF)
 option(ADM_SANITIZE "Build our code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
+    option(BUILD_SHARED_LIBS "Build libadm as a shared library" ON)
     if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
         set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
     endif()
@@ -29,6 +30,13 @@ elseif(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     # GCC cannot align AVX values on Windows's stack, yet moves them as if it had.
     add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-muse-unaligned-vector-move>")
     add_link_options(-static)  # so that no compiler's DLLs are needed
+elseif(EMSCRIPTEN)
+    # A short download comes first, except in our own loops. Objects that are fit for threads also
+    # link into a program without them.
+    add_compile_options(-Oz -msimd128 -fwasm-exceptions -pthread)
+    set(CMAKE_SYSTEM_PROCESSOR wasm)  # Emscripten says x86
+    set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+    set(GGML_LLAMAFILE OFF)
 endif()
 
 include(GNUInstallDirs)
@@ -53,6 +61,7 @@ if(ADM_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(cmake/static.cmake)
 add_subdirectory(cpp)
 include(cmake/install.cmake)
 set(ADM_PYTHON_PATH "${PROJECT_SOURCE_DIR}" CACHE INTERNAL "Where adm_add_gguf finds convert/")

@@ -43,8 +43,20 @@ function(adm_add_gguf name)
 
     if(arg_REFERENCE)
         cmake_path(ABSOLUTE_PATH arg_REFERENCE NORMALIZE)
+        set(library adm::adm)
+        get_target_property(type adm::adm TYPE)
+        if(type STREQUAL STATIC_LIBRARY)  # Python cannot load that. One function pulls in the others.
+            set(library ${name}_libadm)
+            set(source "${CMAKE_CURRENT_BINARY_DIR}/${library}.c")
+            if(NOT CMAKE_C_COMPILER_LOADED)
+                string(APPEND source pp)
+            endif()
+            file(CONFIGURE OUTPUT "${source}" CONTENT "#include <adm.h>\nconst char* (*used)(void) = adm_version;\n")
+            add_library(${library} MODULE "${source}")
+            target_link_libraries(${library} PRIVATE adm::adm)
+        endif()
         add_test(NAME ${name}.verify
-            COMMAND "${CMAKE_COMMAND}" -E env "ADM_LIBRARY=$<TARGET_FILE:adm::adm>"
+            COMMAND "${CMAKE_COMMAND}" -E env "ADM_LIBRARY=$<TARGET_FILE:${library}>"
                     ${run} runtime_bridge verify "${output}" "${arg_REFERENCE}")
     endif()
 endfunction()

@@ -23,6 +23,21 @@ install(FILES cpp/include/adm.h TYPE INCLUDE)
 install(FILES cmake/adm-config.cmake cmake/adm_add_gguf.cmake cmake/run_module.py
               "${PROJECT_BINARY_DIR}/adm-config-version.cmake" DESTINATION "${package_folder}")
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/licenses/adm")
+
+# For pkg-config. It finds the prefix from its own place, since `--prefix` may come later.
+file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/adm.pc" CONTENT "\
+libdir=\${pcfiledir}/..
+includedir=\${libdir}/${to_headers}
+
+Name: adm
+Description: Samples and restores pictures with diffusion models in GGUF files
+Version: ${PROJECT_VERSION}
+Cflags: -I\${includedir}
+Libs: -L\${libdir} -ladm $<JOIN:$<TARGET_PROPERTY:adm,ADM_LINKER_WORDS>, >
+")
+install(FILES "${PROJECT_BINARY_DIR}/adm.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
 # So that adm_add_gguf runs the converter of the same release as the library.
 install(DIRECTORY convert runtime_bridge DESTINATION "${package_folder}/python"
         FILES_MATCHING PATTERN "*.py" PATTERN "__pycache__" EXCLUDE)

@@ -66,6 +66,7 @@ add_library(adm_core STATIC
     src/sampling/spacing.cpp
     src/sampling/spectrum.cpp
     src/sampling/windows.cpp
+    src/api/bytes.cpp
     src/api/ends.cpp
     src/api/model.cpp
     src/api/options.cpp
@@ -86,7 +87,13 @@ if(GGML_BACKEND_DL)
                  ADM_GGML_MODULES="${GGML_BACKEND_DIR}")
 endif()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+if(EMSCRIPTEN)
+    adm_add_primitives(adm_core simd128 4 4 1 -O3)
+    get_target_property(with_loops adm_core SOURCES)
+    list(FILTER with_loops INCLUDE REGEX "^src/(base|kernels|sampling|weights)/")
+    set_source_files_properties(${with_loops} PROPERTIES COMPILE_OPTIONS -Os)
+    target_precompile_headers(adm_core PRIVATE <algorithm> <filesystem> <functional> <map> <sstream> <thread>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     # Without VNNI, AVX-512 multiplies and adds integers no faster than floats. Nor does NEON.
     adm_add_primitives(adm_core avx512vnni 16 4 1 -mavx512f -mavx512vnni -mavx2 -mfma -mf16c)
     adm_add_primitives(adm_core avx512 16 4 0 -mavx512f -mavx2 -mfma -mf16c)
@@ -113,20 +120,28 @@ else()
 endif()
 target_include_directories(adm_gpu PRIVATE src)
 
-add_library(adm SHARED src/api/adm.cpp)
+# Unlike CMake's own default, it is shared under a parent that says nothing. Python needs it so.
+if(EMSCRIPTEN OR (DEFINED BUILD_SHARED_LIBS AND NOT BUILD_SHARED_LIBS AND NOT SKBUILD))
+    add_library(adm STATIC src/api/adm.cpp)
+    adm_merge_into(adm adm_core adm_gpu)
+else()
+    add_library(adm SHARED src/api/adm.cpp)
+    target_link_libraries(adm PRIVATE adm_core adm_gpu)
+    if(NOT APPLE AND NOT WIN32)  # hidden visibility alone would still export the standard library's templates
+        target_link_options(adm PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+        # A ggml that the host shares keeps our logger, so our code must outlast dlclose.
+        target_link_options(adm PRIVATE "LINKER:-z,nodelete")
+    endif()
+endif()
 add_library(adm::adm ALIAS adm)
 target_include_directories(adm PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(adm PRIVATE ADM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(adm PRIVATE adm_core adm_gpu)
-if(NOT APPLE AND NOT WIN32)  # hidden visibility alone would still export the standard library's templates
-    target_link_options(adm PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-    # A ggml that the host shares keeps our logger, so our code must outlast dlclose.
-    target_link_options(adm PRIVATE "LINKER:-z,nodelete")
-endif()
 
-if(ADM_BUILD_RUNNER)
+if(EMSCRIPTEN)
+    add_subdirectory(web)
+elseif(ADM_BUILD_RUNNER)
     find_package(PNG)
     if(PNG_FOUND)
         add_executable(adm-run

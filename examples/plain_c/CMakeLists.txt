@@ -5,7 +5,7 @@ enable_testing()
 set(checkout "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 
 # An installed libadm if there is one, and otherwise its source.
-find_package(adm 0.1 QUIET)
+find_package(adm 0.3 QUIET)
 if(NOT adm_FOUND)
     add_subdirectory("${checkout}" adm)
 endif()

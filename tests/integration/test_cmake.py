@@ -10,7 +10,7 @@ import pytest
 import convert
 from runtime_bridge.binding.library import library
 from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS, ROOT
-from tests.support.commands import BIN, ENVIRONMENT, program, refusal, succeeds
+from tests.support.commands import BIN, ENVIRONMENT, program, refusal, succeeds, through_pkg_config
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,13 @@ def test_the_installed_runner_finds_its_library(tmp_path, prefix):
     program("adm-run")
     succeeds([prefix / "bin/adm-run", DATA / "format_3/tiny.gguf", "-o", tmp_path / "a.png"])
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+def test_pkg_config_finds_the_library(tmp_path, prefix):
+    folder = str(next(prefix.rglob("adm.pc")).parents[1])
+    beside = ENVIRONMENT | {"LD_LIBRARY_PATH": folder, "DYLD_LIBRARY_PATH": folder}
+    succeeds([through_pkg_config(prefix, tmp_path), DATA / "format_3/tiny.gguf"], env=beside)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF")

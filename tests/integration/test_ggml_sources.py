@@ -10,9 +10,10 @@ import sys
 import pytest
 
 from tests.support.cases import DATA, ROOT
-from tests.support.commands import BIN, BRIDGE, ENVIRONMENT, run, succeeds
+from tests.support.commands import BIN, BRIDGE, ENVIRONMENT, run, succeeds, through_pkg_config
 
 TINY = DATA / "format_3/tiny.gguf"
+REFERENCE = DATA / "format_1/tiny.npz"  # of the same model
 UNOPTIMISED = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_FLAGS_DEBUG=", "-DCMAKE_CXX_FLAGS_DEBUG="]
 HOST = """
 #include <adm.h>
@@ -26,6 +27,16 @@ int main(int argc, char** argv) {
     return argc != 2 || !ggml_backend_reg_by_name("CPU") || adm_model_load(argv[1], NULL, &model) ||
            adm_sample(model, &options, image, 3 * 8 * 8);
 }
+"""
+STATIC_USER = f"""
+cmake_minimum_required(VERSION 3.21)
+project(user C)
+enable_testing()
+find_package(adm 0.2 REQUIRED)
+add_executable(draw "{ROOT}/examples/plain_c/main.c")
+target_link_libraries(draw PRIVATE adm::adm)
+add_test(NAME draw COMMAND draw "{TINY}")
+adm_add_gguf(tiny SOURCE "{TINY}" REFERENCE "{REFERENCE}")
 """
 
 
@@ -77,15 +88,36 @@ def test_a_folder_that_is_not_ggml_is_refused(tmp_path):
     assert "holds no include/ggml.h" in " ".join(stderr.split())
 
 
+def check_static_install(built, folder):
+    """Installed and then moved, it serves a project that knows only C, and a bare compiler."""
+    prefix = folder / "static"
+    succeeds(["cmake", "--install", built, "--prefix", folder / "first"])
+    (folder / "first").rename(prefix)
+    assert [path.name for path in prefix.rglob("libadm.*")] == ["libadm.a"]
+    for other in prefix.rglob("libggml*"):  # a parent installs these, and they must not be needed
+        other.unlink()
+    (folder / "user").mkdir()
+    (folder / "user/CMakeLists.txt").write_text(STATIC_USER)
+    found = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython_EXECUTABLE={sys.executable}"]
+    build(folder / "user", folder / "user/build", *found)
+    tested = succeeds(["ctest", "--test-dir", folder / "user/build"])
+    assert tested.stdout.count(" Passed ") == 2
+    return through_pkg_config(prefix, folder)
+
+
 @pytest.mark.slow
-def test_a_parents_ggml_is_reused(tmp_path, ggml):
+def test_a_parents_ggml_is_reused_by_a_shared_and_a_static_library(tmp_path, ggml):
     (tmp_path / "host.c").write_text(HOST)
+    before = f'set(BUILD_SHARED_LIBS OFF)\nadd_subdirectory("{ggml}" ggml)\n'
+    before += "if(NOT STATIC)\nunset(BUILD_SHARED_LIBS)\nunset(BUILD_SHARED_LIBS CACHE)\nendif()"
     host = "add_executable(host host.c)\ntarget_link_libraries(host PRIVATE adm::adm ggml)"
-    source = parent(tmp_path, f'add_subdirectory("{ggml}" ggml)', host)
-    log = build(source, tmp_path / "build", "-DBUILD_SHARED_LIBS=OFF")
-    assert "Using the parent project's ggml" in log
-    assert len(list(tmp_path.rglob("libggml-base.*"))) == 1
-    succeeds([tmp_path / "build/host", TINY])
+    source, built = parent(tmp_path, before, host), tmp_path / "build"
+    for is_static in (False, True):  # the second build compiles only adm.cpp again
+        assert "Using the parent project's ggml" in build(source, built, f"-DSTATIC={is_static}")
+        assert any(built.rglob("libadm.a")) == is_static
+        assert len(list(tmp_path.rglob("libggml-base.*"))) == 1
+        succeeds([built / "host", TINY])
+    succeeds([check_static_install(built, tmp_path), TINY])
 
 
 @pytest.mark.slow
@@ -110,10 +142,14 @@ def test_an_installed_ggml_loads_no_module_from_the_working_directory(tmp_path, 
         "ADM_LIBRARY": str(next(tmp_path.glob("elsewhere/*/libadm.so"))),
         "LD_DEBUG": "files",
     }
-    verify = [*BRIDGE, "verify", TINY, TINY.with_suffix(".npz")]
+    verify = [*BRIDGE, "verify", TINY, REFERENCE]
     loaded = succeeds(verify, cwd=tmp_path, env=ENVIRONMENT | watching).stderr
     assert str(modules / "libggml-cpu.so") in loaded
     assert "planted" not in loaded
+
+    build(ROOT, tmp_path / "adm", "-DBUILD_SHARED_LIBS=OFF")
+    beside_ggml = ENVIRONMENT | {"LD_LIBRARY_PATH": str(next(prefix.glob("*/libggml.so")).parent)}
+    succeeds([check_static_install(tmp_path / "adm", tmp_path), TINY], env=beside_ggml)
 
 
 @pytest.mark.parametrize("name", ["ggml_dsv4_hc_post", "ggml_of_another_name"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -71,6 +72,14 @@ def wait_until(condition, process):
     while not condition():
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.005)
+
+
+def through_pkg_config(prefix, folder):
+    """The plain C example, built with only what pkg-config says of an installed libadm."""
+    search = ENVIRONMENT | {"PKG_CONFIG_LIBDIR": str(next(prefix.rglob("adm.pc")).parent)}
+    flags = shlex.split(succeeds(["pkg-config", "--cflags", "--libs", "adm"], env=search).stdout)
+    succeeds(["cc", ROOT / "examples/plain_c/main.c", "-o", folder / "draw"], *flags)
+    return folder / "draw"
 
 
 def pixels_of(path):
