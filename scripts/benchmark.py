@@ -55,6 +55,7 @@ def main() -> None:
     add("--commands", action="store_true", help="time each whole command and call")
     add("--consistency", action="store_true", help="time one picture from consistency models")
     add("--latent", action="store_true", help="time LDSR and inpainting_big")
+    add("--web", action="store_true", help="time a pass in Chromium beside onnxruntime-web")
     add("--release", metavar="PYTHON", type=Path, help="of an earlier release, as a further peer")
     add("--chart", metavar="FILE.svg", type=Path, help="also draw the passes' speeds")
     add("--folder", type=Path, help="keeps the generated models between runs (about 12 GB)")
@@ -84,6 +85,11 @@ def main() -> None:
             if not (find_spec("ldm") and {"eager", "openvino"} >= set(asked)):
                 parser.error("--latent needs CompVis's code, and has the peers eager and openvino")
             compare_latent(folder, args.threads, args.type, asked, args.rounds)
+            return
+        if args.web:
+            from bench.web import compare_web  # it needs Playwright
+
+            compare_web(folder, args.type, args.rounds)
             return
         if args.pictures:
             cifar = CASES["google/ddpm-cifar10-32"]

@@ -17,4 +17,5 @@ pathlib.Path("build/tidy").mkdir(exist_ok=True)
 once = {command["file"]: command for command in reversed(commands)}
 pathlib.Path("build/tidy/compile_commands.json").write_text(json.dumps(list(once.values())))
 PYTHON
-git ls-files 'cpp/*.cpp' | xargs -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/tidy
+# It leaves out cpp/web, which needs Emscripten's headers.
+git ls-files 'cpp/*.cpp' ':!cpp/web' | xargs -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/tidy

@@ -20,6 +20,9 @@ ControlGroups::ControlGroups(fs::path root, fs::path membership)
 
 std::vector<fs::path> ControlGroups::folders(const std::string& controller) const {
     std::vector<fs::path> found;
+#ifdef __EMSCRIPTEN__  // which is linked with no files at all
+    return found;
+#endif
     std::ifstream lines(membership_);
     // A line is id:controllers:path, and version 2 names no controllers.
     for (std::string id, names, path; std::getline(lines, id, ':') &&
