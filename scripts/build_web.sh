@@ -18,5 +18,7 @@ if ! command -v emcmake >/dev/null; then
 fi
 
 echo "Building for the web" >&2
-CMAKE_GENERATOR=Ninja emcmake cmake -B build-web --log-level=WARNING "$@"
-cmake --build build-web --parallel "$(getconf _NPROCESSORS_ONLN)"
+mkdir -p build-web
+cd build-web # where ggml's test of the linker may leave its a.out
+CMAKE_GENERATOR=Ninja emcmake cmake -S .. --log-level=WARNING "$@"
+cmake --build . --parallel "$(getconf _NPROCESSORS_ONLN)"

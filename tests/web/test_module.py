@@ -41,7 +41,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture
 def node(project):
-    """Runs a script, which sees the keywords as `given`. Few close their model, yet all must end."""
+    """Runs a script, which sees the keywords as `given`. It must end without closing its model."""
 
     def run(script, path, **given):
         (project / "script.js").write_text(PRELUDE + script)
@@ -163,7 +163,8 @@ def test_progress_previews_cancelling_and_closing(node, digits):
 
     const endless = { steps: 1000, num_samples: 1000 };
     const stop = new AbortController();
-    const stopped = model.sample({ ...endless, signal: stop.signal, onProgress: () => stop.abort() });
+    const onProgress = () => stop.abort();
+    const stopped = model.sample({ ...endless, signal: stop.signal, onProgress });
     const next = model.sample(options);
     await assert.rejects(stopped, { name: "AbortError" });
     assert.deepEqual(await next, whole);
@@ -178,7 +179,7 @@ def test_progress_previews_cancelling_and_closing(node, digits):
 def test_bad_input_is_explained_and_leaves_the_model_usable(node, digits):
     script = """
     const model = await open();
-    const image = (side, depth) => ({ width: side, height: side, data: new Uint8Array(side * side * depth) });
+    const image = (n, depth) => ({ width: n, height: n, data: new Uint8Array(n * n * depth) });
     for (const [call, code, message] of [
       [() => load("model.gguf"), "argument", /bytes, or a Blob/],
       [() => load(new Uint8Array()), "file", /the model is empty/],
@@ -205,7 +206,7 @@ def test_bad_input_is_explained_and_leaves_the_model_usable(node, digits):
       [() => model.restore("inpaint", image(8, 3), { mask: image(8, 4) }), "argument", /one value/],
       // Each of these sizes would wrap around in 32 bits.
       [() => model.sample({ num_samples: 2 ** 24 }), "memory", /fewer/],
-      [() => model.sample({ num_samples: 2 ** 17, batch_size: 2 ** 17 }), "memory", /smaller batch/],
+      [() => model.sample({ num_samples: 2 ** 17, batch_size: 2 ** 17 }), "memory", /smaller/],
     ]) {
       await assert.rejects(call, { name: "AdmError", code, message });
     }

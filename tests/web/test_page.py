@@ -62,7 +62,7 @@ def page(browser, address):
     """It must log no error, and ask no other host."""
     context = browser.new_context(viewport={"width": 1200, "height": 860}, has_touch=True)
     opened, faults, asked = context.new_page(), [], []
-    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("pageerror", lambda error: faults.append(error.message))
     opened.on("console", lambda line: line.type == "error" and faults.append(line.text))
     opened.on("request", lambda request: asked.append(request.url))
     opened.goto(address)
