@@ -88,7 +88,7 @@ endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     # Without VNNI, AVX-512 multiplies and adds integers no faster than floats. Nor does NEON.
-    adm_add_primitives(adm_core avx512vnni 16 4 1 -mavx512f -mavx512vnni -mavx2 -mfma -mf16c)
+    adm_add_primitives(adm_core avx512vnni 16 4 1 -mavx512f -mavx512bw -mavx512vnni -mavx2 -mfma -mf16c)
     adm_add_primitives(adm_core avx512 16 4 0 -mavx512f -mavx2 -mfma -mf16c)
     adm_add_primitives(adm_core avxvnni 8 2 1 -mavxvnni -mavx2 -mfma -mf16c)
     adm_add_primitives(adm_core avx2 8 2 1 -mavx2 -mfma -mf16c)

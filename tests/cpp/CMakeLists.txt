@@ -70,12 +70,14 @@ endif()
 add_executable(gguf-dump gguf_dump.cpp)
 target_link_libraries(gguf-dump PRIVATE ${ADM_GGML_TARGET})
 
-# These two bring a GPU of their own.
+# These bring a GPU or threads of their own.
 add_library(adm_api OBJECT ../../cpp/src/api/adm.cpp)
 target_compile_definitions(adm_api PRIVATE ADM_VERSION="")
 target_link_libraries(adm_api PUBLIC adm_core)
 add_executable(host-time host_time.cpp)
 target_link_libraries(host-time PRIVATE adm_api)
+add_executable(simulated-cores simulated_cores.cpp)
+target_link_libraries(simulated-cores PRIVATE adm_api adm_gpu)
 add_executable(self-check-test self_check_test.cpp)
 target_link_libraries(self-check-test PRIVATE adm_api)
 add_test(NAME self-check COMMAND self-check-test "${PROJECT_SOURCE_DIR}/tests/data/format_3/tiny.gguf")

@@ -1,4 +1,5 @@
 // Integer products on the inputs that could make them overflow, against sums in double precision.
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <iostream>
@@ -6,11 +7,12 @@
 
 #include "base/error.h"
 #include "kernels/dispatch.h"
+#include "kernels/packed_weights.h"
 #include "kernels/panels.h"
 
 namespace adm {
 namespace wide {
-extern const Primitives primitives;
+extern const Primitives paired_primitives;
 }
 namespace {
 
@@ -42,12 +44,12 @@ int failures_of(const Primitives& simd, Index depth) {
     const TokenPanels panels{&simd, count, depth, true};
     std::vector<float> columns(panels.floats());
     std::vector<float> rows(values.size());
-    std::vector<float> steps(count);
+    std::vector<RowScale> scales(count);
     std::vector<float> products(count * stride);
     panels.pack_for_scores({values.data(), depth}, columns.data());
-    simd.narrow({values.data(), depth}, count, depth, {rows.data(), depth, steps.data()});
+    simd.narrow({values.data(), depth}, count, depth, {rows.data(), depth, scales.data()});
     panels.scores({rows.data(), depth}, count, columns.data(), {products.data(), stride},
-                  steps.data());
+                  scales.data());
 
     const auto dot = [&](Index i, Index j) {
         double sum = 0;
@@ -75,16 +77,57 @@ int failures_of(const Primitives& simd, Index depth) {
     return failures;
 }
 
+// A filter's transform runs on integers, so no step of it may overflow. Each column has one filter
+// of -1, 0 and 1 in one input, and the floats' transform is the reference.
+int failures_of_filters(const Primitives& simd) {
+    constexpr Index filters = 19683;  // 3^9
+    const Index width = simd.panel_width;
+    const Index stride = block_depth * width;
+    PackedWeights weights({&simd, 1, true}, WeightType::f32, filters, 9, block_depth,
+                          winograd_points);
+    std::vector<std::byte> memory(weights.bytes());
+    weights.place(memory.data());
+    std::vector<float> floats(winograd_points * stride);
+    std::vector<float> words(winograd_points * stride);
+    int failures = 0;
+    for (Index panel = 0; panel < weights.panels(); ++panel) {
+        std::vector<float> rows(width * 9 * block_depth);
+        for (Index column = 0; column < width; ++column) {
+            for (Index tap = 0, digits = panel * width + column; tap < 9; ++tap, digits /= 3)
+                rows[(column * 9 + tap) * block_depth] = static_cast<float>(digits % 3 - 1);
+        }
+        weights.pack(panel, reinterpret_cast<const std::byte*>(rows.data()),
+                     9 * block_depth * sizeof(float));
+        const ColumnScales scales = weights.scales(panel);
+        const std::byte* blocks = weights.first_tap(panel, 0);
+        simd.winograd_weights(WeightType::f32, blocks, weights.block_bytes(), 0, width, nullptr,
+                              {floats.data(), stride});
+        simd.winograd_weights(WeightType::f32, blocks, weights.block_bytes(), 0, width, scales,
+                              {words.data(), stride});
+        for (Index i = 0; i < winograd_points * width; ++i) {
+            const Index at = i / width * stride + i % width;
+            const auto integer = static_cast<int16_t>(std::bit_cast<uint32_t>(words[at]));
+            if (std::abs(static_cast<float>(integer) - floats[at] * scales[i % width]) > 6)
+                ++failures;
+        }
+    }
+    if (failures > 0)
+        std::cout << join("FAILED ", simd.name, ": ", failures, " points of filters\n");
+    return failures;
+}
+
 }  // namespace
 }  // namespace adm
 
 int main() {
     std::vector<const adm::Primitives*> builds = adm::supported_primitives();
-    builds.push_back(&adm::wide::primitives);
+    builds.push_back(&adm::wide::paired_primitives);
     int failures = 0;
     for (const adm::Primitives* simd : builds) {
+        if (!simd->has_integers) continue;
         for (const adm::Index depth : {32, 96, 1024, 18432})
-            failures += simd->has_integers ? adm::failures_of(*simd, depth) : 0;
+            failures += adm::failures_of(*simd, depth);
+        failures += adm::failures_of_filters(*simd);
     }
     return failures == 0 ? 0 : 1;
 }

@@ -10,7 +10,7 @@
 #include "kernels/dispatch.h"
 
 namespace adm::wide {
-extern const Primitives primitives;
+extern const Primitives paired_primitives;
 }
 
 namespace adm::test {
@@ -53,6 +53,8 @@ public:
         add_attention({2, 18, 32, 1}, 2, 64);
         add_attention({1, 4, 8, 1}, 3, 96);
         add_convolution({1, 8, 8, 448}, {.outputs = 128, .size = 3});
+        add_convolution({3, 4, 4, 160}, {.outputs = 80, .size = 3});
+        add_convolution({1, 32, 36, 288}, {.outputs = 64, .size = 3});
         add_convolution({1, 1, 1, 1024}, {.outputs = 192});
         add_convolution({1, 12, 10, 192}, {.outputs = 64, .size = 3, .stride = 2});
         add_carried_biases({2, 6, 10, 32});
@@ -263,7 +265,7 @@ int check(const Case& test, const std::string& device, bool gradient) {
         expect(error <= folded_tolerance, "the folded norm is off by ", error);
     }
     std::vector<const Primitives*> builds = supported_primitives();
-    builds.push_back(&wide::primitives);
+    builds.push_back(&wide::paired_primitives);
     for (const Primitives* simd : builds) {
         for (const bool fast : {false, true}) {
             if (fast && !simd->has_integers) continue;

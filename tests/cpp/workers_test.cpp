@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <latch>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -27,11 +28,28 @@ bool each_task_runs_once(adm::Workers& workers, int threads, adm::Index count, b
     return std::ranges::count(runs, 1) == count && caught == (throws && count > 0);
 }
 
+// A crew takes the lender's threads, and one that starts within its task does not.
+bool crews_share_threads() {
+    const adm::Crew::Lender lender(2);
+    static thread_local int visits = 0;
+    std::atomic<int> most_visits = 0;
+    std::atomic<int> inner_tasks = 0;
+    for (int round = 0; round < 3; ++round) {
+        std::latch both(2);
+        adm::Crew(2).run(2, [&](adm::Index, int thread) {
+            both.arrive_and_wait();
+            if (thread == 1) most_visits = ++visits;
+            if (thread == 0) adm::Crew(2).run(5, [&](adm::Index, int) { ++inner_tasks; });
+        });
+    }
+    return most_visits == 3 && inner_tasks == 15;
+}
+
 }  // namespace
 
 int main() {
     std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-    int failures = 0;
+    int failures = crews_share_threads() ? 0 : 1;
     for (int life = 0; life < 100; ++life) {
         const int threads = 1 + life % 7;
         adm::Workers workers(threads);

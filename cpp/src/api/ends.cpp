@@ -41,7 +41,7 @@ Images quantised(const Planes& latents, std::span<const float> codes, int thread
     const Shape& shape = latents.shape;
     const Index count = std::ssize(codes) / shape.channels;
     Images result(shape.size());
-    Workers(threads).run(shape.batch * shape.height, [&](Index row, int /*thread*/) {
+    Crew(threads).run(shape.batch * shape.height, [&](Index row, int /*thread*/) {
         std::vector<float> distances(count);
         const Index start =
             (row / shape.height * shape.channels * shape.height + row % shape.height) * shape.width;

@@ -7,6 +7,7 @@
 #include "api/plan.h"
 #include "api/progress.h"
 #include "api/tasks.h"
+#include "base/workers.h"
 #include "sampling/enlarging.h"
 #include "sampling/inversion.h"
 #include "sampling/noise.h"
@@ -349,6 +350,7 @@ void sample_run(adm_model& model, const adm_sample_options& options, std::span<f
         fail(Fault::argument, "the model needs the class of what the image shows; pass the labels");
     const Index count = plan.images.batch;
     Progress progress(options.progress, options.user, plan.work());
+    const Crew::Lender threads(model.backend.is_tuned() ? model.backend.threads() : 1);
     for (Index first = 0; first < count;) {
         const Range batch = batch_from(first, plan);
         Batch(model, options, plan, batch, progress)

@@ -4,7 +4,9 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "base/shape.h"
 
@@ -22,6 +24,7 @@ public:
     Workers& operator=(const Workers&) = delete;
     ~Workers();
 
+    int threads() const { return threads_; }
     // Runs tasks 0 to count - 1, and then rethrows an exception from one of them.
     void run(Index count, const Task& task);
 
@@ -42,6 +45,46 @@ private:
     std::mutex mutex_;
     std::condition_variable wake_;
     std::thread first_helper_;
+};
+
+// Workers for a while. Starting threads takes as long as a small pass, so a crew borrows the
+// workers of a Crew::Lender further up the same thread's stack, if there is one.
+class Crew {
+public:
+    class Lender;
+
+    explicit Crew(int threads) {
+        if (idle != nullptr && idle->threads() == threads) {
+            workers_ = std::exchange(idle, nullptr);  // a task's callback may start a crew too
+        } else {
+            workers_ = &own_.emplace(threads);
+        }
+    }
+    Crew(const Crew&) = delete;
+    Crew& operator=(const Crew&) = delete;
+    ~Crew() {
+        if (!own_) idle = workers_;
+    }
+
+    void run(Index count, const Workers::Task& task) { workers_->run(count, task); }
+
+private:
+    static inline thread_local Workers* idle = nullptr;
+
+    std::optional<Workers> own_;
+    Workers* workers_;
+};
+
+class Crew::Lender {
+public:
+    explicit Lender(int threads) : workers_(threads), outer_(std::exchange(idle, &workers_)) {}
+    Lender(const Lender&) = delete;
+    Lender& operator=(const Lender&) = delete;
+    ~Lender() { idle = outer_; }
+
+private:
+    Workers workers_;
+    Workers* outer_;
 };
 
 }  // namespace adm

@@ -21,8 +21,8 @@ void StageNodes::with_threads(const std::function<void()>& compute, const KeepGo
     const size_t bytes = threads_ * scratch_floats_ * sizeof(float);
     if (scratch_.size() < bytes) scratch_ = Pages(bytes);
     for (Timing& timing : timings_) timing.seconds = 0;
-    Workers workers(static_cast<int>(threads_));
-    workers_ = &workers;
+    Crew crew(static_cast<int>(threads_));
+    crew_ = &crew;
     keep_going_ = keep_going;
     cancelled_ = false;
     compute();
@@ -35,17 +35,16 @@ void StageNodes::run(ggml_tensor* result, int /*thread*/, int /*threads*/, void*
     const auto started = std::chrono::steady_clock::now();
     Reads reads;
     const Task run_task = stage.describe(reads);
-    owner.workers_->run(
-        divide_up(stage.plan.tasks, stage.plan.together), [&](Index turn, int thread) {
-            if (thread == 0 && owner.keep_going_ && !owner.keep_going_()) owner.cancelled_ = true;
-            if (owner.cancelled_) return;
-            float* scratch =
-                reinterpret_cast<float*>(owner.scratch_.data()) + thread * owner.scratch_floats_;
-            const Index first = turn * stage.plan.together;
-            for (Index task = first; task < std::min(first + stage.plan.together, stage.plan.tasks);
-                 ++task)
-                run_task(task, scratch, static_cast<float*>(result->data));
-        });
+    owner.crew_->run(divide_up(stage.plan.tasks, stage.plan.together), [&](Index turn, int thread) {
+        if (thread == 0 && owner.keep_going_ && !owner.keep_going_()) owner.cancelled_ = true;
+        if (owner.cancelled_) return;
+        float* scratch =
+            reinterpret_cast<float*>(owner.scratch_.data()) + thread * owner.scratch_floats_;
+        const Index first = turn * stage.plan.together;
+        for (Index task = first; task < std::min(first + stage.plan.together, stage.plan.tasks);
+             ++task)
+            run_task(task, scratch, static_cast<float*>(result->data));
+    });
     owner.timings_[stage.timing].seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }

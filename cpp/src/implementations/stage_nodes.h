@@ -33,8 +33,8 @@ public:
 
     ggml_tensor* add(Stage stage, Index floats, Describe describe);
 
-    // The threads live only while `compute` runs, so an idle model costs nothing and survives a
-    // fork. A node can take minutes, so `keep_going` is asked between its tasks.
+    // No thread outlives the library's call, so an idle model costs nothing and survives a fork. A
+    // node can take minutes, so `keep_going` is asked between its tasks.
     void with_threads(const std::function<void()>& compute, const KeepGoing& keep_going);
 
 private:
@@ -52,7 +52,7 @@ private:
     std::deque<Node> nodes_;
     Index scratch_floats_ = 0;  // for each thread
     Pages scratch_;
-    Workers* workers_ = nullptr;
+    Crew* crew_ = nullptr;
     KeepGoing keep_going_;
     std::atomic<bool> cancelled_ = false;
     std::vector<Timing> timings_;

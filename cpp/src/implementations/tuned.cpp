@@ -292,10 +292,11 @@ private:
     // Swaps the two inner axes of [batch][rows][columns].
     ggml_tensor* transposed(ggml_tensor* tensor, Index columns, Index rows) {
         if (columns == 1 || rows == 1) return schedule(tensor);
-        ggml_context* c = context();
         const Index batch = ggml_nelements(tensor) / (columns * rows);
-        return schedule(
-            ggml_cont(c, ggml_transpose(c, ggml_reshape_3d(c, tensor, columns, rows, batch))));
+        nodes_.begin("copy", {batch, 1, 1, columns * rows});
+        return stage(
+            plan_transposition(batch, rows, columns), ggml_nelements(tensor),
+            [=](Reads& reads) { return bare(run_transposition, reads.at(tensor), rows, columns); });
     }
 
     Machine machine_;

@@ -10,7 +10,7 @@
 namespace adm {
 namespace {
 
-constexpr Index queries_per_task = 48;
+constexpr Index queries_per_task = 96;
 constexpr Index keys_per_piece = 256;
 constexpr Index score_stride = spread_stride(keys_per_piece);
 
@@ -30,7 +30,7 @@ Attention::Attention(Machine machine, const Shape& output, Index heads)
       head_stride_(spread_stride(round_up(head_width_, simd_->panel_width))),
       integers_(machine.integers && head_width_ % block_depth == 0 &&
                 output.pixels() % block_depth == 0),
-      queries_(output.pixels(), tile_rows,
+      queries_(output.pixels(), simd_->tile_rows,
                std::max(divide_up(output.pixels(), queries_per_task),
                         divide_up(machine.ample_tasks(), output.batch * heads))),
       keys_(output.pixels(), std::max(simd_->panel_width, block_depth),
@@ -71,12 +71,12 @@ void Attention::run(const float* qkv, const float* packed, Index task, float* sc
     float* mixed = queries + queries_per_task * stride;
     float* sums = mixed + queries_per_task * stride;
 
-    std::array<float, queries_per_task> query_steps{};
-    std::array<float, queries_per_task> weight_steps{};
+    std::array<RowScale, queries_per_task> query_scales{};
+    std::array<RowScale, queries_per_task> weight_scales{};
     const ConstRows given{first_query(qkv, slice) + rows.first * 3 * shape_.channels,
                           3 * shape_.channels};
     if (integers_) {
-        simd_->narrow(given, rows.count, head_width_, {queries, stride, query_steps.data()});
+        simd_->narrow(given, rows.count, head_width_, {queries, stride, query_scales.data()});
     } else {
         for (Index i = 0; i < rows.count; ++i)
             std::copy_n(given.data + i * given.stride, head_width_, queries + i * stride);
@@ -91,14 +91,14 @@ void Attention::run(const float* qkv, const float* packed, Index task, float* sc
         const float* keys = packed + (slice * keys_.pieces() + piece) * piece_floats();
         const float* values = keys + piece_floats() / 2;
         panels(count).scores({queries, stride}, rows.count, keys, {scores, score_stride},
-                             query_steps.data());
+                             query_scales.data());
         for (Index i = 0; i < rows.count; ++i)
             shrinks[i] = simd_->softmax(scores + i * score_stride, count, scale, states[i]);
         if (integers_)
             simd_->narrow({scores, score_stride}, rows.count, count,
-                          {scores, score_stride, weight_steps.data()});
+                          {scores, score_stride, weight_scales.data()});
         panels(count).mix({scores, score_stride}, rows.count, values,
-                          {piece == 0 ? sums : mixed, stride}, weight_steps.data());
+                          {piece == 0 ? sums : mixed, stride}, weight_scales.data());
         for (Index i = 0; piece > 0 && i < rows.count; ++i)
             shrink_and_add(sums + i * stride, shrinks[i], mixed + i * stride, head_width_);
     }

@@ -16,7 +16,7 @@ AttentionGradient::AttentionGradient(const Primitives& simd, const Shape& output
     : shape_(output),
       heads_(heads),
       panels_{&simd, output.pixels(), output.channels / heads},
-      rows_(output.pixels(), tile_rows, divide_up(output.pixels(), rows_per_task)),
+      rows_(output.pixels(), simd.tile_rows, divide_up(output.pixels(), rows_per_task)),
       score_stride_(spread_stride(output.pixels())),
       head_stride_(round_up(panels_.channels, cache_line)),
       scale_(1 / std::sqrt(static_cast<float>(panels_.channels))) {}

@@ -6,7 +6,6 @@
 namespace adm {
 
 void settle_scales(Index panel_width, Index depth, float* sizes) {
-    constexpr float largest_integer = 32760;
     const float root_of_depth = std::sqrt(static_cast<float>(depth));
     for (Index column = 0; column < panel_width; ++column) {
         const float squares = sizes[column];
@@ -15,7 +14,7 @@ void settle_scales(Index panel_width, Index depth, float* sizes) {
         const float for_length = squares < 1e-28F || squares > 1e38F
                                      ? largest * (root_of_depth / column_length)
                                      : std::sqrt(squares) / column_length;
-        const float step = std::max(for_length, largest / largest_integer);
+        const float step = std::max(for_length, largest / largest_in_column);
         sizes[column] = 1 / step;
         sizes[panel_width + column] = step;
     }

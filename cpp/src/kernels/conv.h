@@ -6,6 +6,9 @@
 
 namespace adm {
 
+// An output of so many floats will have left the caches before it is read.
+constexpr Index least_streamed = Index{2} << 20;
+
 struct ConvGeometry {
     Shape input;
     Shape output;
@@ -40,7 +43,9 @@ struct ConvOperands {
                 .channels = channels.count,
                 .pixel_stride = shape.channels,
                 .row_stride = shape.width * shape.channels,
-                .residual_scale = residual_scale};
+                .residual_scale = residual_scale,
+                .streams = shape.size() >= least_streamed && shape.channels % cache_line == 0 &&
+                           reinterpret_cast<uintptr_t>(output) % (cache_line * sizeof(float)) == 0};
     }
 };
 

@@ -1,41 +1,43 @@
 #include "kernels/direct_conv.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace adm {
 namespace {
 
 // The rows and the sums of one task stay in the second-level cache, and one piece of decoded
 // weights in the first.
-constexpr Index pixels_per_task = 96;
+constexpr Index pixels_per_task = 192;
 constexpr Index outputs_at_once = 256;
-constexpr Index words_per_piece = 96;
-constexpr Index pixels_narrowed_at_once = 8;
+constexpr Index words_per_piece(bool integers) { return integers ? 128 : 96; }
+constexpr Index pixels_narrowed_at_once = 16;
 constexpr Index sums_stride = spread_stride(outputs_at_once);
 
-Split split_pixels(Machine machine, const Shape& output) {
-    const Index pixels = output.batch * output.pixels();
-    const Index panels = divide_up(output.channels, machine.simd->panel_width);
-    const Index pieces =
-        std::max(divide_up(pixels, pixels_per_task), divide_up(2 * machine.threads, panels));
-    return {pixels, tile_rows,
-            pieces > machine.threads ? round_up(pieces, machine.threads) : pieces};
+Tasks tasks_of(Machine machine, const Shape& output) {
+    std::vector<Split> outputs;
+    for (Index pieces = 1; pieces <= std::min(divide_up(output.channels, machine.simd->panel_width),
+                                              machine.ample_tasks());
+         ++pieces)
+        outputs.emplace_back(output.channels, machine.simd->panel_width, pieces);
+    // Making a pixel's row costs as much as 40 of its outputs, and making an output's weights as
+    // much as 16 of its pixels.
+    return soonest_tasks(machine, output.batch * output.pixels(), pixels_per_task, outputs,
+                         [](Index pixels, Index channels) {
+                             return static_cast<double>((pixels + 16) * (channels + 40));
+                         });
 }
 
 }  // namespace
 
 DirectConv::DirectConv(Machine machine, const ConvGeometry& geometry)
-    : simd_(machine.simd),
-      geometry_(geometry),
-      pixels_(split_pixels(machine, geometry.output)),
-      outputs_(geometry.output.channels, simd_->panel_width,
-               divide_up(machine.ample_tasks(), pixels_.pieces())) {}
+    : simd_(machine.simd), geometry_(geometry), tasks_(tasks_of(machine, geometry.output)) {}
 
 Stage DirectConv::plan() const {
-    return {pixels_.pieces() * outputs_.pieces(),
-            words_per_piece * simd_->panel_width +
+    return {tasks_.count(),
+            words_per_piece(geometry_.integers) * simd_->panel_width +
                 pixels_narrowed_at_once * spread_stride(depth()) +
-                pixels_.longest() * (spread_stride(words()) + sums_stride + 1)};
+                tasks_.rows.longest() * (spread_stride(words()) + sums_stride + row_scale_floats)};
 }
 
 void DirectConv::gather(const Source& source, Range pixels, Rows out) const {
@@ -65,7 +67,7 @@ void DirectConv::make_rows(const Source& source, Range pixels, float* floats,
         const Index count = std::min(pixels_narrowed_at_once, pixels.count - i);
         gather(source, {pixels.first + i, count}, {floats, stride});
         simd_->narrow({floats, stride}, count, depth(),
-                      {out.data + i * out.stride, out.stride, out.steps + i});
+                      {out.data + i * out.stride, out.stride, out.scales + i});
     }
 }
 
@@ -83,24 +85,24 @@ void DirectConv::emit(const ConvOperands& operands, Range pixels, Range outputs,
 
 void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) const {
     const PackedWeights& weights = *operands.weights;
-    const Range pixels = pixels_[task / outputs_.pieces()];
-    const Range outputs = outputs_[task % outputs_.pieces()];
+    const Range pixels = tasks_.rows_of(task);
+    const Range outputs = tasks_.columns_of(task);
     const Index width = simd_->panel_width;
     const Index stride = spread_stride(words());
     const Index block_words = words_of(block_depth, geometry_.integers);
     float* decoded = scratch;
-    float* floats = decoded + words_per_piece * width;
+    float* floats = decoded + words_per_piece(geometry_.integers) * width;
     float* rows = floats + pixels_narrowed_at_once * spread_stride(depth());
-    float* sums = rows + pixels_.longest() * stride;
-    float* steps = sums + pixels_.longest() * sums_stride;
+    float* sums = rows + tasks_.rows.longest() * stride;
+    RowScale* row_scales = row_scales_at(sums + tasks_.rows.longest() * sums_stride);
 
-    make_rows(operands.source, pixels, floats, {rows, stride, steps});
+    make_rows(operands.source, pixels, floats, {rows, stride, row_scales});
     for (Index column = outputs.first, waiting = 0; column < outputs.end(); column += width) {
         const Index panel = column / width;
         const Index columns = std::min(width, outputs.end() - column);
         const ColumnScales scales = geometry_.integers ? weights.scales(panel) : nullptr;
-        for (Index start = 0; start < words(); start += words_per_piece) {
-            const Index piece = std::min(words_per_piece, words() - start);
+        for (Index start = 0; start < words(); start += words_per_piece(geometry_.integers)) {
+            const Index piece = std::min(words_per_piece(geometry_.integers), words() - start);
             const Index first = start / block_words;
             const Index blocks = divide_up(piece, block_words);
             for (Index i = 0; i < blocks; ++i) {
@@ -117,9 +119,9 @@ void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) c
                  .columns = columns,
                  .accumulate = start > 0,
                  .scales = scales,
-                 .steps = is_last ? steps : nullptr,
-                 .upcoming = weights.block(panel, first + blocks - 1) + weights.block_bytes(),
-                 .upcoming_bytes = blocks * weights.block_bytes()});
+                 .row_scales = is_last ? row_scales : nullptr,
+                 .upcoming = {weights.block(panel, first + blocks - 1) + weights.block_bytes(),
+                              blocks * weights.block_bytes()}});
         }
         waiting += columns;
         if (waiting < outputs_at_once && column + columns < outputs.end()) continue;

@@ -22,8 +22,7 @@ private:
 
     const Primitives* simd_;
     ConvGeometry geometry_;
-    Split pixels_;  // of the whole batch
-    Split outputs_;
+    Tasks tasks_;  // of the whole batch's pixels, and the outputs
 };
 
 }  // namespace adm

@@ -11,7 +11,8 @@ namespace adm {
 // cpp/CMakeLists.txt decides which of these are defined.
 namespace avx512vnni {
 extern const Primitives primitives;
-}
+extern const Primitives paired_primitives;
+}  // namespace avx512vnni
 namespace avxvnni {
 extern const Primitives primitives;
 }
@@ -33,7 +34,11 @@ std::vector<const Primitives*> supported_primitives() {
     std::vector<const Primitives*> supported;
     // Every CPU with AVX2 and FMA also has F16C, for which older compilers have no test.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        if (__builtin_cpu_supports("avx512vnni")) supported.push_back(&avx512vnni::primitives);
+        if (__builtin_cpu_supports("avx512vnni")) {
+            // AMD's cores add 512 bits beside their multipliers, and Intel's only on them.
+            supported = {&avx512vnni::primitives, &avx512vnni::paired_primitives};
+            if (__builtin_cpu_is("amd")) std::swap(supported[0], supported[1]);
+        }
         if (__builtin_cpu_supports("avx512f")) supported.push_back(&avx512::primitives);
         std::array<unsigned, 4> words{};  // nor have they one for AVX-VNNI
         __get_cpuid_count(7, 1, &words.at(0), &words.at(1), &words.at(2), &words.at(3));

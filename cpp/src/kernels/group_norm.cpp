@@ -69,7 +69,9 @@ void run_moments_of_tiles(const Primitives& simd, const Shape& shape, const floa
     }
 }
 
-Stage plan_norm_terms(const Shape& shape, Index groups) { return {shape.batch * groups, 0, 16}; }
+Stage plan_norm_terms(const Shape& shape, Index groups) {
+    return {shape.batch * groups, 0, std::max<Index>(1, 32 / split_image(shape).pieces())};
+}
 
 void run_norm_terms(const NormOperands& operands, Index task, float* terms) {
     const Index channels = operands.shape.channels;

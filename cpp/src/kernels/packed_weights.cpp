@@ -1,6 +1,7 @@
 #include "kernels/packed_weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "kernels/column_scales.h"
@@ -36,13 +37,13 @@ RunLayout layout_of(WeightType type) {
 }
 
 // From [columns][count] values, in rows of the file, to [count][width].
-template <Index Bytes>
+template <Index Size>
 void transpose(const std::byte* runs, Index row_bytes, Index columns, Index count, std::byte* block,
                Index width) {
     for (Index column = 0; column < columns; ++column) {
         for (Index k = 0; k < count; ++k) {
-            std::memcpy(block + (k * width + column) * Bytes, runs + column * row_bytes + k * Bytes,
-                        Bytes);
+            std::memcpy(block + (k * width + column) * Size, runs + column * row_bytes + k * Size,
+                        Size);
         }
     }
 }
@@ -63,7 +64,7 @@ PackedWeights::PackedWeights(Machine machine, WeightType type, Index outputs, In
     // With few outputs, narrowing the inputs would cost more than the product saves.
     if (machine.integers && inputs % block_depth == 0 && outputs >= least_integer_outputs &&
         depth_ <= greatest_integer_depth)
-        scales_.resize(panels() * points * 2 * panel_width_);
+        scales_.resize(panels() * 2 * panel_width_);
 }
 
 Index PackedWeights::offset(Index panel, Index index) const {
@@ -118,7 +119,8 @@ void PackedWeights::measure(Index panel) {
     std::vector<float> room(points_ * stride + cache_line);
     float* floats =
         room.data() + -reinterpret_cast<uintptr_t>(room.data()) / sizeof(float) % cache_line;
-    float* sizes = &scales_[panel * points_ * 2 * panel_width_];
+    const Index count = 2 * panel_width_;
+    std::vector<float> sizes(points_ * count);
     const Index blocks = points_ == 1 ? blocks_per_panel() : input_blocks_;
     for (Index index = 0; index < blocks; ++index) {
         if (points_ == 1) {
@@ -128,10 +130,15 @@ void PackedWeights::measure(Index panel) {
                                     nullptr, {floats, stride});
         }
         for (Index point = 0; point < points_; ++point)
-            simd_->measure(floats + point * stride, sizes + point * 2 * panel_width_);
+            simd_->measure(floats + point * stride, &sizes[point * count]);
     }
-    for (Index point = 0; point < points_; ++point)
-        settle_scales(panel_width_, blocks * block_depth, sizes + point * 2 * panel_width_);
+    // The points share their scales. NaN stays.
+    float* scales = &scales_[panel * count];
+    for (Index i = 0; i < points_ * count; ++i) {
+        float& most = scales[i % count];
+        if (sizes[i] > most || std::isnan(sizes[i])) most = sizes[i];
+    }
+    settle_scales(panel_width_, blocks * block_depth, scales);
 }
 
 }  // namespace adm

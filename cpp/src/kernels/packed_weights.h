@@ -31,9 +31,8 @@ public:
     const std::byte* block(Index panel, Index index) const { return data_ + offset(panel, index); }
 
     bool has_integers() const { return !scales_.empty(); }
-    // Those of the next point follow.
-    ColumnScales scales(Index panel, Index point = 0) const {
-        return has_integers() ? &scales_[(panel * points_ + point) * 2 * panel_width_] : nullptr;
+    ColumnScales scales(Index panel) const {
+        return has_integers() ? &scales_[panel * 2 * panel_width_] : nullptr;
     }
 
     // Takes bytes() of zeroed memory, which pads the last panel and the last block.

@@ -33,8 +33,8 @@ void multiply_panels(const Primitives& simd, const Product& whole, bool integers
         panel.columns = std::min(simd.panel_width, whole.columns - first);
         if (integers) panel.scales = panel.b + panel.depth * simd.panel_width;
         // The next panel lies right after this one. Those of a large image are far from the cache.
-        panel.upcoming = panel.b + whole.depth * simd.panel_width;
-        panel.upcoming_bytes = panel.depth * simd.panel_width * Index{sizeof(float)};
+        panel.upcoming =
+            stretch_of(panel.b + whole.depth * simd.panel_width, panel.depth * simd.panel_width);
         simd.multiply(panel);
     }
 }
@@ -62,7 +62,7 @@ void TokenPanels::pack_for_scores(ConstRows in, float* packed) const {
 }
 
 void TokenPanels::scores(ConstRows a, Index rows, const float* packed, Rows out,
-                         const float* steps) const {
+                         const RowScale* row_scales) const {
     multiply_panels(*simd,
                     {.a = a,
                      .b = packed,
@@ -70,7 +70,7 @@ void TokenPanels::scores(ConstRows a, Index rows, const float* packed, Rows out,
                      .rows = rows,
                      .depth = channels,
                      .columns = tokens,
-                     .steps = steps},
+                     .row_scales = row_scales},
                     integers);
 }
 
@@ -89,7 +89,7 @@ void TokenPanels::pack_for_mixing(ConstRows in, float* packed) const {
 }
 
 void TokenPanels::mix(ConstRows a, Index rows, const float* packed, Rows out,
-                      const float* steps) const {
+                      const RowScale* row_scales) const {
     multiply_panels(*simd,
                     {.a = a,
                      .b = packed,
@@ -97,7 +97,7 @@ void TokenPanels::mix(ConstRows a, Index rows, const float* packed, Rows out,
                      .rows = rows,
                      .depth = tokens,
                      .columns = channels,
-                     .steps = steps},
+                     .row_scales = row_scales},
                     integers);
 }
 

@@ -10,7 +10,8 @@ struct TokenPanels {
     const Primitives* simd;
     Index tokens;
     Index channels;
-    // Then both are multiples of 32, and `steps` go with the integers of each product's left side.
+    // Then both are multiples of 32, and `row_scales` go with the integers of each product's left
+    // side.
     bool integers = false;
 
     // Room for either packing.
@@ -21,12 +22,12 @@ struct TokenPanels {
     // out[row][token] = the dot product of a[row] with that token.
     void pack_for_scores(ConstRows in, float* packed) const;
     void scores(ConstRows a, Index rows, const float* packed, Rows out,
-                const float* steps = nullptr) const;
+                const RowScale* row_scales = nullptr) const;
 
     // out[row] = the tokens, weighted by a[row][token].
     void pack_for_mixing(ConstRows in, float* packed) const;
     void mix(ConstRows a, Index rows, const float* packed, Rows out,
-             const float* steps = nullptr) const;
+             const RowScale* row_scales = nullptr) const;
 };
 
 }  // namespace adm

@@ -10,9 +10,9 @@ namespace adm {
 
 using Index = int64_t;
 
-constexpr Index tile_rows = 6;     // rows of a product that are kept in registers
 constexpr Index block_depth = 32;  // input channels in one block of packed weights
-constexpr Index cache_line = 16;   // floats
+constexpr Index half_block = block_depth / 2;
+constexpr Index cache_line = 16;  // floats
 
 // Winograd F(4x4, 3x3): a 6x6 patch of input gives 4x4 outputs from 36 products.
 constexpr Index winograd_tile = 4;
@@ -24,11 +24,16 @@ constexpr Index winograd_points = winograd_patch * winograd_patch;
 //
 // Each row of the left side and each column of the right is scaled to a length of its own. By the
 // Cauchy-Schwarz inequality no sum, nor any part of one, then passes the product of the lengths.
-// Rounding adds at most 384 to each, at the greatest depth.
+// Rounding adds at most 384 to a length at the greatest depth, and 1400 to a transformed filter's.
 constexpr Index greatest_integer_depth = Index{9} * 65536;
-constexpr float row_length = 32300;  // so no value of a row overflows either
-constexpr float column_length = 65000;
-static_assert((row_length + 400.0) * (column_length + 400.0) < INT32_MAX);
+constexpr float row_length = 32300;
+constexpr float column_length = 64000;
+static_assert((row_length + 400.0) * (column_length + 1400.0) < INT32_MAX);
+// A value of each side can be added, and a filter's centre is at most 9/4 of its largest point.
+constexpr float largest_in_row = 18200;
+constexpr float largest_in_column = 14500;
+static_assert(largest_in_row + largest_in_column + 10 < INT16_MAX &&
+              2.25 * largest_in_column + 10 < INT16_MAX);
 
 enum class WeightType : uint8_t { f32, f16, bf16, q8_0, q5_0, q4_0 };
 
@@ -42,19 +47,30 @@ struct ConstRows {
     Index stride;
 };
 
+// What goes with a row of integers.
+struct RowScale {
+    float step;       // what a unit is worth
+    uint32_t excess;  // for paired_matmul.h
+};
+
 // Where the left side of a product is written. A row is cut into passes of pass_words.
-constexpr Index pass_words = 32;
+constexpr Index pass_words = 64;
 struct LeftSide {
     float* data;
     Index stride;
-    float* steps = nullptr;  // what a unit of each row is worth; null for floats
-    Index steps_stride = 1;
+    RowScale* scales = nullptr;  // null for floats
+    Index scales_stride = 1;
     Index pass_stride = pass_words;
 };
 
 // For a panel of integer columns: [what to multiply each by, what its unit is worth][panel width].
 // Null stands for floats.
 using ColumnScales = const float*;
+
+struct Stretch {
+    const void* data = nullptr;
+    Index bytes = 0;
+};
 
 // c[rows][columns] = or += a[rows][depth] * b[depth][panel width], for at most one panel of
 // columns. The rows of c must have room for `columns` rounded up to whole vectors.
@@ -67,9 +83,23 @@ struct Product {
     Index columns;
     bool accumulate = false;
     ColumnScales scales = nullptr;
-    const float* steps = nullptr;    // of the rows. Without them, integer sums stay integers.
-    const void* upcoming = nullptr;  // memory to fetch into the cache meanwhile
-    Index upcoming_bytes = 0;
+    const RowScale* row_scales = nullptr;  // Without them, integer sums stay integers.
+    Stretch upcoming;                      // to fetch into the cache meanwhile
+};
+
+// Adds one pass of all 36 integer products of a few tiles to their sums, which stay integers.
+constexpr Index most_few_tiles = 4;
+struct FewTiles {
+    WeightType type;
+    const std::byte* blocks;  // of a panel, nine for each 16 words
+    Index block_bytes;
+    Index first_column;
+    Index end_column;
+    ColumnScales scales;
+    ConstRows inputs;  // [point][tile][pass_words]
+    Rows sums;         // [point][tile][panel width]
+    Index tiles;
+    Index words;
 };
 
 // y = x * scale + shift, per channel, and then SiLU if asked.
@@ -99,6 +129,7 @@ struct Sink {
     Index pixel_stride;
     Index row_stride;
     float residual_scale;
+    bool streams;  // past the caches, where a vector is a whole line. Its pixels start on lines.
 };
 
 // The running state of a softmax over one row that arrives in pieces.
@@ -111,6 +142,7 @@ struct Primitives {
     const char* name;
     Index lanes;
     Index panel_width;  // output channels that a product keeps in registers
+    Index tile_rows;    // and rows
 
     bool has_integers;  // that multiply faster than floats
 
@@ -136,16 +168,19 @@ struct Primitives {
     void (*norm_gradient)(const NormPixels& in, const float* corrections, float* out);
 
     // Some columns, in whole vectors, of nine consecutive packed blocks to
-    // [point][words][panel width]. Each point has its scales.
+    // [point][words][panel width].
     void (*winograd_weights)(WeightType type, const std::byte* blocks, Index block_bytes,
                              Index first_column, Index end_column, ColumnScales scales, Rows out);
-    // Activates one column of a patch, where a null pixel is zeros, and transforms it down into
-    // six rows. The memory `ahead` floats further on is wanted soon.
+    // Null where there are too few registers for it.
+    void (*multiply_few_tiles)(const FewTiles& few);
+    // Activates one column of a patch, and transforms it down into six rows. A null pixel is
+    // zeros; the second is never null. The memory `ahead` floats further on is wanted soon.
     void (*winograd_column)(const float* const* pixels, Index channels, Activation activation,
-                            Index ahead, Rows out);
-    // Transforms one row of six such columns across, into six points.
-    void (*winograd_row)(const float* const* columns, Index offset, Index channels,
-                         const LeftSide& out);
+                            bool for_integers, Index ahead, Rows out);
+    // Transforms six such columns across, into the 36 points. Integers are made by way of twelve
+    // rows of `floats`, which has the columns' stride.
+    void (*winograd_rows)(const float* const* columns, Index channels, Rows floats,
+                          const LeftSide& out);
     // [point][channels] to one tile, of which `height` by `width` pixels lie inside the image.
     // Unless `moments.data` is null, a whole tile's mean and spread go to its two rows.
     void (*winograd_output)(ConstRows in, Index height, Index width, const Sink& sink,

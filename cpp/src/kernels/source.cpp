@@ -7,7 +7,8 @@
 namespace adm {
 namespace {
 
-constexpr Index pooled_at_once = 16;  // pixels of a row
+constexpr Index pooled_at_once = 16;        // pixels of a row
+constexpr Index transposed_at_once = 1024;  // of the longer axis
 
 void fill_zeros(Rows out, Index first, Index end, Index channels) {
     for (Index i = first; i < end; ++i) std::fill_n(out.data + i * out.stride, channels, 0.0F);
@@ -28,16 +29,13 @@ void read_stored(const Primitives& simd, const Source& source, PixelRun run, Ran
             const ConstRows from{part.data + pixel * part.channels + (first - part_start),
                                  run.step * part.channels};
             const Rows to{out.data + (first - channels.first), out.stride};
+            Activation activation{};
             if (source.affine != nullptr) {
                 const float* scale =
                     source.affine + run.image * norm_term_count * shape.channels + first;
-                simd.activate(from, to, run.count, count,
-                              {scale, scale + shape.channels, source.silu});
-            } else {
-                for (Index i = 0; i < run.count; ++i) {
-                    std::copy_n(from.data + i * from.stride, count, to.data + i * to.stride);
-                }
+                activation = {scale, scale + shape.channels, source.silu};
             }
+            simd.activate(from, to, run.count, count, activation);
         }
         part_start += part.channels;
     }
@@ -102,6 +100,25 @@ void run_average_pool(const Primitives& simd, const Source& source, Index task, 
             for (Index c = at; c < at + channels; ++c)
                 to[c - at] =
                     0.25F * (upper[c] + upper[channels + c] + lower[c] + lower[channels + c]);
+        }
+    }
+}
+
+Stage plan_transposition(Index batch, Index rows, Index columns) {
+    return {batch * divide_up(std::max(rows, columns), transposed_at_once), 0};
+}
+
+void run_transposition(const float* in, Index rows, Index columns, Index task, float* out) {
+    const Index length = std::max(rows, columns);
+    const Index breadth = std::min(rows, columns);
+    const Index pieces = divide_up(length, transposed_at_once);
+    const Index image = task / pieces * rows * columns;
+    const Range along = Split(length, cache_line, pieces)[task % pieces];
+    for (Index across = 0; across < breadth; ++across) {
+        for (Index i = along.first; i < along.end(); ++i) {
+            const Index planar = image + across * length + i;
+            const Index interleaved = image + i * breadth + across;
+            rows > columns ? out[planar] = in[interleaved] : out[interleaved] = in[planar];
         }
     }
 }

@@ -43,4 +43,8 @@ Stage plan_average_pool(const Shape& input);
 void run_average_pool(const Primitives& simd, const Source& source, Index task, float* scratch,
                       float* out);
 
+// Swaps the two inner axes of [batch][rows][columns].
+Stage plan_transposition(Index batch, Index rows, Index columns);
+void run_transposition(const float* in, Index rows, Index columns, Index task, float* out);
+
 }  // namespace adm

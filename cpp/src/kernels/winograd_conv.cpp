@@ -10,35 +10,54 @@ namespace {
 
 constexpr Index tiles_transformed_at_once = 8;  // by a task of the first stage
 
-// The most that one task takes on, so that its sums stay in the second-level cache.
-constexpr Index tiles_on_shared_weights = 24;
-constexpr Index outputs_on_shared_weights = 128;
-constexpr Index tiles_on_shared_inputs = 66;
-
-bool should_share_weights(Machine machine, Index tiles, Index outputs) {
-    const bool busies_all = tiles >= 2 * tile_rows * machine.threads;
-    return busies_all && tiles >= round_up(outputs, machine.simd->panel_width);
+// The most that one task takes on. More tiles read the weights less often, but the sums of all
+// threads must stay in the caches.
+Index tiles_on_shared_weights(Machine machine) {
+    return std::clamp<Index>(192 / machine.threads, 24, 96);
 }
+constexpr Index outputs_on_shared_weights = 256;
+constexpr Index tiles_on_shared_inputs = 72;
+constexpr Index words_on_shared_weights =
+    128;  // of one product, whose panel stays in the first level
 
-Split split_tiles(Machine machine, bool shares_weights, Index tiles, Index outputs) {
-    if (shares_weights)
-        return {tiles, tile_rows, machine.tasks(divide_up(tiles, tiles_on_shared_weights))};
-    const Index panels = divide_up(outputs, machine.simd->panel_width);
-    return {
-        tiles, tile_rows,
-        std::max(divide_up(tiles, tiles_on_shared_inputs), divide_up(2 * machine.threads, panels))};
+// A task's cost, in products of one tile with one output. Transforming a tile's inputs costs as
+// much as 50 outputs. An output's weights cost 4 tiles to fetch, or 8 to transform.
+double cost_on_shared_weights(Index tiles, Index outputs) {
+    return static_cast<double>(tiles * 50 + (tiles + 4) * outputs);
 }
-
-// On shared inputs a task has one panel, or one vector of it where there are too few for the
-// threads.
-Split split_outputs(Machine machine, bool shares_weights, const Split& tiles, Index outputs) {
-    const Index width = machine.simd->panel_width;
-    if (shares_weights) return {outputs, width, divide_up(outputs, outputs_on_shared_weights)};
-    const bool too_few = tiles.pieces() * divide_up(outputs, width) < machine.threads;
-    return {outputs, too_few ? machine.simd->lanes : width, outputs};
+double cost_on_shared_inputs(Machine machine, Index tiles, Index outputs) {
+    const bool is_narrow = outputs < machine.simd->panel_width && tiles > most_few_tiles;
+    return ((is_narrow ? 1.6 : 1.05) * static_cast<double>(tiles) + 8) *
+           static_cast<double>(outputs);
 }
 
 }  // namespace
+
+// On shared weights a task has all outputs. On shared inputs it has one panel, or one vector of it.
+WinogradConv::Plan WinogradConv::soonest_plan(Machine machine, Index tiles, Index channels) {
+    const Index lanes = machine.simd->lanes;
+    const Index width = machine.simd->panel_width;
+    const Index outputs = round_up(channels, lanes);
+    const std::array all{Split(channels, width, 1)};
+    const std::array parts{Split(channels, width, channels), Split(channels, lanes, channels)};
+    const auto on_weights = [&](Index rows, Index) {
+        return cost_on_shared_weights(rows, outputs);
+    };
+    const auto on_inputs = [&](Index rows, Index columns) {
+        return cost_on_shared_inputs(machine, rows, round_up(columns, lanes));
+    };
+    const Tasks weights =
+        soonest_tasks(machine, tiles, tiles_on_shared_weights(machine), all, on_weights);
+    const Tasks inputs = soonest_tasks(machine, tiles, tiles_on_shared_inputs, parts, on_inputs);
+    // What is shared goes through a slower cache, which adds to the first stage.
+    const auto span = [&](const Tasks& tasks, auto cost, Index first_stage) {
+        return machine.span(tasks.count(), cost(tasks.rows.longest(), tasks.columns.longest())) +
+               static_cast<double>(first_stage / machine.threads);
+    };
+    const bool shares_weights =
+        span(weights, on_weights, 20 * outputs) < span(inputs, on_inputs, 70 * tiles);
+    return {shares_weights, shares_weights ? weights : inputs};
+}
 
 bool WinogradConv::handles(const ConvGeometry& geometry) {
     return geometry.size == 3 && geometry.stride == 1 && geometry.padding == 1 &&
@@ -54,11 +73,12 @@ WinogradConv::WinogradConv(Machine machine, const ConvGeometry& geometry)
       tiles_across_(divide_up(output_.width, winograd_tile)),
       tiles_down_(divide_up(output_.height, winograd_tile)),
       tile_count_(output_.batch * tiles_down_ * tiles_across_),
-      shares_weights_(should_share_weights(machine, tile_count_, output_.channels)),
-      tiles_(split_tiles(machine, shares_weights_, tile_count_, output_.channels)),
-      outputs_(split_outputs(machine, shares_weights_, tiles_, output_.channels)),
+      plan_(soonest_plan(machine, tile_count_, output_.channels)),
+      outputs_at_once_(output_.channels, simd_->panel_width,
+                       divide_up(output_.channels, outputs_on_shared_weights)),
       shared_tiles_(tile_count_, 1,
-                    machine.tasks(divide_up(tile_count_, tiles_transformed_at_once))) {}
+                    machine.rounds_of(std::max(divide_up(tile_count_, tiles_transformed_at_once),
+                                               machine.ample_tasks()))) {}
 
 WinogradConv::Position WinogradConv::locate(Index tile) const {
     const Index row = tile / tiles_across_;
@@ -76,9 +96,9 @@ WinogradConv::Layout WinogradConv::shared_layout() const {
 // [point][tile][word]
 WinogradConv::Layout WinogradConv::private_layout() const {
     const Index tile = spread_stride(words_);
-    const Index point = spread_stride(tiles_.longest() * tile);
+    const Index point = spread_stride(plan_.tasks.rows.longest() * tile);
     return {point, tile, pass_words, winograd_points * point,
-            round_up(tiles_.longest(), cache_line)};
+            round_up(plan_.tasks.rows.longest(), cache_line)};
 }
 
 // Shared weights are [point][panel][word][panel width].
@@ -86,14 +106,17 @@ Index WinogradConv::shared_weights_stride() const {
     return spread_stride(round_up(output_.channels, simd_->panel_width) * words_);
 }
 
-// The six columns of a patch, and six points that wait to be narrowed.
+// The six columns of a patch, and twelve points that wait to be narrowed.
 Index WinogradConv::patch_floats() const {
-    return (winograd_points + winograd_patch) * spread_stride(inputs_);
+    return (winograd_points + 2 * winograd_patch) * spread_stride(inputs_);
 }
 
 // A task's sums are [point][tile][output].
 Index WinogradConv::sums_stride() const {
-    return spread_stride(tiles_.longest() * round_up(outputs_.longest(), simd_->panel_width));
+    return spread_stride(plan_.tasks.rows.longest() *
+                         (plan_.shares_weights
+                              ? round_up(outputs_at_once_.longest(), simd_->panel_width)
+                              : simd_->panel_width));
 }
 
 Index WinogradConv::moments_floats() const {
@@ -103,20 +126,21 @@ Index WinogradConv::moments_floats() const {
 }
 
 Index WinogradConv::shared_floats() const {
-    return shares_weights_
+    return plan_.shares_weights
                ? winograd_points * shared_weights_stride()
-               : shared_layout().floats + round_up(winograd_points * tile_count_, cache_line);
+               : shared_layout().floats +
+                     round_up(winograd_points * tile_count_ * row_scale_floats, cache_line);
 }
 
 Stage WinogradConv::plan_shared() const {
-    if (shares_weights_)
+    if (plan_.shares_weights)
         return {divide_up(output_.channels, simd_->panel_width) * inputs_ / block_depth, 0};
     return {shared_tiles_.pieces(), patch_floats()};
 }
 
 void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* scratch,
                               float* shared) const {
-    if (shares_weights_) {
+    if (plan_.shares_weights) {
         const PackedWeights& weights = *operands.weights;
         const Index blocks = inputs_ / block_depth;
         const Index width = simd_->panel_width;
@@ -132,28 +156,36 @@ void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* s
 
 Stage WinogradConv::plan() const {
     const Index sums = winograd_points * sums_stride();
-    if (shares_weights_) {
+    if (plan_.shares_weights) {
         const Layout layout = private_layout();
-        return {tiles_.pieces(),
-                sums + layout.floats + winograd_points * layout.tiles + patch_floats()};
+        return {plan_.tasks.count(), sums + layout.floats +
+                                         winograd_points * layout.tiles * row_scale_floats +
+                                         patch_floats()};
     }
-    return {tiles_.pieces() * outputs_.pieces(),
+    return {plan_.tasks.count(),
             sums + winograd_points * spread_stride(pass_words * simd_->panel_width)};
 }
 
 void WinogradConv::run(const ConvOperands& operands, const float* shared, Index task,
                        float* scratch) const {
-    if (shares_weights_) {
-        run_on_shared_weights(operands, shared, tiles_[task], scratch);
+    const Range tiles = plan_.tasks.rows_of(task);
+    if (plan_.shares_weights) return run_on_shared_weights(operands, shared, tiles, scratch);
+    const Range outputs = plan_.tasks.columns_of(task);
+    if (integers_ && simd_->multiply_few_tiles != nullptr && tiles.count <= most_few_tiles) {
+        multiply_few_tiles(*operands.weights, shared, tiles, outputs, scratch);
     } else {
-        run_on_shared_inputs(operands, shared, tiles_[task / outputs_.pieces()],
-                             outputs_[task % outputs_.pieces()], scratch);
+        multiply_shared_inputs(*operands.weights, shared, tiles, outputs, scratch);
     }
+    transform_outputs(operands, tiles, outputs, scratch);
 }
 
 // The six pixels from `at` down, which may lie outside the image.
 void WinogradConv::transform_column(const Source& source, Position at, Rows out) const {
     const auto [batch, height, width, channels] = source.shape;
+    if (at.x < 0 || at.x >= width) {
+        std::fill_n(out.data, winograd_patch * out.stride, 0.0F);
+        return;
+    }
     const int halve = source.enlarged ? 1 : 0;
     const float* terms =
         source.affine != nullptr ? source.affine + at.image * norm_term_count * channels : nullptr;
@@ -162,13 +194,13 @@ void WinogradConv::transform_column(const Source& source, Position at, Rows out)
         std::array<const float*, winograd_patch> pixels{};
         for (Index i = 0; i < winograd_patch; ++i) {
             const Index y = at.y + i;
-            if (y < 0 || y >= height || at.x < 0 || at.x >= width) continue;
+            if (y < 0 || y >= height) continue;
             const Index row = (at.image * height + y) >> halve;
             pixels[i] = part.data + (row * (width >> halve) + (at.x >> halve)) * part.channels;
         }
         const Activation activation{terms, terms != nullptr ? terms + channels : nullptr,
                                     source.silu};
-        simd_->winograd_column(pixels.data(), part.channels, activation,
+        simd_->winograd_column(pixels.data(), part.channels, activation, integers_,
                                winograd_tile * part.channels, out);
         out.data += part.channels;
         if (terms != nullptr) terms += part.channels;
@@ -189,18 +221,14 @@ void WinogradConv::transform_inputs(const Source& source, Range tiles, float* pa
         std::rotate(columns.begin(), columns.begin() + winograd_tile, columns.end());
         for (Index x = i > 0 && at.x > 0 ? 2 : 0; x < winograd_patch; ++x)
             transform_column(source, {at.image, at.y - 1, at.x + x - 1}, {columns[x], stride});
-        for (Index y = 0; y < winograd_patch; ++y) {
-            const Index point = y * winograd_patch;
-            const Index row = first_row + i;
-            const LeftSide points{.data = out + point * layout.point + row * layout.tile,
-                                  .stride = layout.point,
-                                  .steps = out + layout.floats + point * layout.tiles + row,
-                                  .steps_stride = layout.tiles,
-                                  .pass_stride = layout.pass};
-            simd_->winograd_row(columns.data(), y * stride, inputs_,
-                                integers_ ? LeftSide{floats, stride} : points);
-            if (integers_) simd_->narrow({floats, stride}, winograd_patch, inputs_, points);
-        }
+        const Index row = first_row + i;
+        simd_->winograd_rows(
+            columns.data(), inputs_, {floats, stride},
+            {.data = out + row * layout.tile,
+             .stride = layout.point,
+             .scales = integers_ ? row_scales_at(out + layout.floats) + row : nullptr,
+             .scales_stride = layout.tiles,
+             .pass_stride = layout.pass});
     }
 }
 
@@ -227,47 +255,90 @@ void WinogradConv::run_on_shared_weights(const ConvOperands& operands, const flo
     const Index point_stride = sums_stride();
     float* sums = scratch;
     float* inputs = sums + winograd_points * point_stride;
-    float* steps = inputs + layout.floats;
-    float* patch = steps + winograd_points * layout.tiles;
+    const RowScale* row_scales = row_scales_at(inputs + layout.floats);
+    float* patch = inputs + layout.floats + winograd_points * layout.tiles * row_scale_floats;
+    const Split depths(words_, half_block, divide_up(words_, words_on_shared_weights));
 
     transform_inputs(operands.source, tiles, patch, inputs, 0, layout);
-    for (Index piece = 0; piece < outputs_.pieces(); ++piece) {
-        const Range outputs = outputs_[piece];
+    for (Index piece = 0; piece < outputs_at_once_.pieces(); ++piece) {
+        const Range outputs = outputs_at_once_[piece];
         const Index tile_stride = round_up(outputs.count, width);
         for (Index point = 0; point < winograd_points; ++point) {
-            const auto panel = [&](Index at_point, Index column) {
-                return shared + at_point * weights_stride + (outputs.first + column) * words_;
-            };
             for (Index column = 0; column < outputs.count; column += width) {
-                const bool last = column + width >= outputs.count;
-                simd_->multiply(
-                    {.a = {inputs + point * layout.point, layout.tile},
-                     .b = panel(point, column),
-                     .c = {sums + point * point_stride + column, tile_stride},
-                     .rows = tiles.count,
-                     .depth = words_,
-                     .columns = std::min(width, outputs.count - column),
-                     .scales = operands.weights->scales((outputs.first + column) / width, point),
-                     .steps = steps + point * layout.tiles,
-                     .upcoming = last ? panel((point + 1) % winograd_points, 0)
-                                      : panel(point, column + width),
-                     .upcoming_bytes = words_ * width * Index{sizeof(float)}});
+                const float* panel =
+                    shared + point * weights_stride + (outputs.first + column) * words_;
+                const float* next_panel = column + width < outputs.count
+                                              ? panel + width * words_
+                                              : shared +
+                                                    (point + 1) % winograd_points * weights_stride +
+                                                    outputs.first * words_;
+                for (Index i = 0; i < depths.pieces(); ++i) {
+                    const Range depth = depths[i];
+                    const bool is_last = depth.end() == words_;
+                    const Stretch next =
+                        stretch_of(is_last ? next_panel : panel + depth.end() * width,
+                                   depths.longest() * width);
+                    simd_->multiply(
+                        {.a = {inputs + point * layout.point + depth.first, layout.tile},
+                         .b = panel + depth.first * width,
+                         .c = {sums + point * point_stride + column, tile_stride},
+                         .rows = tiles.count,
+                         .depth = depth.count,
+                         .columns = std::min(width, outputs.count - column),
+                         .accumulate = i > 0,
+                         .scales = operands.weights->scales((outputs.first + column) / width),
+                         .row_scales = is_last ? row_scales + point * layout.tiles : nullptr,
+                         .upcoming = next});
+                }
             }
         }
         transform_outputs(operands, tiles, outputs, sums);
     }
 }
 
-void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const float* shared,
-                                        Range tiles, Range outputs, float* scratch) const {
-    const PackedWeights& weights = *operands.weights;
+void WinogradConv::multiply_few_tiles(const PackedWeights& weights, const float* shared,
+                                      Range tiles, Range outputs, float* sums) const {
+    const Index width = simd_->panel_width;
+    const Layout layout = shared_layout();
+    const Index point_stride = sums_stride();
+    const Index panel = outputs.first / width;
+    const Index column = outputs.first % width;
+    std::fill_n(sums, winograd_points * point_stride, 0.0F);
+    for (Index start = 0; start < words_; start += pass_words) {
+        simd_->multiply_few_tiles(
+            {.type = weights.type(),
+             .blocks = weights.first_tap(panel, start / half_block),
+             .block_bytes = weights.block_bytes(),
+             .first_column = column,
+             .end_column = column + outputs.count,
+             .scales = weights.scales(panel),
+             .inputs = {shared + start / pass_words * layout.pass + tiles.first * layout.tile,
+                        layout.point},
+             .sums = {sums, point_stride},
+             .tiles = tiles.count,
+             .words = std::min(pass_words, words_ - start)});
+    }
+    // A product of no depth turns the sums into floats.
+    for (Index point = 0; point < winograd_points; ++point) {
+        simd_->multiply({.c = {sums + point * point_stride, width},
+                         .rows = tiles.count,
+                         .columns = outputs.count,
+                         .accumulate = true,
+                         .scales = weights.scales(panel) + column,
+                         .row_scales = row_scales_at(shared + layout.floats) +
+                                       point * layout.tiles + tiles.first});
+    }
+}
+
+void WinogradConv::multiply_shared_inputs(const PackedWeights& weights, const float* shared,
+                                          Range tiles, Range outputs, float* scratch) const {
     const Index width = simd_->panel_width;
     const Layout layout = shared_layout();
     const Index point_stride = sums_stride();
     const Index tile_stride = round_up(outputs.count, width);
     const Index block_words = words_of(block_depth, integers_);
     const Index share = 9 * weights.block_bytes() * (pass_words / block_words) / winograd_points;
-    const float* steps = shared + layout.floats + tiles.first;
+    const RowScale* row_scales = row_scales_at(shared + layout.floats) + tiles.first;
     float* sums = scratch;
     const Rows transformed{sums + winograd_points * point_stride,
                            spread_stride(pass_words * width)};
@@ -286,8 +357,6 @@ void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const floa
         const float* inputs = shared + start / pass_words * layout.pass + tiles.first * layout.tile;
         const std::byte* next = weights.first_tap(panel, (start + depth) / block_words);
         for (Index point = 0; point < winograd_points; ++point) {
-            for (Index i = 0; i < share; i += cache_line * Index{sizeof(float)})
-                __builtin_prefetch(next + point * share + i, 0, 2);
             simd_->multiply({.a = {inputs + point * layout.point, layout.tile},
                              .b = transformed.data + point * transformed.stride + column,
                              .c = {sums + point * point_stride, tile_stride},
@@ -295,13 +364,11 @@ void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const floa
                              .depth = depth,
                              .columns = outputs.count,
                              .accumulate = start > 0,
-                             .scales = integers_ ? weights.scales(panel, point) + column : nullptr,
-                             .steps = is_last ? steps + point * layout.tiles : nullptr,
-                             .upcoming = inputs + (point + 1) * layout.point,
-                             .upcoming_bytes = tiles.count * pass_words * Index{sizeof(float)}});
+                             .scales = integers_ ? weights.scales(panel) + column : nullptr,
+                             .row_scales = is_last ? row_scales + point * layout.tiles : nullptr,
+                             .upcoming = {next + point * share, share}});
         }
     }
-    transform_outputs(operands, tiles, outputs, sums);
 }
 
 }  // namespace adm

@@ -7,9 +7,9 @@ namespace adm {
 // A 3x3 convolution with stride 1, by Winograd's F(4x4, 3x3): a quarter of the multiplications.
 //
 // For each of 36 points it multiplies transformed inputs [tile][input] by transformed weights
-// [input][output]. The first stage transforms whichever side is smaller into `shared`; the second
-// transforms the other side in cache-sized pieces as it goes. So transformed weights, 4 or 8 times
-// the size of f16 ones, are never kept between calls. Both ways give the same bits.
+// [input][output]. The first stage transforms one side, usually the smaller, into `shared`; the
+// second transforms the other side in cache-sized pieces as it goes. So transformed weights, 4 or 8
+// times the size of f16 ones, are never kept between calls. Both ways give the same bits.
 class WinogradConv {
 public:
     static bool handles(const ConvGeometry& geometry);
@@ -41,6 +41,12 @@ private:
         Index x;
     };
 
+    struct Plan {
+        bool shares_weights;
+        Tasks tasks;  // of tiles and outputs
+    };
+
+    static Plan soonest_plan(Machine machine, Index tiles, Index channels);
     Position locate(Index tile) const;
     Layout shared_layout() const;
     Layout private_layout() const;
@@ -56,8 +62,11 @@ private:
                            const float* sums) const;
     void run_on_shared_weights(const ConvOperands& operands, const float* shared, Range tiles,
                                float* scratch) const;
-    void run_on_shared_inputs(const ConvOperands& operands, const float* shared, Range tiles,
-                              Range outputs, float* scratch) const;
+    // Either leaves the sums at the start of the scratch memory.
+    void multiply_shared_inputs(const PackedWeights& weights, const float* shared, Range tiles,
+                                Range outputs, float* scratch) const;
+    void multiply_few_tiles(const PackedWeights& weights, const float* shared, Range tiles,
+                            Range outputs, float* sums) const;
 
     const Primitives* simd_;
     Shape output_;
@@ -67,10 +76,9 @@ private:
     Index tiles_across_;
     Index tiles_down_;
     Index tile_count_;  // of the whole batch
-    bool shares_weights_;
-    Split tiles_;
-    Split outputs_;
-    Split shared_tiles_;  // for the first stage
+    Plan plan_;
+    Split outputs_at_once_;  // on shared weights
+    Split shared_tiles_;     // for the first stage
 };
 
 }  // namespace adm

@@ -123,7 +123,7 @@ Images Blur::filtered(const Images& in, const std::vector<Tap>& taps, bool is_ad
     const Index width = measured.width;
     Images out(in.size(), 0);
     const bool is_brief = measured.size() * std::ssize(taps) < Index{1} << 20;
-    Workers(is_brief ? 1 : threads_)
+    Crew(is_brief ? 1 : threads_)
         .run(measured.batch * measured.channels, [&](Index plane, int /*thread*/) {
             for (Index y = 0; y < height; ++y) {
                 for (const Tap& tap : taps) {

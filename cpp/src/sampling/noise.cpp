@@ -72,7 +72,7 @@ Images Draws::next() {
 
 Images Draws::draw() {
     Images z(size_ * generators_.size());
-    Workers(threads_).run(std::ssize(generators_), [&](Index image, int /*thread*/) {
+    Crew(threads_).run(std::ssize(generators_), [&](Index image, int /*thread*/) {
         generators_[image].fill(std::span(z).subspan(image * size_, size_));
     });
     return z;

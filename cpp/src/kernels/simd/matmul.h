@@ -7,10 +7,30 @@
 
 namespace adm::ADM_ISA {
 
-constexpr Index steps_per_prefetch = panel_width < 32 ? 2 : 4;
+constexpr Index tile_rows = 6;  // that a product keeps in registers
+constexpr Index steps_per_fetch = panel_width < 32 ? 4 : 2;
+
+// Spreads a product's fetching evenly over a number of turns. What they cannot cover goes at once.
+class Fetcher {
+public:
+    ADM_INLINE Fetcher(Stretch stretch, Index turns)
+        : at_(static_cast<const char*>(stretch.bytes > 0 ? stretch.data : this)) {
+        for (; stretch.bytes > turns * step_; stretch.bytes -= step_) take_turn();
+        while (step_ > 0 && 2 * stretch.bytes <= turns * step_) step_ /= 2;
+    }
+
+    ADM_INLINE void take_turn() {
+        __builtin_prefetch(at_, 0, 2);
+        at_ += step_;
+    }
+
+private:
+    const char* at_;
+    Index step_ = cache_line * sizeof(float);
+};
 
 // Sums of integers become floats here, unless more are to be added to them.
-template <typename Vector, int Height, int Vectors>
+template <bool Paired = false, typename Vector, int Height, int Vectors>
 ADM_INLINE void store_tile(const Product& product, Index row,
                            const Vector (&sums)[Height][Vectors]) {
     const Index c_stride = product.c.stride;
@@ -21,21 +41,24 @@ ADM_INLINE void store_tile(const Product& product, Index row,
                 store(c + i * c_stride + j * lanes, value_of(i, j));
         }
     };
-    if (std::is_same_v<Vector, Floats> || product.steps == nullptr)
+    if (std::is_same_v<Vector, Floats> || product.row_scales == nullptr)
         return finish([&](int i, int j) { return Floats(sums[i][j]); });
-    const float* __restrict row_steps = product.steps + row;
+    const RowScale* __restrict row_scales = product.row_scales + row;
     Floats column_steps[Vectors];
     ADM_UNROLL for (int j = 0; j < Vectors; ++j) column_steps[j] =
         load(product.scales + panel_width + j * lanes);
     finish([&](int i, int j) {
-        return __builtin_convertvector(sums[i][j], Floats) * column_steps[j] * row_steps[i];
+        return __builtin_convertvector(
+                   Paired ? Ints(Words(sums[i][j]) - row_scales[i].excess) : Ints(sums[i][j]),
+                   Floats) *
+               column_steps[j] * row_scales[i].step;
     });
 }
 
 // One register tile, from `row` on. Each sum runs over the depth in order, so a result does not
 // depend on how the work around it was split. `Vector` is Floats, or Ints for pairs of integers.
 template <typename Vector, int Height, int Vectors>
-ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upcoming) {
+ADM_INLINE void multiply_tile(const Product& product, Index row, Fetcher& fetcher) {
     const Index a_stride = product.a.stride;
     const Index c_stride = product.c.stride;
     const float* a = product.a.data + row * a_stride;
@@ -61,12 +84,11 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
         b += panel_width;
     };
     Index left = product.depth;
-    for (; left >= steps_per_prefetch; left -= steps_per_prefetch) {
-        ADM_UNROLL for (Index line = 0; line < panel_width; line += cache_line) {
-            __builtin_prefetch(upcoming, 0, 2);
-            upcoming += cache_line * sizeof(float);
+    for (; left >= 2 * steps_per_fetch; left -= 2 * steps_per_fetch) {
+        ADM_UNROLL for (Index k = 0; k < 2 * steps_per_fetch; ++k) {
+            if (k % steps_per_fetch == 0) fetcher.take_turn();
+            step();
         }
-        ADM_UNROLL for (Index k = 0; k < steps_per_prefetch; ++k) step();
     }
     for (; left > 0; --left) step();
     store_tile(product, row, sums);
@@ -74,16 +96,10 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, const char* upc
 
 // Covers the rows from `row` on with the tallest tiles that fit.
 template <typename Vector, int Height, int Vectors>
-ADM_INLINE void multiply_rows(const Product& product, Index row) {
-    constexpr Index bytes_per_step = sizeof(float) * panel_width / steps_per_prefetch;
-    for (; row + Height <= product.rows; row += Height) {
-        const Index fetched = row / tile_rows * product.depth * bytes_per_step;
-        const char* upcoming = fetched < product.upcoming_bytes
-                                   ? static_cast<const char*>(product.upcoming) + fetched
-                                   : reinterpret_cast<const char*>(product.b);
-        multiply_tile<Vector, Height, Vectors>(product, row, upcoming);
-    }
-    if constexpr (Height > 1) multiply_rows<Vector, Height - 1, Vectors>(product, row);
+ADM_INLINE void multiply_rows(const Product& product, Index row, Fetcher& fetcher) {
+    for (; row + Height <= product.rows; row += Height)
+        multiply_tile<Vector, Height, Vectors>(product, row, fetcher);
+    if constexpr (Height > 1) multiply_rows<Vector, Height - 1, Vectors>(product, row, fetcher);
 }
 
 template <int Vectors = panel_vectors>
@@ -91,10 +107,13 @@ void multiply(const Product& product) {
     if constexpr (Vectors > 1) {
         if (product.columns <= (Vectors - 1) * lanes) return multiply<Vectors - 1>(product);
     }
+    Fetcher fetcher(product.upcoming,
+                    (product.rows + tile_rows - 1) / tile_rows * (product.depth / steps_per_fetch));
     if constexpr (has_integers) {
-        if (product.scales != nullptr) return multiply_rows<Ints, tile_rows, Vectors>(product, 0);
+        if (product.scales != nullptr)
+            return multiply_rows<Ints, tile_rows, Vectors>(product, 0, fetcher);
     }
-    multiply_rows<Floats, tile_rows, Vectors>(product, 0);
+    multiply_rows<Floats, tile_rows, Vectors>(product, 0, fetcher);
 }
 
 }  // namespace adm::ADM_ISA

@@ -5,8 +5,6 @@
 
 namespace adm::ADM_ISA {
 
-constexpr Index half_block = block_depth / 2;
-
 // Reads one vector of columns from a packed block. A quantised one starts with [panel_width] f16
 // scales, and q5_0 goes on with [panel_width] words of fifth bits. The values follow, as
 // [block_depth][panel_width]; 4-bit ones k and k + 16 share a byte.
@@ -108,34 +106,120 @@ ADM_INLINE Index place_of(Index word, Index pass_stride) {
     return word + (word & -pass_words) / pass_words * (pass_stride - pass_words);
 }
 
-// What a unit of this row is to be worth. A row with NaN or infinity gets one that is not finite.
-ADM_INLINE float step_of(const float* row, Index depth) {
-    Floats squares[2]{};
-    for (Index c = 0; c < depth; c += 2 * lanes) {
-        ADM_UNROLL for (Index i = 0; i < 2; ++i) squares[i] +=
-            load(row + c + i * lanes) * load(row + c + i * lanes);
-    }
-    const float total = sum_of_lanes(squares[0] + squares[1]);
-    if (!(total < 1e-28F || total > 1e38F)) [[likely]]
-        return __builtin_sqrtf(total) * (1 / row_length);
-    // The squares are out of range, so the largest value bounds the length.
+// For a row whose squares are out of range: its largest value bounds its length.
+[[gnu::cold, gnu::noinline]] inline float step_of_extreme(const float* row, Index depth) {
     Floats largest = splat(1e-33F);
     for (Index c = 0; c < depth; c += lanes) largest = at_least(largest, magnitude(load(row + c)));
     return largest_lane(largest) * (__builtin_sqrtf(static_cast<float>(depth)) / row_length);
 }
 
-inline void narrow(ConstRows in, Index rows, Index depth, const LeftSide& side) {
-    const LeftSide out = side;  // a copy, which the stores cannot alias
-    for (Index row = 0; row < rows; ++row)
-        out.steps[row * out.steps_stride] = step_of(in.data + row * in.stride, depth);
-    for (Index row = 0; row < rows; ++row) {
-        const float* from = in.data + row * in.stride;
-        const Floats factor = splat(1 / out.steps[row * out.steps_stride]);
-        for (Index c = 0; c < depth; c += block_depth) {
-            float* to = out.data + row * out.stride + place_of(c / 2, out.pass_stride);
-            ADM_UNROLL for (Index k = 0; k < half_block; k += lanes) store(
-                to + k, as_pairs(load(from + c + k), load(from + c + half_block + k), factor));
+// Of a block's 16 words, paired_matmul.h multiplies five pairs in its own way. That takes 11
+// multiplications and 10 additions, which keeps two units of each kind busy.
+constexpr bool starts_pair(int word) { return word % 6 == 0 || word % 6 == 4; }
+
+ADM_INLINE void add_excess(Ints& sum, Ints block) {
+    add_product(sum, block, shuffled(block, Ints{}, [](int lane) {
+                    return starts_pair(lane) ? lane + 1 : int{lanes};
+                }));
+}
+
+// Rows whose steps are known. They wait a while, since the root and the quotient take long.
+template <int Count>
+struct MeasuredRows {
+    ConstRows in;
+    float steps[Count + lanes];
+    float factors[Count + lanes];
+
+    // `squares` has each row's sums of squares, lane by lane, and the largest bounds its values.
+    // A row with NaN or infinity gets a step that is not finite.
+    template <int First = 0>
+    ADM_INLINE void measure(const Floats (&squares)[Count], Index depth) {
+        constexpr int count = Count - First < lanes ? Count - First : lanes;
+        constexpr float ratio = row_length / largest_in_row;
+        Floats some[count];
+        ADM_UNROLL for (int i = 0; i < count; ++i) some[i] = squares[First + i];
+        const Floats total = across_each(some, [](Floats a, Floats b) { return a + b; });
+        const Floats largest = across_each(some, [](Floats a, Floats b) { return at_least(a, b); });
+        store(steps + First,
+              square_root(at_least(total, largest * (ratio * ratio))) * (1 / row_length));
+        if (any_lane((total < 1e-28F) | (total > 1e37F))) [[unlikely]] {
+            for (int i = 0; i < count; ++i) {
+                if (total[i] < 1e-28F || total[i] > 1e37F)
+                    steps[First + i] = step_of_extreme(in.data + (First + i) * in.stride, depth);
+            }
         }
+        store(factors + First, 1 / load(steps + First));
+        if constexpr (First + count < Count) measure<First + count>(squares, depth);
+    }
+
+    template <bool Paired>
+    ADM_INLINE void narrow(Index depth, const LeftSide& out) const {
+        const ConstRows rows = in;
+        Floats factor[Count];
+        ADM_UNROLL for (int i = 0; i < Count; ++i) factor[i] = splat(factors[i]);
+        Ints excess[Count]{};
+        for (Index c = 0; c < depth; c += block_depth) {
+            float* to = out.data + place_of(c / 2, out.pass_stride);
+            ADM_UNROLL for (int i = 0; i < Count; ++i) {
+                const float* from = rows.data + i * rows.stride + c;
+                ADM_UNROLL for (Index k = 0; k < half_block; k += lanes) {
+                    const Floats words =
+                        as_pairs(load(from + k), load(from + half_block + k), factor[i]);
+                    store(to + i * out.stride + k, words);
+                    if constexpr (Paired) add_excess(excess[i], Ints(words));
+                }
+            }
+        }
+        ADM_UNROLL for (int i = 0; i < Count; ++i) out.scales[i * out.scales_stride].step =
+            steps[i];
+        if constexpr (Paired) {
+            const Ints sums = across_each(excess, [](Ints a, Ints b) { return a + b; });
+            ADM_UNROLL for (int i = 0; i < Count; ++i) out.scales[i * out.scales_stride].excess =
+                sums[i];
+        }
+    }
+};
+
+ADM_INLINE LeftSide from_row(const LeftSide& side, Index row) {
+    return {side.data + row * side.stride, side.stride, side.scales + row * side.scales_stride,
+            side.scales_stride, side.pass_stride};
+}
+
+// Narrows `groups` of rows. make(group, squares) gives the floats of one, and sums their squares.
+template <bool Paired, int Count>
+ADM_INLINE void narrow_groups(Index groups, Index depth, const LeftSide& out, auto make) {
+    MeasuredRows<Count> waiting[2];
+    for (Index group = 0; group <= groups; ++group) {
+        if (group < groups) {
+            Floats squares[Count]{};
+            waiting[group % 2].in = make(group, squares);
+            waiting[group % 2].measure(squares, depth);
+        }
+        if (group > 0)
+            waiting[(group - 1) % 2].template narrow<Paired>(depth,
+                                                             from_row(out, (group - 1) * Count));
+    }
+}
+
+template <bool Paired, int Count = 4>
+void narrow(ConstRows in, Index rows, Index depth, const LeftSide& side) {
+    const LeftSide out = side;  // a copy, which the stores cannot alias
+    narrow_groups<Paired, Count>(
+        rows / Count, depth, out, [&](Index group, Floats(&squares)[Count]) {
+            const ConstRows own{in.data + group * Count * in.stride, in.stride};
+            for (Index c = 0; c < depth; c += lanes) {
+                ADM_UNROLL for (int i = 0; i < Count; ++i) {
+                    const Floats value = load(own.data + i * own.stride + c);
+                    squares[i] += value * value;
+                }
+            }
+            return own;
+        });
+    if constexpr (Count > 1) {
+        const Index done = rows - rows % Count;
+        if (done < rows)
+            narrow<Paired, 1>({in.data + done * in.stride, in.stride}, rows - done, depth,
+                              from_row(out, done));
     }
 }
 

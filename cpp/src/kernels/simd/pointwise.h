@@ -35,8 +35,10 @@ inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activ
         const float* from = in.data + pixel * in.stride;
         float* to = out.data + pixel * out.stride;
         for_each_vector(channels, [=](auto v) {
-            const Floats x = v.read(from) * v.read(activation.scale) + v.read(activation.shift);
-            __builtin_prefetch(from + v.first + 6 * in.stride);
+            Floats x = v.read(from);
+            if (activation.scale != nullptr)
+                x = x * v.read(activation.scale) + v.read(activation.shift);
+            __builtin_prefetch(from + v.first + 8 * in.stride, 0, 2);
             v.write(to, activation.silu ? silu(x) : x);
         });
     }
@@ -50,6 +52,7 @@ public:
         : data_(sink.data + channel),
           residual_(sink.residual != nullptr ? sink.residual + channel : nullptr),
           residual_scale_(sink.residual_scale),
+          streams_(Whole && has_streaming && sink.streams),
           lanes_{0, (sink.channels - channel) * sizeof(float)} {
         if (sink.bias != nullptr) bias_ = lanes_.read(sink.bias + channel);
         if (sink.image_bias != nullptr) bias_ += lanes_.read(sink.image_bias + channel);
@@ -59,12 +62,12 @@ public:
     ADM_INLINE Floats put(Index offset, Floats value) const {
         value += bias_;
         if (residual_ != nullptr) value += residual_scale_ * lanes_.read(residual_ + offset);
-        lanes_.write(data_ + offset, value);
+        streams_ ? stream(data_ + offset, value) : lanes_.write(data_ + offset, value);
         return value;
     }
 
     ADM_INLINE void prefetch(Index offset) const {
-        __builtin_prefetch(data_ + offset, 1, 2);
+        if (!streams_) __builtin_prefetch(data_ + offset, 1, 2);
         if (residual_ != nullptr) __builtin_prefetch(residual_ + offset, 0, 2);
     }
 
@@ -72,6 +75,7 @@ private:
     float* data_;
     const float* residual_;
     float residual_scale_;
+    bool streams_;
     Lanes<Whole> lanes_;
     Floats bias_{};
 };

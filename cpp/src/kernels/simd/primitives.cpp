@@ -4,6 +4,10 @@
 #include "kernels/simd/operands.h"
 #include "kernels/simd/pointwise.h"
 #include "kernels/simd/winograd.h"
+#if ADM_INTEGERS && ADM_LANES == 16
+#include "kernels/simd/few_tiles.h"
+#include "kernels/simd/paired_matmul.h"
+#endif
 
 #define ADM_QUOTE(name) #name
 #define ADM_NAME_OF(isa) ADM_QUOTE(isa)
@@ -11,14 +15,15 @@
 namespace adm::ADM_ISA {
 
 extern const Primitives primitives;
-const Primitives primitives{
+constexpr Primitives primitives{
     .name = ADM_NAME_OF(ADM_ISA),
     .lanes = lanes,
     .panel_width = panel_width,
+    .tile_rows = tile_rows,
     .has_integers = has_integers,
     .multiply = multiply<>,
     .decode = decode,
-    .narrow = narrow,
+    .narrow = narrow<false>,
     .measure = measure,
     .activate = activate,
     .emit = emit,
@@ -28,9 +33,25 @@ const Primitives primitives{
     .norm_gradient_sums = norm_gradient_sums,
     .norm_gradient = norm_gradient,
     .winograd_weights = winograd_weights,
+#if ADM_INTEGERS && ADM_LANES == 16
+    .multiply_few_tiles = multiply_few_tiles,
+#endif
     .winograd_column = winograd_column,
-    .winograd_row = winograd_row,
+    .winograd_rows = winograd_rows<false>,
     .winograd_output = winograd_output,
 };
+
+#if ADM_INTEGERS && ADM_LANES == 16
+extern const Primitives paired_primitives;
+constexpr Primitives paired_primitives = [] {
+    Primitives paired = primitives;
+    paired.name = ADM_NAME_OF(ADM_ISA) "-paired";
+    paired.tile_rows = paired_rows;
+    paired.multiply = multiply_paired;
+    paired.narrow = narrow<true>;
+    paired.winograd_rows = winograd_rows<true>;
+    return paired;
+}();
+#endif
 
 }  // namespace adm::ADM_ISA

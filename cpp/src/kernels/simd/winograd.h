@@ -17,11 +17,13 @@ constexpr float a2 = point_a * point_a;
 constexpr float b2 = point_b * point_b;
 
 // One point of the rule, since all six at once would not fit in the registers. The compiler shares
-// the even part between neighbours.
-ADM_INLINE Floats transform_weights(const Floats (&g)[3], int point) {
+// the terms between neighbours. Those at b and -b are divided by b², so that all are of a size.
+template <typename Vector>
+ADM_INLINE Vector transform_weights(const Vector (&g)[3], int point) {
     if (point == 0 || point == winograd_patch - 1) return g[point == 0 ? 0 : 2];
-    const float at = point <= 2 ? point_a : point_b;
-    return (g[0] + at * at * g[2]) + (point % 2 == 1 ? at : -at) * g[1];
+    const Vector even = point <= 2 ? g[0] + times(g[2], a2) : g[2] + times(g[0], 1 / b2);
+    const Vector odd = times(g[1], point <= 2 ? point_a : 1 / point_b);
+    return point % 2 == 1 ? even + odd : even - odd;
 }
 
 ADM_INLINE void transform_input(const Floats (&d)[winograd_patch], Floats (&out)[winograd_patch]) {
@@ -40,7 +42,7 @@ ADM_INLINE void transform_input(const Floats (&d)[winograd_patch], Floats (&out)
 ADM_INLINE void transform_output(const Floats (&m)[winograd_patch], Floats (&out)[winograd_tile]) {
     constexpr float over_0 = 1 / (a2 * b2);
     constexpr float over_a = 1 / (2 * a2 * (a2 - b2));
-    constexpr float over_b = 1 / (2 * b2 * (b2 - a2));
+    constexpr float over_b = 1 / (2 * (b2 - a2));
     const Floats even_a = m[1] + m[2];
     const Floats odd_a = m[1] - m[2];
     const Floats even_b = m[3] + m[4];
@@ -51,34 +53,23 @@ ADM_INLINE void transform_output(const Floats (&m)[winograd_patch], Floats (&out
     out[3] = m[5] + (over_a * a2 * point_a) * odd_a + (over_b * b2 * point_b) * odd_b;
 }
 
-// Makes one word for each point: from one weight of each tap, or from the two of a pair.
-template <int Count, typename Column>
-ADM_INLINE void transform_filter(const std::byte* blocks, Index block_bytes, Index column, Index k,
-                                 ColumnScales scales, Rows out) {
-    Floats taps[Count][3][3];  // [x][y]
-    ADM_UNROLL for (int tap = 0; tap < 9; ++tap) {
-        const Column weights(blocks + tap * block_bytes, column);
-        ADM_UNROLL for (int i = 0; i < Count; ++i) taps[i][tap % 3][tap / 3] =
-            weights[k + i * half_block];
-    }
+// Makes one word for each point, from that of each tap.
+ADM_INLINE void transform_filter(auto word_of_tap, Rows out) {
+    using Vector = decltype(word_of_tap(0));
+    Vector taps[3][3];  // [x][y]
+    ADM_UNROLL for (int tap = 0; tap < 9; ++tap) taps[tap % 3][tap / 3] = word_of_tap(tap);
     ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
-        Floats row[Count][3];
-        ADM_UNROLL for (int i = 0; i < 3 * Count; ++i) row[i / 3][i % 3] =
-            transform_weights(taps[i / 3][i % 3], y);
+        Vector row[3];
+        ADM_UNROLL for (int x = 0; x < 3; ++x) row[x] = transform_weights(taps[x], y);
         ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) {
-            Floats word = transform_weights(row[0], x);
-            if constexpr (Count == 2) {
-                const Floats factor =
-                    load(scales + (y * winograd_patch + x) * 2 * panel_width + column);
-                word = as_pairs(word, transform_weights(row[1], x), factor);
-            }
-            store(out.data, word);
+            store(out.data, Floats(transform_weights(row, x)));
             out.data += out.stride;
             asm("" : "+r"(out.data));  // or else 36 addresses are kept on the stack
         }
     }
 }
 
+// Integers are rounded first and transformed after, which takes a third of the time.
 [[gnu::flatten]] inline void winograd_weights(WeightType type, const std::byte* blocks,
                                               Index block_bytes, Index first_column,
                                               Index end_column, ColumnScales scales, Rows out) {
@@ -87,10 +78,17 @@ ADM_INLINE void transform_filter(const std::byte* blocks, Index block_bytes, Ind
         for (Index k = 0; k < (pairs ? half_block : block_depth); ++k) {
             for (Index column = first_column; column < end_column; column += lanes) {
                 const Rows to{out.data + k * panel_width + column, out.stride};
+                const auto weight = [&](int tap, Index at) {
+                    return Column(blocks + tap * block_bytes, column)[at];
+                };
+                const auto pair = [&](int tap) {
+                    return Halves(as_pairs(weight(tap, k), weight(tap, k + half_block),
+                                           load(scales + column)));
+                };
                 if (pairs) {
-                    transform_filter<2, Column>(blocks, block_bytes, column, k, scales, to);
+                    transform_filter(pair, to);
                 } else {
-                    transform_filter<1, Column>(blocks, block_bytes, column, k, scales, to);
+                    transform_filter([&](int tap) { return weight(tap, k); }, to);
                 }
             }
         }
@@ -98,45 +96,71 @@ ADM_INLINE void transform_filter(const std::byte* blocks, Index block_bytes, Ind
 }
 
 [[gnu::flatten]] inline void winograd_column(const float* const* column, Index channels,
-                                             Activation activation, Index ahead, Rows out) {
-    const float* pixels[winograd_patch];  // a copy, which the stores cannot alias
-    ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) pixels[y] = column[y];
-    const auto transform = [&](auto activated) {
-        for (Index c = 0; c < channels; c += lanes) {
-            Floats line[winograd_patch]{};
-            Floats points[winograd_patch];
-            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
-                if (pixels[y] == nullptr) [[unlikely]]
-                    continue;
-                line[y] = activated(load(pixels[y] + c), c);
-                __builtin_prefetch(pixels[y] + c + ahead, 0, 2);
-            }
-            transform_input(line, points);
-            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y)
-                store(out.data + y * out.stride + c, points[y]);
-        }
-    };
-    const auto affine = [=](Floats x, Index c) {
-        return x * load(activation.scale + c) + load(activation.shift + c);
-    };
-    if (activation.scale == nullptr) return transform([](Floats x, Index /*c*/) { return x; });
-    if (!activation.silu) return transform(affine);
-    transform([=](Floats x, Index c) { return silu(affine(x, c)); });
-}
-
-[[gnu::flatten]] inline void winograd_row(const float* const* columns, Index offset, Index channels,
-                                          const LeftSide& side) {
-    const LeftSide out = side;
-    const float* from[winograd_patch];
-    ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) from[x] = columns[x] + offset;
+                                             Activation activation, bool for_integers, Index ahead,
+                                             Rows out) {
+    // A pixel outside reads one that is inside, so that all six can be activated side by side.
+    const float* pixels[winograd_patch];
+    ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) pixels[y] =
+        column[column[y] != nullptr ? y : 1];
+    const bool is_inside = column[0] != nullptr && column[winograd_patch - 1] != nullptr;
     for (Index c = 0; c < channels; c += lanes) {
         Floats line[winograd_patch];
         Floats points[winograd_patch];
-        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) line[x] = load(from[x] + c);
+        ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
+            line[y] = load(pixels[y] + c);
+            __builtin_prefetch(pixels[y] + c + ahead, 0, 2);
+        }
+        if (activation.scale != nullptr) {
+            for (Floats& x : line) x = x * load(activation.scale + c) + load(activation.shift + c);
+            if (activation.silu)
+                has_integers&& for_integers ? apply_silu<true>(line) : apply_silu(line);
+        }
+        if (!is_inside) {
+            ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
+                if (column[y] == nullptr) line[y] = Floats{};
+            }
+        }
         transform_input(line, points);
-        float* to = out.data + place_of(c, out.pass_stride);
-        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) store(to + x * out.stride, points[x]);
+        ADM_UNROLL for (int y = 0; y < winograd_patch; ++y)
+            store(out.data + y * out.stride + c, points[y]);
     }
+}
+
+template <bool Paired>
+[[gnu::flatten]] void winograd_rows(const float* const* columns, Index channels, Rows floats,
+                                    const LeftSide& side) {
+    const LeftSide out = side;
+    const auto for_each_point = [&](Index y, auto action) {
+        const float* from[winograd_patch];
+        ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) from[x] =
+            columns[x] + y * floats.stride;
+        for (Index c = 0; c < channels; c += lanes) {
+            Floats line[winograd_patch];
+            Floats points[winograd_patch];
+            ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) line[x] = load(from[x] + c);
+            transform_input(line, points);
+            ADM_UNROLL for (int x = 0; x < winograd_patch; ++x) action(x, c, points[x]);
+        }
+    };
+    if (!has_integers || out.scales == nullptr) {
+        for (Index y = 0; y < winograd_patch; ++y) {
+            for_each_point(y, [&](int x, Index c, Floats point) {
+                store(
+                    out.data + (y * winograd_patch + x) * out.stride + place_of(c, out.pass_stride),
+                    point);
+            });
+        }
+        return;
+    }
+    narrow_groups<Paired, winograd_patch>(
+        winograd_patch, channels, out, [&](Index y, Floats(&squares)[winograd_patch]) {
+            float* rows = floats.data + y % 2 * winograd_patch * floats.stride;
+            for_each_point(y, [&](int x, Index c, Floats point) {
+                store(rows + x * floats.stride + c, point);
+                squares[x] += point * point;
+            });
+            return ConstRows{rows, floats.stride};
+        });
 }
 
 [[gnu::flatten]] inline void winograd_output(ConstRows in, Index height, Index width,
