@@ -18,9 +18,9 @@
 namespace {
 
 // Allowances, in seconds.
-constexpr double stage_start_and_end = 1.5e-6;  // for the news to reach another core, and come back
-constexpr double claim = 1e-7;                  // of a task. Threads claim theirs one at a time.
-constexpr double thread_start = 5e-5;           // each thread starts two more
+constexpr double stage_start_and_end = 2e-6;  // for the news to reach another core, and come back
+constexpr double claim = 5e-8;                // of a task
+constexpr double thread_start = 5e-5;         // each thread starts two more
 
 using Seconds = std::vector<double>;
 
@@ -80,14 +80,9 @@ Pass measured(const char* path, int32_t batch, int32_t threads) {
 
 // Each task goes to the thread that is free first.
 double span_of(const Seconds& tasks, int threads) {
-    if (threads == 1 || tasks.size() == 1) return total(tasks);
+    if (threads == 1 || tasks.size() <= 1) return total(tasks);
     Seconds free_at(threads);
-    double claimed = 0;
-    for (const double task : tasks) {
-        double& thread = *std::ranges::min_element(free_at);
-        claimed = std::max(claimed, thread) + claim;
-        thread = claimed + task;
-    }
+    for (const double task : tasks) *std::ranges::min_element(free_at) += claim + task;
     return std::ranges::max(free_at) + stage_start_and_end;
 }
 

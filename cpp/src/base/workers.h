@@ -7,14 +7,16 @@
 #include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "base/shape.h"
 
 namespace adm {
 
-// Threads that help their owner through one batch of tasks after another. There is no barrier: the
-// owner waits only for tasks that have been taken. So a helper that has no core, because the
-// machine is busy or it has not started yet, holds nobody up.
+// Threads that help their owner through one batch of tasks after another. Each has its own share of
+// a batch, so it tends to find in its cache what it wrote before, and then helps with the others'.
+// There is no barrier: the owner waits only for tasks that have been taken. So a helper that has no
+// core, because the machine is busy or it has not started yet, holds nobody up.
 class Workers {
 public:
     using Task = std::function<void(Index task, int thread)>;
@@ -29,22 +31,28 @@ public:
     void run(Index count, const Task& task);
 
 private:
+    struct alignas(64) Share {
+        std::atomic<Index> unclaimed = 0;
+        Index end = 0;
+    };
+
     std::thread start(int thread);
     void help(int thread);
     void take_tasks(int thread);
-    bool has_news() const { return unclaimed_ > 0 || stopping_; }
+    bool has_news(int thread) const { return shares_[thread].unclaimed > 0 || stopping_; }
 
     int threads_;
+    std::vector<Share> shares_;
     const Task* task_ = nullptr;
-    Index count_ = 0;
+
     std::exception_ptr failure_;
-    alignas(64) std::atomic<Index> unclaimed_ = 0;
-    std::atomic<bool> stopping_ = false;
+
+    alignas(64) std::atomic<bool> stopping_ = false;
     alignas(64) std::atomic<Index> unfinished_ = 0;
     std::atomic<int> sleepers_ = 0;
     std::mutex mutex_;
     std::condition_variable wake_;
-    std::thread first_helper_;
+    std::vector<std::thread> helpers_;  // that the owner started
 };
 
 // Workers for a while. Starting threads takes as long as a small pass, so a crew borrows the

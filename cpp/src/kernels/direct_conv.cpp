@@ -1,7 +1,6 @@
 #include "kernels/direct_conv.h"
 
 #include <algorithm>
-#include <vector>
 
 namespace adm {
 namespace {
@@ -15,17 +14,13 @@ constexpr Index pixels_narrowed_at_once = 16;
 constexpr Index sums_stride = spread_stride(outputs_at_once);
 
 Tasks tasks_of(Machine machine, const Shape& output) {
-    std::vector<Split> outputs;
-    for (Index pieces = 1; pieces <= std::min(divide_up(output.channels, machine.simd->panel_width),
-                                              machine.ample_tasks());
-         ++pieces)
-        outputs.emplace_back(output.channels, machine.simd->panel_width, pieces);
     // Making a pixel's row costs as much as 40 of its outputs, and making an output's weights as
     // much as 16 of its pixels.
-    return soonest_tasks(machine, output.batch * output.pixels(), pixels_per_task, outputs,
-                         [](Index pixels, Index channels) {
-                             return static_cast<double>((pixels + 16) * (channels + 40));
-                         });
+    return soonest_tasks(
+               machine, output.batch * output.pixels(), pixels_per_task,
+               machine.cuts_of(output.channels),
+               [](double pixels, double outputs) { return (pixels + 16) * (outputs + 40); })
+        .tasks;
 }
 
 }  // namespace

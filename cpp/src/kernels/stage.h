@@ -1,7 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
+#include <optional>
+#include <vector>
 
 #include "base/shape.h"
 #include "kernels/primitives.h"
@@ -15,36 +16,6 @@ struct Stage {
     Index scratch;       // floats that each thread needs
     Index together = 1;  // tasks that a thread takes at once, where taking one costs more than it
 };
-
-// What a kernel plans for.
-struct Machine {
-    const Primitives* simd;
-    Index threads;
-    bool integers = false;  // wherever they are faster
-
-    // Enough tasks that threads which run at different speeds still finish together.
-    Index ample_tasks() const { return threads == 1 ? 1 : 4 * threads; }
-    // At least `needed` tasks, in whole rounds of the threads.
-    Index rounds_of(Index needed) const { return round_up(needed, threads); }
-    // How long a stage of equal tasks takes. Threads that run at different speeds end apart.
-    double span(Index tasks, double each) const {
-        return (static_cast<double>(divide_up(tasks, threads)) + (threads == 1 ? 0 : 0.2)) * each;
-    }
-};
-
-// The words of a product that hold this many values.
-constexpr Index words_of(Index values, bool integers) { return integers ? values / 2 : values; }
-
-// Row scales lie in scratch memory among floats.
-constexpr Index row_scale_floats = sizeof(RowScale) / sizeof(float);
-inline RowScale* row_scales_at(float* memory) { return reinterpret_cast<RowScale*>(memory); }
-inline const RowScale* row_scales_at(const float* memory) {
-    return reinterpret_cast<const RowScale*>(memory);
-}
-
-inline Stretch stretch_of(const float* data, Index count) {
-    return {data, count * Index{sizeof(float)}};
-}
 
 // Cuts [0, total) into nearly equal pieces, whose borders are multiples of `unit`.
 class Split {
@@ -70,6 +41,38 @@ private:
     Index pieces_;
 };
 
+// What a kernel plans for.
+struct Machine {
+    const Primitives* simd;
+    Index threads;
+    bool integers = false;  // wherever they are faster
+
+    // Enough tasks that threads which run at different speeds still finish together.
+    Index ample_tasks() const { return threads == 1 ? 1 : 4 * threads; }
+    // The ways to cut outputs into whole panels that are worth trying.
+    std::vector<Split> cuts_of(Index outputs) const {
+        std::vector<Split> cuts;
+        for (Index pieces = 1;
+             pieces <= std::min(divide_up(outputs, simd->panel_width), ample_tasks()); ++pieces)
+            cuts.emplace_back(outputs, simd->panel_width, pieces);
+        return cuts;
+    }
+};
+
+// The words of a product that hold this many values.
+constexpr Index words_of(Index values, bool integers) { return integers ? values / 2 : values; }
+
+// Row scales lie in scratch memory among floats.
+constexpr Index row_scale_floats = sizeof(RowScale) / sizeof(float);
+inline RowScale* row_scales_at(float* memory) { return reinterpret_cast<RowScale*>(memory); }
+inline const RowScale* row_scales_at(const float* memory) {
+    return reinterpret_cast<const RowScale*>(memory);
+}
+
+inline Stretch stretch_of(const float* data, Index count) {
+    return {data, count * Index{sizeof(float)}};
+}
+
 // A product's rows and columns, cut into tasks.
 struct Tasks {
     Split rows;
@@ -80,25 +83,30 @@ struct Tasks {
     Range columns_of(Index task) const { return columns[task % columns.pieces()]; }
 };
 
-// Finer cuts busy more threads, but repeat more work. Of the cuts that give each task at most
-// `most_rows`, and one of the ways to cut the columns, this is the one that ends soonest.
-// cycles(rows, columns) estimates a task.
-Tasks soonest_tasks(Machine machine, Index rows, Index most_rows, std::span<const Split> columns,
-                    auto cycles) {
+struct TimedTasks {
+    Tasks tasks;
+    double span;
+};
+
+// Finer cuts busy more threads, but repeat more work. Of those that give a task at most `most_rows`
+// and cut the columns in one of the given ways, this ends soonest. A task takes cost(rows,
+// columns).
+TimedTasks soonest_tasks(Machine machine, Index rows, Index most_rows,
+                         const std::vector<Split>& cuts, auto cost) {
     const Index fewest = divide_up(rows, most_rows);
-    const auto cut = [&](Index pieces, const Split& way) {
-        return Tasks{{rows, machine.simd->tile_rows, pieces}, way};
-    };
-    const auto span = [&](const Tasks& tasks) {
-        return machine.span(tasks.count(), cycles(tasks.rows.longest(), tasks.columns.longest()));
-    };
-    Tasks best = cut(fewest, columns[0]);
-    for (const Split& way : columns) {
+    const double lag = machine.threads == 1 ? 0 : 0.1;  // in tasks, of the slowest thread
+    std::optional<TimedTasks> best;
+    for (const Split& columns : cuts) {
         for (Index pieces = fewest; pieces < fewest + machine.ample_tasks(); ++pieces) {
-            if (span(cut(pieces, way)) < span(best)) best = cut(pieces, way);
+            const Tasks tasks{{rows, machine.simd->tile_rows, pieces}, columns};
+            const double span =
+                (static_cast<double>(divide_up(tasks.count(), machine.threads)) + lag) *
+                cost(static_cast<double>(tasks.rows.longest()),
+                     static_cast<double>(columns.longest()));
+            if (!best || span < best->span) best = {tasks, span};
         }
     }
-    return best;
+    return best.value();  // NOLINT(bugprone-unchecked-optional-access): there is always one way
 }
 
 // A stride of at least `floats` that is an odd number of cache lines, so that rows which are

@@ -10,54 +10,13 @@ namespace {
 
 constexpr Index tiles_transformed_at_once = 8;  // by a task of the first stage
 
-// The most that one task takes on. More tiles read the weights less often, but the sums of all
-// threads must stay in the caches.
-Index tiles_on_shared_weights(Machine machine) {
-    return std::clamp<Index>(192 / machine.threads, 24, 96);
-}
-constexpr Index outputs_on_shared_weights = 256;
-constexpr Index tiles_on_shared_inputs = 72;
-constexpr Index words_on_shared_weights =
-    128;  // of one product, whose panel stays in the first level
+// At once, on shared weights. A product's part of a panel stays in the first level of cache.
+constexpr Index most_outputs = 256;
+constexpr Index most_words = 128;
 
-// A task's cost, in products of one tile with one output. Transforming a tile's inputs costs as
-// much as 50 outputs. An output's weights cost 4 tiles to fetch, or 8 to transform.
-double cost_on_shared_weights(Index tiles, Index outputs) {
-    return static_cast<double>(tiles * 50 + (tiles + 4) * outputs);
-}
-double cost_on_shared_inputs(Machine machine, Index tiles, Index outputs) {
-    const bool is_narrow = outputs < machine.simd->panel_width && tiles > most_few_tiles;
-    return ((is_narrow ? 1.6 : 1.05) * static_cast<double>(tiles) + 8) *
-           static_cast<double>(outputs);
-}
+using Shared = WinogradPlan::Shared;
 
 }  // namespace
-
-// On shared weights a task has all outputs. On shared inputs it has one panel, or one vector of it.
-WinogradConv::Plan WinogradConv::soonest_plan(Machine machine, Index tiles, Index channels) {
-    const Index lanes = machine.simd->lanes;
-    const Index width = machine.simd->panel_width;
-    const Index outputs = round_up(channels, lanes);
-    const std::array all{Split(channels, width, 1)};
-    const std::array parts{Split(channels, width, channels), Split(channels, lanes, channels)};
-    const auto on_weights = [&](Index rows, Index) {
-        return cost_on_shared_weights(rows, outputs);
-    };
-    const auto on_inputs = [&](Index rows, Index columns) {
-        return cost_on_shared_inputs(machine, rows, round_up(columns, lanes));
-    };
-    const Tasks weights =
-        soonest_tasks(machine, tiles, tiles_on_shared_weights(machine), all, on_weights);
-    const Tasks inputs = soonest_tasks(machine, tiles, tiles_on_shared_inputs, parts, on_inputs);
-    // What is shared goes through a slower cache, which adds to the first stage.
-    const auto span = [&](const Tasks& tasks, auto cost, Index first_stage) {
-        return machine.span(tasks.count(), cost(tasks.rows.longest(), tasks.columns.longest())) +
-               static_cast<double>(first_stage / machine.threads);
-    };
-    const bool shares_weights =
-        span(weights, on_weights, 20 * outputs) < span(inputs, on_inputs, 70 * tiles);
-    return {shares_weights, shares_weights ? weights : inputs};
-}
 
 bool WinogradConv::handles(const ConvGeometry& geometry) {
     return geometry.size == 3 && geometry.stride == 1 && geometry.padding == 1 &&
@@ -73,12 +32,10 @@ WinogradConv::WinogradConv(Machine machine, const ConvGeometry& geometry)
       tiles_across_(divide_up(output_.width, winograd_tile)),
       tiles_down_(divide_up(output_.height, winograd_tile)),
       tile_count_(output_.batch * tiles_down_ * tiles_across_),
-      plan_(soonest_plan(machine, tile_count_, output_.channels)),
-      outputs_at_once_(output_.channels, simd_->panel_width,
-                       divide_up(output_.channels, outputs_on_shared_weights)),
+      plan_(soonest_winograd_plan(machine, tile_count_, inputs_, output_.channels)),
+      outputs_at_once_(plan_.shared == Shared::weights ? most_outputs : simd_->panel_width),
       shared_tiles_(tile_count_, 1,
-                    machine.rounds_of(std::max(divide_up(tile_count_, tiles_transformed_at_once),
-                                               machine.ample_tasks()))) {}
+                    round_up(divide_up(tile_count_, tiles_transformed_at_once), machine.threads)) {}
 
 WinogradConv::Position WinogradConv::locate(Index tile) const {
     const Index row = tile / tiles_across_;
@@ -86,19 +43,23 @@ WinogradConv::Position WinogradConv::locate(Index tile) const {
             tile % tiles_across_ * winograd_tile};
 }
 
-// [pass][point][tile][word], the order in which a task reads it.
-WinogradConv::Layout WinogradConv::shared_layout() const {
-    const Index point = spread_stride(tile_count_ * pass_words);
+// On shared weights it is [point][tile][word]. Otherwise a task reads a pass at a time, and it is
+// [pass][point][tile][word].
+WinogradConv::Layout WinogradConv::inputs_layout() const {
+    const Index tiles = plan_.shared == Shared::inputs ? tile_count_ : plan_.tasks.rows.longest();
+    if (plan_.shared == Shared::weights) {
+        const Index tile = spread_stride(words_);
+        const Index point = spread_stride(tiles * tile);
+        return {point, tile, pass_words, winograd_points * point, tiles};
+    }
+    const Index point = spread_stride(tiles * pass_words);
     const Index pass = winograd_points * point;
-    return {point, pass_words, pass, divide_up(words_, pass_words) * pass, tile_count_};
+    return {point, pass_words, pass, divide_up(words_, pass_words) * pass, tiles};
 }
 
-// [point][tile][word]
-WinogradConv::Layout WinogradConv::private_layout() const {
-    const Index tile = spread_stride(words_);
-    const Index point = spread_stride(plan_.tasks.rows.longest() * tile);
-    return {point, tile, pass_words, winograd_points * point,
-            round_up(plan_.tasks.rows.longest(), cache_line)};
+Index WinogradConv::inputs_floats() const {
+    const Layout layout = inputs_layout();
+    return layout.floats + round_up(winograd_points * layout.tiles * row_scale_floats, cache_line);
 }
 
 // Shared weights are [point][panel][word][panel width].
@@ -113,10 +74,9 @@ Index WinogradConv::patch_floats() const {
 
 // A task's sums are [point][tile][output].
 Index WinogradConv::sums_stride() const {
-    return spread_stride(plan_.tasks.rows.longest() *
-                         (plan_.shares_weights
-                              ? round_up(outputs_at_once_.longest(), simd_->panel_width)
-                              : simd_->panel_width));
+    return spread_stride(
+        plan_.tasks.rows.longest() *
+        std::min(outputs_at_once_, round_up(output_.channels, simd_->panel_width)));
 }
 
 Index WinogradConv::moments_floats() const {
@@ -126,21 +86,19 @@ Index WinogradConv::moments_floats() const {
 }
 
 Index WinogradConv::shared_floats() const {
-    return plan_.shares_weights
-               ? winograd_points * shared_weights_stride()
-               : shared_layout().floats +
-                     round_up(winograd_points * tile_count_ * row_scale_floats, cache_line);
+    if (plan_.shared == Shared::weights) return winograd_points * shared_weights_stride();
+    return plan_.shared == Shared::inputs ? inputs_floats() : cache_line;  // no tensor is empty
 }
 
 Stage WinogradConv::plan_shared() const {
-    if (plan_.shares_weights)
+    if (plan_.shared == Shared::weights)
         return {divide_up(output_.channels, simd_->panel_width) * inputs_ / block_depth, 0};
-    return {shared_tiles_.pieces(), patch_floats()};
+    return {plan_.shared == Shared::inputs ? shared_tiles_.pieces() : 0, patch_floats()};
 }
 
 void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* scratch,
                               float* shared) const {
-    if (plan_.shares_weights) {
+    if (plan_.shared == Shared::weights) {
         const PackedWeights& weights = *operands.weights;
         const Index blocks = inputs_ / block_depth;
         const Index width = simd_->panel_width;
@@ -151,32 +109,50 @@ void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* s
         return;
     }
     const Range tiles = shared_tiles_[task];
-    transform_inputs(operands.source, tiles, scratch, shared, tiles.first, shared_layout());
+    transform_inputs(operands.source, tiles, scratch, shared, tiles.first);
 }
 
+// A task's memory holds its sums, its own inputs, and then by turns a patch and its own weights.
 Stage WinogradConv::plan() const {
-    const Index sums = winograd_points * sums_stride();
-    if (plan_.shares_weights) {
-        const Layout layout = private_layout();
-        return {plan_.tasks.count(), sums + layout.floats +
-                                         winograd_points * layout.tiles * row_scale_floats +
-                                         patch_floats()};
-    }
+    const Index weights = plan_.shared == Shared::weights
+                              ? 0
+                              : winograd_points * spread_stride(pass_words * simd_->panel_width);
+    const Index inputs = plan_.shared == Shared::inputs ? 0 : inputs_floats();
     return {plan_.tasks.count(),
-            sums + winograd_points * spread_stride(pass_words * simd_->panel_width)};
+            winograd_points * sums_stride() + inputs + std::max(patch_floats(), weights)};
 }
 
 void WinogradConv::run(const ConvOperands& operands, const float* shared, Index task,
                        float* scratch) const {
+    const PackedWeights& weights = *operands.weights;
     const Range tiles = plan_.tasks.rows_of(task);
-    if (plan_.shares_weights) return run_on_shared_weights(operands, shared, tiles, scratch);
-    const Range outputs = plan_.tasks.columns_of(task);
-    if (integers_ && simd_->multiply_few_tiles != nullptr && tiles.count <= most_few_tiles) {
-        multiply_few_tiles(*operands.weights, shared, tiles, outputs, scratch);
+    const Range all = plan_.tasks.columns_of(task);
+    const Layout layout = inputs_layout();
+    float* sums = scratch;
+    float* own_inputs = sums + winograd_points * sums_stride();
+    float* room = own_inputs;
+    Inputs inputs{};
+    if (plan_.shared == Shared::inputs) {
+        inputs = {shared + tiles.first * layout.tile,
+                  row_scales_at(shared + layout.floats) + tiles.first, tiles.count};
     } else {
-        multiply_shared_inputs(*operands.weights, shared, tiles, outputs, scratch);
+        room += inputs_floats();
+        transform_inputs(operands.source, tiles, room, own_inputs, 0);
+        inputs = {own_inputs, row_scales_at(own_inputs + layout.floats), tiles.count};
     }
-    transform_outputs(operands, tiles, outputs, scratch);
+    const Split pieces(all.count, simd_->panel_width, divide_up(all.count, outputs_at_once_));
+    for (Index piece = 0; piece < pieces.pieces(); ++piece) {
+        const Range outputs{all.first + pieces[piece].first, pieces[piece].count};
+        if (plan_.shared == Shared::weights) {
+            multiply_by_shared_weights(weights, shared, inputs, outputs, sums);
+        } else if (integers_ && simd_->multiply_few_tiles != nullptr &&
+                   tiles.count <= most_few_tiles) {
+            multiply_few_tiles(weights, inputs, outputs, sums);
+        } else {
+            multiply_by_own_weights(weights, room, inputs, outputs, sums);
+        }
+        transform_outputs(operands, tiles, outputs, sums);
+    }
 }
 
 // The six pixels from `at` down, which may lie outside the image.
@@ -209,7 +185,8 @@ void WinogradConv::transform_column(const Source& source, Position at, Rows out)
 
 // The first of `tiles` goes to `first_row` of each point.
 void WinogradConv::transform_inputs(const Source& source, Range tiles, float* patch, float* out,
-                                    Index first_row, Layout layout) const {
+                                    Index first_row) const {
+    const Layout layout = inputs_layout();
     const Index stride = spread_stride(inputs_);
     float* floats = patch + winograd_points * stride;
     std::array<float*, winograd_patch> columns{};
@@ -247,59 +224,80 @@ void WinogradConv::transform_outputs(const ConvOperands& operands, Range tiles, 
     }
 }
 
-void WinogradConv::run_on_shared_weights(const ConvOperands& operands, const float* shared,
-                                         Range tiles, float* scratch) const {
+void WinogradConv::multiply_by_shared_weights(const PackedWeights& weights, const float* shared,
+                                              Inputs inputs, Range outputs, float* sums) const {
     const Index width = simd_->panel_width;
-    const Layout layout = private_layout();
+    const Layout layout = inputs_layout();
     const Index weights_stride = shared_weights_stride();
     const Index point_stride = sums_stride();
-    float* sums = scratch;
-    float* inputs = sums + winograd_points * point_stride;
-    const RowScale* row_scales = row_scales_at(inputs + layout.floats);
-    float* patch = inputs + layout.floats + winograd_points * layout.tiles * row_scale_floats;
-    const Split depths(words_, half_block, divide_up(words_, words_on_shared_weights));
-
-    transform_inputs(operands.source, tiles, patch, inputs, 0, layout);
-    for (Index piece = 0; piece < outputs_at_once_.pieces(); ++piece) {
-        const Range outputs = outputs_at_once_[piece];
-        const Index tile_stride = round_up(outputs.count, width);
-        for (Index point = 0; point < winograd_points; ++point) {
-            for (Index column = 0; column < outputs.count; column += width) {
-                const float* panel =
-                    shared + point * weights_stride + (outputs.first + column) * words_;
-                const float* next_panel = column + width < outputs.count
-                                              ? panel + width * words_
-                                              : shared +
-                                                    (point + 1) % winograd_points * weights_stride +
-                                                    outputs.first * words_;
-                for (Index i = 0; i < depths.pieces(); ++i) {
-                    const Range depth = depths[i];
-                    const bool is_last = depth.end() == words_;
-                    const Stretch next =
-                        stretch_of(is_last ? next_panel : panel + depth.end() * width,
-                                   depths.longest() * width);
-                    simd_->multiply(
-                        {.a = {inputs + point * layout.point + depth.first, layout.tile},
-                         .b = panel + depth.first * width,
-                         .c = {sums + point * point_stride + column, tile_stride},
-                         .rows = tiles.count,
-                         .depth = depth.count,
-                         .columns = std::min(width, outputs.count - column),
-                         .accumulate = i > 0,
-                         .scales = operands.weights->scales((outputs.first + column) / width),
-                         .row_scales = is_last ? row_scales + point * layout.tiles : nullptr,
-                         .upcoming = next});
-                }
+    const Split depths(words_, half_block, divide_up(words_, most_words));
+    for (Index point = 0; point < winograd_points; ++point) {
+        for (Index column = 0; column < outputs.count; column += width) {
+            const auto panel = [&](Index of_point, Index from_column) {
+                return shared + of_point * weights_stride + (outputs.first + from_column) * words_;
+            };
+            for (Index i = 0; i < depths.pieces(); ++i) {
+                const Range depth = depths[i];
+                const bool is_last = depth.end() == words_;
+                const float* next = is_last && column + width >= outputs.count
+                                        ? panel((point + 1) % winograd_points, 0)
+                                        : panel(point, column) + depth.end() * width;
+                simd_->multiply(
+                    {.a = {inputs.data + point * layout.point + depth.first, layout.tile},
+                     .b = panel(point, column) + depth.first * width,
+                     .c = {sums + point * point_stride + column, round_up(outputs.count, width)},
+                     .rows = inputs.tiles,
+                     .depth = depth.count,
+                     .columns = std::min(width, outputs.count - column),
+                     .accumulate = i > 0,
+                     .scales = weights.scales((outputs.first + column) / width),
+                     .row_scales = is_last ? inputs.scales + point * layout.tiles : nullptr,
+                     .upcoming = stretch_of(next, depths.longest() * width)});
             }
         }
-        transform_outputs(operands, tiles, outputs, sums);
     }
 }
 
-void WinogradConv::multiply_few_tiles(const PackedWeights& weights, const float* shared,
-                                      Range tiles, Range outputs, float* sums) const {
+void WinogradConv::multiply_by_own_weights(const PackedWeights& weights, float* room, Inputs inputs,
+                                           Range outputs, float* sums) const {
     const Index width = simd_->panel_width;
-    const Layout layout = shared_layout();
+    const Layout layout = inputs_layout();
+    const Index point_stride = sums_stride();
+    const Index block_words = words_of(block_depth, integers_);
+    const Index share = 9 * weights.block_bytes() * (pass_words / block_words) / winograd_points;
+    const Index stride = spread_stride(pass_words * width);
+    const Index panel = outputs.first / width;
+    const Index column = outputs.first % width;
+    for (Index start = 0; start < words_; start += pass_words) {
+        const Index depth = std::min(pass_words, words_ - start);
+        const bool is_last = start + depth == words_;
+        for (Index word = 0; word < depth; word += block_words) {
+            simd_->winograd_weights(weights.type(),
+                                    weights.first_tap(panel, (start + word) / block_words),
+                                    weights.block_bytes(), column, column + outputs.count,
+                                    weights.scales(panel), {room + word * width, stride});
+        }
+        const float* pass = inputs.data + start / pass_words * layout.pass;
+        const std::byte* next = weights.first_tap(panel, (start + depth) / block_words);
+        for (Index point = 0; point < winograd_points; ++point) {
+            simd_->multiply({.a = {pass + point * layout.point, layout.tile},
+                             .b = room + point * stride + column,
+                             .c = {sums + point * point_stride, width},
+                             .rows = inputs.tiles,
+                             .depth = depth,
+                             .columns = outputs.count,
+                             .accumulate = start > 0,
+                             .scales = integers_ ? weights.scales(panel) + column : nullptr,
+                             .row_scales = is_last ? inputs.scales + point * layout.tiles : nullptr,
+                             .upcoming = {next + point * share, share}});
+        }
+    }
+}
+
+void WinogradConv::multiply_few_tiles(const PackedWeights& weights, Inputs inputs, Range outputs,
+                                      float* sums) const {
+    const Index width = simd_->panel_width;
+    const Layout layout = inputs_layout();
     const Index point_stride = sums_stride();
     const Index panel = outputs.first / width;
     const Index column = outputs.first % width;
@@ -312,62 +310,19 @@ void WinogradConv::multiply_few_tiles(const PackedWeights& weights, const float*
              .first_column = column,
              .end_column = column + outputs.count,
              .scales = weights.scales(panel),
-             .inputs = {shared + start / pass_words * layout.pass + tiles.first * layout.tile,
-                        layout.point},
+             .inputs = {inputs.data + start / pass_words * layout.pass, layout.point},
              .sums = {sums, point_stride},
-             .tiles = tiles.count,
+             .tiles = inputs.tiles,
              .words = std::min(pass_words, words_ - start)});
     }
     // A product of no depth turns the sums into floats.
     for (Index point = 0; point < winograd_points; ++point) {
         simd_->multiply({.c = {sums + point * point_stride, width},
-                         .rows = tiles.count,
+                         .rows = inputs.tiles,
                          .columns = outputs.count,
                          .accumulate = true,
                          .scales = weights.scales(panel) + column,
-                         .row_scales = row_scales_at(shared + layout.floats) +
-                                       point * layout.tiles + tiles.first});
-    }
-}
-
-void WinogradConv::multiply_shared_inputs(const PackedWeights& weights, const float* shared,
-                                          Range tiles, Range outputs, float* scratch) const {
-    const Index width = simd_->panel_width;
-    const Layout layout = shared_layout();
-    const Index point_stride = sums_stride();
-    const Index tile_stride = round_up(outputs.count, width);
-    const Index block_words = words_of(block_depth, integers_);
-    const Index share = 9 * weights.block_bytes() * (pass_words / block_words) / winograd_points;
-    const RowScale* row_scales = row_scales_at(shared + layout.floats) + tiles.first;
-    float* sums = scratch;
-    const Rows transformed{sums + winograd_points * point_stride,
-                           spread_stride(pass_words * width)};
-
-    const Index panel = outputs.first / width;
-    const Index column = outputs.first % width;
-    for (Index start = 0; start < words_; start += pass_words) {
-        const Index depth = std::min(pass_words, words_ - start);
-        const bool is_last = start + depth == words_;
-        for (Index word = 0; word < depth; word += block_words) {
-            simd_->winograd_weights(
-                weights.type(), weights.first_tap(panel, (start + word) / block_words),
-                weights.block_bytes(), column, column + outputs.count, weights.scales(panel),
-                {transformed.data + word * width, transformed.stride});
-        }
-        const float* inputs = shared + start / pass_words * layout.pass + tiles.first * layout.tile;
-        const std::byte* next = weights.first_tap(panel, (start + depth) / block_words);
-        for (Index point = 0; point < winograd_points; ++point) {
-            simd_->multiply({.a = {inputs + point * layout.point, layout.tile},
-                             .b = transformed.data + point * transformed.stride + column,
-                             .c = {sums + point * point_stride, tile_stride},
-                             .rows = tiles.count,
-                             .depth = depth,
-                             .columns = outputs.count,
-                             .accumulate = start > 0,
-                             .scales = integers_ ? weights.scales(panel) + column : nullptr,
-                             .row_scales = is_last ? row_scales + point * layout.tiles : nullptr,
-                             .upcoming = {next + point * share, share}});
-        }
+                         .row_scales = inputs.scales + point * layout.tiles});
     }
 }
 

@@ -7,14 +7,25 @@
 
 namespace adm::ADM_ISA {
 
-constexpr Index tile_rows = 6;  // that a product keeps in registers
+// What a product keeps in registers, and how its loop is unrolled.
+#ifdef __wasm__  // a browser has 15 registers on x86, and spills a taller or an unrolled tile
+constexpr Index tile_rows = 2;
+constexpr Index steps_per_fetch = 1;
+constexpr Index unrolled_steps = 1;
+#else
+constexpr Index tile_rows = 6;
 constexpr Index steps_per_fetch = panel_width < 32 ? 4 : 2;
+constexpr Index unrolled_steps = 4;
+#endif
 
 // Spreads a product's fetching evenly over a number of turns. What they cannot cover goes at once.
 class Fetcher {
 public:
     ADM_INLINE Fetcher(Stretch stretch, Index turns)
         : at_(static_cast<const char*>(stretch.bytes > 0 ? stretch.data : this)) {
+#ifdef __wasm__  // which cannot fetch
+        stretch.bytes = 0;
+#endif
         for (; stretch.bytes > turns * step_; stretch.bytes -= step_) take_turn();
         while (step_ > 0 && 2 * stretch.bytes <= turns * step_) step_ /= 2;
     }
@@ -84,8 +95,8 @@ ADM_INLINE void multiply_tile(const Product& product, Index row, Fetcher& fetche
         b += panel_width;
     };
     Index left = product.depth;
-    for (; left >= 2 * steps_per_fetch; left -= 2 * steps_per_fetch) {
-        ADM_UNROLL for (Index k = 0; k < 2 * steps_per_fetch; ++k) {
+    for (; left >= unrolled_steps; left -= unrolled_steps) {
+        ADM_UNROLL for (Index k = 0; k < unrolled_steps; ++k) {
             if (k % steps_per_fetch == 0) fetcher.take_turn();
             step();
         }

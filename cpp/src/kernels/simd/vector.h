@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
 #endif
 
 #include <initializer_list>
@@ -75,6 +77,18 @@ ADM_INLINE Ints load_i8(const void* from) {
     return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
 }
 
+#elif defined(__wasm_simd128__)
+
+ADM_INLINE Words load_u16(const void* from) { return Words(wasm_u32x4_load16x4(from)); }
+ADM_INLINE Ints load_i8(const void* from) {
+    return wasm_i32x4_extend_low_i16x8(wasm_i16x8_extend_low_i8x16(wasm_v128_load32_zero(from)));
+}
+// The first factor moves the exponent's bias. The others overflow just what was not finite.
+ADM_INLINE Floats load_f16(const void* from) {
+    const Words bits = Words(wasm_i32x4_load16x4(from)) << 13 & 0x8FFFE000;
+    return Floats(bits) * 0x1p112F * 0x1p112F * 0x1p-112F;
+}
+
 #else
 
 ADM_INLINE Words load_u16(const void* from) {
@@ -125,6 +139,8 @@ ADM_INLINE void add_product(Ints& sum, Ints a, Ints b) {
     asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
                  : "+x"(sum), "=&x"(product)
                  : "x"(a), "x"(b));
+#elif defined(__wasm_simd128__)
+    sum += wasm_i32x4_dot_i16x8(a, b);
 #else
     const auto low = [](Ints pairs) { return Ints(Words(pairs) << 16) >> 16; };
     sum += low(a) * low(b) + (a >> 16) * (b >> 16);
@@ -168,6 +184,8 @@ ADM_INLINE Halves times(Halves value, float fraction) {
     return Halves(_mm512_mulhrs_epi16(__m512i(value), __m512i(factor)));
 #elif ADM_LANES == 8 && defined(__AVX2__)
     return Halves(_mm256_mulhrs_epi16(__m256i(value), __m256i(factor)));
+#elif defined(__wasm_simd128__)
+    return Halves(wasm_i16x8_q15mulr_sat(v128_t(value), v128_t(factor)));
 #else
     for (int i = 0; i < 2 * lanes; ++i)
         value[i] = static_cast<int16_t>((value[i] * factor[i] + 0x4000) >> 15);
@@ -186,6 +204,8 @@ ADM_INLINE Floats as_pairs(Floats low, Floats high, Floats factor) {
         _mm512_mask_shuffle_epi8(__m512i(lower), 0xCCCCCCCCCCCCCCCC, __m512i(upper), moved_up));
 #elif ADM_LANES == 8 && defined(__AVX2__)
     return Floats(_mm256_blend_epi16(__m256i(lower), __m256i(upper << 16), 0xAA));
+#elif defined(__wasm_simd128__)
+    return Floats(wasm_i16x8_shuffle(v128_t(lower), v128_t(upper), 0, 8, 2, 10, 4, 12, 6, 14));
 #else
     return Floats((lower & 0xFFFF) | upper << 16);
 #endif
