@@ -28,7 +28,8 @@ bool soon(Condition holds) {
 
 }  // namespace
 
-Workers::Workers(int threads) : threads_(threads), helpers_(owner_starts_all ? threads - 1 : 1) {
+Workers::Workers(int threads)
+    : threads_(threads), shares_(threads), helpers_(owner_starts_all ? threads - 1 : 1) {
     for (int i = 0; i < std::ssize(helpers_); ++i) helpers_[i] = start(i + 1);
 }
 
@@ -58,11 +59,11 @@ void Workers::help(int thread) {
     while (!stopping_) {
         take_tasks(thread);
         const auto bedtime = std::chrono::steady_clock::now() + patience;
-        while (!soon([&] { return has_news(); })) {
+        while (!soon([&] { return has_news(thread); })) {
             if (std::chrono::steady_clock::now() < bedtime) continue;
             std::unique_lock lock(mutex_);
             ++sleepers_;
-            wake_.wait(lock, [&] { return has_news(); });
+            wake_.wait(lock, [&] { return has_news(thread); });
             --sleepers_;
             break;
         }
@@ -73,25 +74,37 @@ void Workers::help(int thread) {
 }
 
 void Workers::take_tasks(int thread) {
-    for (Index left = unclaimed_; left > 0;) {
-        if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-        try {  // the batch cannot end, so task_ and count_ cannot change, before this task does
-            (*task_)(count_ - left, thread);
-        } catch (...) {
-            const std::scoped_lock lock(mutex_);
-            failure_ = std::current_exception();
+    for (int i = 0; i < threads_; ++i) {
+        Share& share = shares_[(thread + i) % threads_];
+        Index done = 0;
+        for (Index left = share.unclaimed; left > 0;) {
+            if (!share.unclaimed.compare_exchange_weak(left, left - 1)) continue;
+            try {  // the batch cannot end, so task_ and the share cannot change, before this does
+                (*task_)(share.end - left, thread);
+            } catch (...) {
+                const std::scoped_lock lock(mutex_);
+                failure_ = std::current_exception();
+            }
+            ++done;
+            left = share.unclaimed;
         }
-        --unfinished_;
-        left = unclaimed_;
+        if (done > 0 && (unfinished_ -= done) == 0) return;
     }
 }
 
 void Workers::run(Index count, const Task& task) {
+    if (count <= 1) return count == 1 ? task(0, 0) : void();
     task_ = &task;
-    count_ = count;
     unfinished_ = count;
-    unclaimed_ = count;
-    if (count > 1 && sleepers_ > 0) {
+    for (Index i = 0, first = 0; i < threads_; ++i) {
+        const Index end = divide_up((i + 1) * count, threads_);
+        if (end == first) continue;
+        shares_[i].end = end;
+        shares_[i].unclaimed.store(end - std::exchange(first, end), std::memory_order_release);
+    }
+    // As a write, this comes after those: a helper sees its share, or we see it asleep.
+
+    if (sleepers_.fetch_add(0) > 0) {
         const std::scoped_lock lock(mutex_);
         wake_.notify_all();
     }

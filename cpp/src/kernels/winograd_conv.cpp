@@ -10,33 +10,11 @@ namespace {
 
 constexpr Index tiles_transformed_at_once = 8;  // by a task of the first stage
 
-// The most that one task takes on, so that its sums stay in the second-level cache.
-constexpr Index tiles_on_shared_weights = 24;
-constexpr Index outputs_on_shared_weights = 128;
-constexpr Index tiles_on_shared_inputs = 66;
+// At once, on shared weights. A product's part of a panel stays in the first level of cache.
+constexpr Index most_outputs = 256;
+constexpr Index most_words = 128;
 
-bool should_share_weights(Machine machine, Index tiles, Index outputs) {
-    const bool busies_all = tiles >= 2 * tile_rows * machine.threads;
-    return busies_all && tiles >= round_up(outputs, machine.simd->panel_width);
-}
-
-Split split_tiles(Machine machine, bool shares_weights, Index tiles, Index outputs) {
-    if (shares_weights)
-        return {tiles, tile_rows, machine.tasks(divide_up(tiles, tiles_on_shared_weights))};
-    const Index panels = divide_up(outputs, machine.simd->panel_width);
-    return {
-        tiles, tile_rows,
-        std::max(divide_up(tiles, tiles_on_shared_inputs), divide_up(2 * machine.threads, panels))};
-}
-
-// On shared inputs a task has one panel, or one vector of it where there are too few for the
-// threads.
-Split split_outputs(Machine machine, bool shares_weights, const Split& tiles, Index outputs) {
-    const Index width = machine.simd->panel_width;
-    if (shares_weights) return {outputs, width, divide_up(outputs, outputs_on_shared_weights)};
-    const bool too_few = tiles.pieces() * divide_up(outputs, width) < machine.threads;
-    return {outputs, too_few ? machine.simd->lanes : width, outputs};
-}
+using Shared = WinogradPlan::Shared;
 
 }  // namespace
 
@@ -54,11 +32,10 @@ WinogradConv::WinogradConv(Machine machine, const ConvGeometry& geometry)
       tiles_across_(divide_up(output_.width, winograd_tile)),
       tiles_down_(divide_up(output_.height, winograd_tile)),
       tile_count_(output_.batch * tiles_down_ * tiles_across_),
-      shares_weights_(should_share_weights(machine, tile_count_, output_.channels)),
-      tiles_(split_tiles(machine, shares_weights_, tile_count_, output_.channels)),
-      outputs_(split_outputs(machine, shares_weights_, tiles_, output_.channels)),
+      plan_(soonest_winograd_plan(machine, tile_count_, inputs_, output_.channels)),
+      outputs_at_once_(plan_.shared == Shared::weights ? most_outputs : simd_->panel_width),
       shared_tiles_(tile_count_, 1,
-                    machine.tasks(divide_up(tile_count_, tiles_transformed_at_once))) {}
+                    round_up(divide_up(tile_count_, tiles_transformed_at_once), machine.threads)) {}
 
 WinogradConv::Position WinogradConv::locate(Index tile) const {
     const Index row = tile / tiles_across_;
@@ -66,19 +43,23 @@ WinogradConv::Position WinogradConv::locate(Index tile) const {
             tile % tiles_across_ * winograd_tile};
 }
 
-// [pass][point][tile][word], the order in which a task reads it.
-WinogradConv::Layout WinogradConv::shared_layout() const {
-    const Index point = spread_stride(tile_count_ * pass_words);
+// On shared weights it is [point][tile][word]. Otherwise a task reads a pass at a time, and it is
+// [pass][point][tile][word].
+WinogradConv::Layout WinogradConv::inputs_layout() const {
+    const Index tiles = plan_.shared == Shared::inputs ? tile_count_ : plan_.tasks.rows.longest();
+    if (plan_.shared == Shared::weights) {
+        const Index tile = spread_stride(words_);
+        const Index point = spread_stride(tiles * tile);
+        return {point, tile, pass_words, winograd_points * point, tiles};
+    }
+    const Index point = spread_stride(tiles * pass_words);
     const Index pass = winograd_points * point;
-    return {point, pass_words, pass, divide_up(words_, pass_words) * pass, tile_count_};
+    return {point, pass_words, pass, divide_up(words_, pass_words) * pass, tiles};
 }
 
-// [point][tile][word]
-WinogradConv::Layout WinogradConv::private_layout() const {
-    const Index tile = spread_stride(words_);
-    const Index point = spread_stride(tiles_.longest() * tile);
-    return {point, tile, pass_words, winograd_points * point,
-            round_up(tiles_.longest(), cache_line)};
+Index WinogradConv::inputs_floats() const {
+    const Layout layout = inputs_layout();
+    return layout.floats + round_up(winograd_points * layout.tiles * row_scale_floats, cache_line);
 }
 
 // Shared weights are [point][panel][word][panel width].
@@ -86,14 +67,16 @@ Index WinogradConv::shared_weights_stride() const {
     return spread_stride(round_up(output_.channels, simd_->panel_width) * words_);
 }
 
-// The six columns of a patch, and six points that wait to be narrowed.
+// The six columns of a patch, and twelve points that wait to be narrowed.
 Index WinogradConv::patch_floats() const {
-    return (winograd_points + winograd_patch) * spread_stride(inputs_);
+    return (winograd_points + 2 * winograd_patch) * spread_stride(inputs_);
 }
 
 // A task's sums are [point][tile][output].
 Index WinogradConv::sums_stride() const {
-    return spread_stride(tiles_.longest() * round_up(outputs_.longest(), simd_->panel_width));
+    return spread_stride(
+        plan_.tasks.rows.longest() *
+        std::min(outputs_at_once_, round_up(output_.channels, simd_->panel_width)));
 }
 
 Index WinogradConv::moments_floats() const {
@@ -103,20 +86,19 @@ Index WinogradConv::moments_floats() const {
 }
 
 Index WinogradConv::shared_floats() const {
-    return shares_weights_
-               ? winograd_points * shared_weights_stride()
-               : shared_layout().floats + round_up(winograd_points * tile_count_, cache_line);
+    if (plan_.shared == Shared::weights) return winograd_points * shared_weights_stride();
+    return plan_.shared == Shared::inputs ? inputs_floats() : cache_line;  // no tensor is empty
 }
 
 Stage WinogradConv::plan_shared() const {
-    if (shares_weights_)
+    if (plan_.shared == Shared::weights)
         return {divide_up(output_.channels, simd_->panel_width) * inputs_ / block_depth, 0};
-    return {shared_tiles_.pieces(), patch_floats()};
+    return {plan_.shared == Shared::inputs ? shared_tiles_.pieces() : 0, patch_floats()};
 }
 
 void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* scratch,
                               float* shared) const {
-    if (shares_weights_) {
+    if (plan_.shared == Shared::weights) {
         const PackedWeights& weights = *operands.weights;
         const Index blocks = inputs_ / block_depth;
         const Index width = simd_->panel_width;
@@ -127,33 +109,59 @@ void WinogradConv::run_shared(const ConvOperands& operands, Index task, float* s
         return;
     }
     const Range tiles = shared_tiles_[task];
-    transform_inputs(operands.source, tiles, scratch, shared, tiles.first, shared_layout());
+    transform_inputs(operands.source, tiles, scratch, shared, tiles.first);
 }
 
+// A task's memory holds its sums, its own inputs, and then by turns a patch and its own weights.
 Stage WinogradConv::plan() const {
-    const Index sums = winograd_points * sums_stride();
-    if (shares_weights_) {
-        const Layout layout = private_layout();
-        return {tiles_.pieces(),
-                sums + layout.floats + winograd_points * layout.tiles + patch_floats()};
-    }
-    return {tiles_.pieces() * outputs_.pieces(),
-            sums + winograd_points * spread_stride(pass_words * simd_->panel_width)};
+    const Index weights = plan_.shared == Shared::weights
+                              ? 0
+                              : winograd_points * spread_stride(pass_words * simd_->panel_width);
+    const Index inputs = plan_.shared == Shared::inputs ? 0 : inputs_floats();
+    return {plan_.tasks.count(),
+            winograd_points * sums_stride() + inputs + std::max(patch_floats(), weights)};
 }
 
 void WinogradConv::run(const ConvOperands& operands, const float* shared, Index task,
                        float* scratch) const {
-    if (shares_weights_) {
-        run_on_shared_weights(operands, shared, tiles_[task], scratch);
+    const PackedWeights& weights = *operands.weights;
+    const Range tiles = plan_.tasks.rows_of(task);
+    const Range all = plan_.tasks.columns_of(task);
+    const Layout layout = inputs_layout();
+    float* sums = scratch;
+    float* own_inputs = sums + winograd_points * sums_stride();
+    float* room = own_inputs;
+    Inputs inputs{};
+    if (plan_.shared == Shared::inputs) {
+        inputs = {shared + tiles.first * layout.tile,
+                  row_scales_at(shared + layout.floats) + tiles.first, tiles.count};
     } else {
-        run_on_shared_inputs(operands, shared, tiles_[task / outputs_.pieces()],
-                             outputs_[task % outputs_.pieces()], scratch);
+        room += inputs_floats();
+        transform_inputs(operands.source, tiles, room, own_inputs, 0);
+        inputs = {own_inputs, row_scales_at(own_inputs + layout.floats), tiles.count};
+    }
+    const Split pieces(all.count, simd_->panel_width, divide_up(all.count, outputs_at_once_));
+    for (Index piece = 0; piece < pieces.pieces(); ++piece) {
+        const Range outputs{all.first + pieces[piece].first, pieces[piece].count};
+        if (plan_.shared == Shared::weights) {
+            multiply_by_shared_weights(weights, shared, inputs, outputs, sums);
+        } else if (integers_ && simd_->multiply_few_tiles != nullptr &&
+                   tiles.count <= most_few_tiles) {
+            multiply_few_tiles(weights, inputs, outputs, sums);
+        } else {
+            multiply_by_own_weights(weights, room, inputs, outputs, sums);
+        }
+        transform_outputs(operands, tiles, outputs, sums);
     }
 }
 
 // The six pixels from `at` down, which may lie outside the image.
 void WinogradConv::transform_column(const Source& source, Position at, Rows out) const {
     const auto [batch, height, width, channels] = source.shape;
+    if (at.x < 0 || at.x >= width) {
+        std::fill_n(out.data, winograd_patch * out.stride, 0.0F);
+        return;
+    }
     const int halve = source.enlarged ? 1 : 0;
     const float* terms =
         source.affine != nullptr ? source.affine + at.image * norm_term_count * channels : nullptr;
@@ -162,13 +170,13 @@ void WinogradConv::transform_column(const Source& source, Position at, Rows out)
         std::array<const float*, winograd_patch> pixels{};
         for (Index i = 0; i < winograd_patch; ++i) {
             const Index y = at.y + i;
-            if (y < 0 || y >= height || at.x < 0 || at.x >= width) continue;
+            if (y < 0 || y >= height) continue;
             const Index row = (at.image * height + y) >> halve;
             pixels[i] = part.data + (row * (width >> halve) + (at.x >> halve)) * part.channels;
         }
         const Activation activation{terms, terms != nullptr ? terms + channels : nullptr,
                                     source.silu};
-        simd_->winograd_column(pixels.data(), part.channels, activation,
+        simd_->winograd_column(pixels.data(), part.channels, activation, integers_,
                                winograd_tile * part.channels, out);
         out.data += part.channels;
         if (terms != nullptr) terms += part.channels;
@@ -177,7 +185,8 @@ void WinogradConv::transform_column(const Source& source, Position at, Rows out)
 
 // The first of `tiles` goes to `first_row` of each point.
 void WinogradConv::transform_inputs(const Source& source, Range tiles, float* patch, float* out,
-                                    Index first_row, Layout layout) const {
+                                    Index first_row) const {
+    const Layout layout = inputs_layout();
     const Index stride = spread_stride(inputs_);
     float* floats = patch + winograd_points * stride;
     std::array<float*, winograd_patch> columns{};
@@ -189,18 +198,14 @@ void WinogradConv::transform_inputs(const Source& source, Range tiles, float* pa
         std::rotate(columns.begin(), columns.begin() + winograd_tile, columns.end());
         for (Index x = i > 0 && at.x > 0 ? 2 : 0; x < winograd_patch; ++x)
             transform_column(source, {at.image, at.y - 1, at.x + x - 1}, {columns[x], stride});
-        for (Index y = 0; y < winograd_patch; ++y) {
-            const Index point = y * winograd_patch;
-            const Index row = first_row + i;
-            const LeftSide points{.data = out + point * layout.point + row * layout.tile,
-                                  .stride = layout.point,
-                                  .steps = out + layout.floats + point * layout.tiles + row,
-                                  .steps_stride = layout.tiles,
-                                  .pass_stride = layout.pass};
-            simd_->winograd_row(columns.data(), y * stride, inputs_,
-                                integers_ ? LeftSide{floats, stride} : points);
-            if (integers_) simd_->narrow({floats, stride}, winograd_patch, inputs_, points);
-        }
+        const Index row = first_row + i;
+        simd_->winograd_rows(
+            columns.data(), inputs_, {floats, stride},
+            {.data = out + row * layout.tile,
+             .stride = layout.point,
+             .scales = integers_ ? row_scales_at(out + layout.floats) + row : nullptr,
+             .scales_stride = layout.tiles,
+             .pass_stride = layout.pass});
     }
 }
 
@@ -219,89 +224,106 @@ void WinogradConv::transform_outputs(const ConvOperands& operands, Range tiles, 
     }
 }
 
-void WinogradConv::run_on_shared_weights(const ConvOperands& operands, const float* shared,
-                                         Range tiles, float* scratch) const {
+void WinogradConv::multiply_by_shared_weights(const PackedWeights& weights, const float* shared,
+                                              Inputs inputs, Range outputs, float* sums) const {
     const Index width = simd_->panel_width;
-    const Layout layout = private_layout();
+    const Layout layout = inputs_layout();
     const Index weights_stride = shared_weights_stride();
     const Index point_stride = sums_stride();
-    float* sums = scratch;
-    float* inputs = sums + winograd_points * point_stride;
-    float* steps = inputs + layout.floats;
-    float* patch = steps + winograd_points * layout.tiles;
-
-    transform_inputs(operands.source, tiles, patch, inputs, 0, layout);
-    for (Index piece = 0; piece < outputs_.pieces(); ++piece) {
-        const Range outputs = outputs_[piece];
-        const Index tile_stride = round_up(outputs.count, width);
-        for (Index point = 0; point < winograd_points; ++point) {
-            const auto panel = [&](Index at_point, Index column) {
-                return shared + at_point * weights_stride + (outputs.first + column) * words_;
+    const Split depths(words_, half_block, divide_up(words_, most_words));
+    for (Index point = 0; point < winograd_points; ++point) {
+        for (Index column = 0; column < outputs.count; column += width) {
+            const auto panel = [&](Index of_point, Index from_column) {
+                return shared + of_point * weights_stride + (outputs.first + from_column) * words_;
             };
-            for (Index column = 0; column < outputs.count; column += width) {
-                const bool last = column + width >= outputs.count;
+            for (Index i = 0; i < depths.pieces(); ++i) {
+                const Range depth = depths[i];
+                const bool is_last = depth.end() == words_;
+                const float* next = is_last && column + width >= outputs.count
+                                        ? panel((point + 1) % winograd_points, 0)
+                                        : panel(point, column) + depth.end() * width;
                 simd_->multiply(
-                    {.a = {inputs + point * layout.point, layout.tile},
-                     .b = panel(point, column),
-                     .c = {sums + point * point_stride + column, tile_stride},
-                     .rows = tiles.count,
-                     .depth = words_,
+                    {.a = {inputs.data + point * layout.point + depth.first, layout.tile},
+                     .b = panel(point, column) + depth.first * width,
+                     .c = {sums + point * point_stride + column, round_up(outputs.count, width)},
+                     .rows = inputs.tiles,
+                     .depth = depth.count,
                      .columns = std::min(width, outputs.count - column),
-                     .scales = operands.weights->scales((outputs.first + column) / width, point),
-                     .steps = steps + point * layout.tiles,
-                     .upcoming = last ? panel((point + 1) % winograd_points, 0)
-                                      : panel(point, column + width),
-                     .upcoming_bytes = words_ * width * Index{sizeof(float)}});
+                     .accumulate = i > 0,
+                     .scales = weights.scales((outputs.first + column) / width),
+                     .row_scales = is_last ? inputs.scales + point * layout.tiles : nullptr,
+                     .upcoming = stretch_of(next, depths.longest() * width)});
             }
         }
-        transform_outputs(operands, tiles, outputs, sums);
     }
 }
 
-void WinogradConv::run_on_shared_inputs(const ConvOperands& operands, const float* shared,
-                                        Range tiles, Range outputs, float* scratch) const {
-    const PackedWeights& weights = *operands.weights;
+void WinogradConv::multiply_by_own_weights(const PackedWeights& weights, float* room, Inputs inputs,
+                                           Range outputs, float* sums) const {
     const Index width = simd_->panel_width;
-    const Layout layout = shared_layout();
+    const Layout layout = inputs_layout();
     const Index point_stride = sums_stride();
-    const Index tile_stride = round_up(outputs.count, width);
     const Index block_words = words_of(block_depth, integers_);
     const Index share = 9 * weights.block_bytes() * (pass_words / block_words) / winograd_points;
-    const float* steps = shared + layout.floats + tiles.first;
-    float* sums = scratch;
-    const Rows transformed{sums + winograd_points * point_stride,
-                           spread_stride(pass_words * width)};
-
+    const Index stride = spread_stride(pass_words * width);
     const Index panel = outputs.first / width;
     const Index column = outputs.first % width;
     for (Index start = 0; start < words_; start += pass_words) {
         const Index depth = std::min(pass_words, words_ - start);
         const bool is_last = start + depth == words_;
         for (Index word = 0; word < depth; word += block_words) {
-            simd_->winograd_weights(
-                weights.type(), weights.first_tap(panel, (start + word) / block_words),
-                weights.block_bytes(), column, column + outputs.count, weights.scales(panel),
-                {transformed.data + word * width, transformed.stride});
+            simd_->winograd_weights(weights.type(),
+                                    weights.first_tap(panel, (start + word) / block_words),
+                                    weights.block_bytes(), column, column + outputs.count,
+                                    weights.scales(panel), {room + word * width, stride});
         }
-        const float* inputs = shared + start / pass_words * layout.pass + tiles.first * layout.tile;
+        const float* pass = inputs.data + start / pass_words * layout.pass;
         const std::byte* next = weights.first_tap(panel, (start + depth) / block_words);
         for (Index point = 0; point < winograd_points; ++point) {
-            for (Index i = 0; i < share; i += cache_line * Index{sizeof(float)})
-                __builtin_prefetch(next + point * share + i, 0, 2);
-            simd_->multiply({.a = {inputs + point * layout.point, layout.tile},
-                             .b = transformed.data + point * transformed.stride + column,
-                             .c = {sums + point * point_stride, tile_stride},
-                             .rows = tiles.count,
+            simd_->multiply({.a = {pass + point * layout.point, layout.tile},
+                             .b = room + point * stride + column,
+                             .c = {sums + point * point_stride, width},
+                             .rows = inputs.tiles,
                              .depth = depth,
                              .columns = outputs.count,
                              .accumulate = start > 0,
-                             .scales = integers_ ? weights.scales(panel, point) + column : nullptr,
-                             .steps = is_last ? steps + point * layout.tiles : nullptr,
-                             .upcoming = inputs + (point + 1) * layout.point,
-                             .upcoming_bytes = tiles.count * pass_words * Index{sizeof(float)}});
+                             .scales = integers_ ? weights.scales(panel) + column : nullptr,
+                             .row_scales = is_last ? inputs.scales + point * layout.tiles : nullptr,
+                             .upcoming = {next + point * share, share}});
         }
     }
-    transform_outputs(operands, tiles, outputs, sums);
+}
+
+void WinogradConv::multiply_few_tiles(const PackedWeights& weights, Inputs inputs, Range outputs,
+                                      float* sums) const {
+    const Index width = simd_->panel_width;
+    const Layout layout = inputs_layout();
+    const Index point_stride = sums_stride();
+    const Index panel = outputs.first / width;
+    const Index column = outputs.first % width;
+    std::fill_n(sums, winograd_points * point_stride, 0.0F);
+    for (Index start = 0; start < words_; start += pass_words) {
+        simd_->multiply_few_tiles(
+            {.type = weights.type(),
+             .blocks = weights.first_tap(panel, start / half_block),
+             .block_bytes = weights.block_bytes(),
+             .first_column = column,
+             .end_column = column + outputs.count,
+             .scales = weights.scales(panel),
+             .inputs = {inputs.data + start / pass_words * layout.pass, layout.point},
+             .sums = {sums, point_stride},
+             .tiles = inputs.tiles,
+             .words = std::min(pass_words, words_ - start)});
+    }
+    // A product of no depth turns the sums into floats.
+    for (Index point = 0; point < winograd_points; ++point) {
+        simd_->multiply({.c = {sums + point * point_stride, width},
+                         .rows = inputs.tiles,
+                         .columns = outputs.count,
+                         .accumulate = true,
+                         .scales = weights.scales(panel) + column,
+                         .row_scales = inputs.scales + point * layout.tiles});
+    }
 }
 
 }  // namespace adm

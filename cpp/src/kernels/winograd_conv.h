@@ -1,15 +1,16 @@
 #pragma once
 
 #include "kernels/conv.h"
+#include "kernels/winograd_plan.h"
 
 namespace adm {
 
 // A 3x3 convolution with stride 1, by Winograd's F(4x4, 3x3): a quarter of the multiplications.
 //
 // For each of 36 points it multiplies transformed inputs [tile][input] by transformed weights
-// [input][output]. The first stage transforms whichever side is smaller into `shared`; the second
-// transforms the other side in cache-sized pieces as it goes. So transformed weights, 4 or 8 times
-// the size of f16 ones, are never kept between calls. Both ways give the same bits.
+// [input][output]. The first stage may transform one side into `shared`, as the plan says, and the
+// second transforms the rest in cache-sized pieces as it goes. So transformed weights, 4 or 8 times
+// the size of f16 ones, are never kept between calls.
 class WinogradConv {
 public:
     static bool handles(const ConvGeometry& geometry);
@@ -27,12 +28,12 @@ public:
 
 private:
     // Where transformed inputs go: the strides between points, tiles and passes.
-    // The steps of integer ones are [point][tile], and follow them.
+    // The scales of integer ones are [point][tile], and follow them.
     struct Layout {
         Index point;
         Index tile;
         Index pass;
-        Index floats;  // before the steps
+        Index floats;  // before the scales
         Index tiles;
     };
     struct Position {
@@ -41,9 +42,16 @@ private:
         Index x;
     };
 
+    // The transformed inputs of a task's tiles.
+    struct Inputs {
+        const float* data;
+        const RowScale* scales;
+        Index tiles;
+    };
+
     Position locate(Index tile) const;
-    Layout shared_layout() const;
-    Layout private_layout() const;
+    Layout inputs_layout() const;
+    Index inputs_floats() const;
     Index shared_weights_stride() const;
     Index sums_stride() const;
 
@@ -51,13 +59,15 @@ private:
 
     void transform_column(const Source& source, Position at, Rows out) const;
     void transform_inputs(const Source& source, Range tiles, float* patch, float* out,
-                          Index first_row, Layout layout) const;
+                          Index first_row) const;
     void transform_outputs(const ConvOperands& operands, Range tiles, Range outputs,
                            const float* sums) const;
-    void run_on_shared_weights(const ConvOperands& operands, const float* shared, Range tiles,
-                               float* scratch) const;
-    void run_on_shared_inputs(const ConvOperands& operands, const float* shared, Range tiles,
-                              Range outputs, float* scratch) const;
+    void multiply_by_shared_weights(const PackedWeights& weights, const float* shared,
+                                    Inputs inputs, Range outputs, float* sums) const;
+    void multiply_by_own_weights(const PackedWeights& weights, float* room, Inputs inputs,
+                                 Range outputs, float* sums) const;
+    void multiply_few_tiles(const PackedWeights& weights, Inputs inputs, Range outputs,
+                            float* sums) const;
 
     const Primitives* simd_;
     Shape output_;
@@ -67,9 +77,8 @@ private:
     Index tiles_across_;
     Index tiles_down_;
     Index tile_count_;  // of the whole batch
-    bool shares_weights_;
-    Split tiles_;
-    Split outputs_;
+    WinogradPlan plan_;
+    Index outputs_at_once_;
     Split shared_tiles_;  // for the first stage
 };
 
