@@ -78,6 +78,17 @@ void DirectConv::emit(const ConvOperands& operands, Range pixels, Range outputs,
     }
 }
 
+// What the thread's next task will probably read of a part.
+Stretch DirectConv::next_inputs(const Source& source, Index task, Index part) const {
+    const bool is_pointwise = geometry_.size == 1 && geometry_.stride == 1 && !source.enlarged;
+    if (!is_pointwise || tasks_.columns.pieces() > 1 || task + 1 == tasks_.count() ||
+        part >= std::ssize(source.parts) || source.parts.at(part).channels == 0)
+        return {};
+    const auto [data, channels] = source.parts.at(part);
+    const Range pixels = tasks_.rows_of(task + 1);
+    return stretch_of(data + pixels.first * channels, pixels.count * channels);
+}
+
 void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) const {
     const PackedWeights& weights = *operands.weights;
     const Range pixels = tasks_.rows_of(task);
@@ -92,6 +103,7 @@ void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) c
     RowScale* row_scales = row_scales_at(sums + tasks_.rows.longest() * sums_stride);
 
     make_rows(operands.source, pixels, floats, {rows, stride, row_scales});
+    Index products = 0;
     for (Index column = outputs.first, waiting = 0; column < outputs.end(); column += width) {
         const Index panel = column / width;
         const Index columns = std::min(width, outputs.end() - column);
@@ -105,18 +117,20 @@ void DirectConv::run(const ConvOperands& operands, Index task, float* scratch) c
                               decoded + i * block_words * width);
             }
             const bool is_last = start + piece == words();
-            simd_->multiply(
-                {.a = {rows + start, stride},
-                 .b = decoded,
-                 .c = {sums + waiting, sums_stride},
-                 .rows = pixels.count,
-                 .depth = piece,
-                 .columns = columns,
-                 .accumulate = start > 0,
-                 .scales = scales,
-                 .row_scales = is_last ? row_scales : nullptr,
-                 .upcoming = {weights.block(panel, first + blocks - 1) + weights.block_bytes(),
-                              blocks * weights.block_bytes()}});
+            const Stretch inputs = next_inputs(operands.source, task, products++);
+            const Stretch next_weights{
+                weights.block(panel, first + blocks - 1) + weights.block_bytes(),
+                blocks * weights.block_bytes()};
+            simd_->multiply({.a = {rows + start, stride},
+                             .b = decoded,
+                             .c = {sums + waiting, sums_stride},
+                             .rows = pixels.count,
+                             .depth = piece,
+                             .columns = columns,
+                             .accumulate = start > 0,
+                             .scales = scales,
+                             .row_scales = is_last ? row_scales : nullptr,
+                             .upcoming = inputs.bytes > 0 ? inputs : next_weights});
         }
         waiting += columns;
         if (waiting < outputs_at_once && column + columns < outputs.end()) continue;

@@ -18,6 +18,7 @@ private:
     Index words() const { return words_of(depth(), geometry_.integers); }
     void gather(const Source& source, Range pixels, Rows out) const;
     void make_rows(const Source& source, Range pixels, float* floats, const LeftSide& out) const;
+    Stretch next_inputs(const Source& source, Index task, Index part) const;
     void emit(const ConvOperands& operands, Range pixels, Range outputs, ConstRows sums) const;
 
     const Primitives* simd_;

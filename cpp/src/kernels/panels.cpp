@@ -43,20 +43,10 @@ void multiply_panels(const Primitives& simd, const Product& whole, bool integers
 
 // [panel of tokens][channel][panel width]
 void TokenPanels::pack_for_scores(ConstRows in, float* packed) const {
-    constexpr Index run = 8;  // tokens that are read side by side
     const Index width = simd->panel_width;
     for (Index first = 0; first < tokens; first += width) {
         float* panel = packed + first * channels;
-        for (Index column = 0; column < width; column += run) {
-            std::array<const float*, run> rows{};  // past the end, the last token pads the panel
-            for (Index i = 0; i < run; ++i)
-                rows[i] = in.data + std::min(first + column + i, tokens - 1) * in.stride;
-            for (Index c = 0; c < channels; ++c) {
-                std::array<float, run> values{};
-                for (Index i = 0; i < run; ++i) values[i] = rows[i][c];
-                std::ranges::copy(values, panel + c * width + column);
-            }
-        }
+        simd->make_panel({in.data + first * in.stride, in.stride}, tokens - first, channels, panel);
         if (integers) narrow_panel(*simd, channels, panel);
     }
 }

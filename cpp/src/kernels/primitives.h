@@ -151,6 +151,8 @@ struct Primitives {
     void (*decode)(WeightType type, const std::byte* block, ColumnScales scales, float* out);
     // Rows of floats to integers, perhaps in place. The depth is a multiple of 32.
     void (*narrow)(ConstRows in, Index rows, Index depth, const LeftSide& out);
+    // Rows to the columns of [channels][panel width]. The last row pads the panel.
+    void (*make_panel)(ConstRows in, Index rows, Index channels, float* panel);
     // Adds [block_depth][panel width] floats to [sum of squares, largest magnitude][panel width].
     void (*measure)(const float* block, float* sizes);
     void (*activate)(ConstRows in, Rows out, Index pixels, Index channels, Activation activation);

@@ -44,6 +44,36 @@ inline void activate(ConstRows in, Rows out, Index pixels, Index channels, Activ
     }
 }
 
+// Swaps the blocks beside the diagonal, from the largest down.
+template <int Span = lanes / 2>
+ADM_INLINE void transpose(Floats (&square)[lanes]) {
+    ADM_UNROLL for (int i = 0; i < lanes; ++i) {
+        if ((i & Span) != 0) continue;
+        const Floats upper = square[i];
+        const Floats lower = square[i + Span];
+        square[i] = shuffled(upper, lower, [](int lane) {
+            return (lane & Span) != 0 ? lane - Span + int{lanes} : lane;
+        });
+        square[i + Span] = shuffled(upper, lower, [](int lane) {
+            return (lane & Span) != 0 ? lane + int{lanes} : lane + Span;
+        });
+    }
+    if constexpr (Span > 1) transpose<Span / 2>(square);
+}
+
+inline void make_panel(ConstRows in, Index rows, Index channels, float* panel) {
+    for (Index column = 0; column < panel_width; column += lanes) {
+        for_each_vector(channels, [=](auto v) {
+            Floats square[lanes];
+            ADM_UNROLL for (int i = 0; i < lanes; ++i) square[i] =
+                v.read(in.data + smaller(column + i, rows - 1) * in.stride);
+            transpose(square);
+            for (Index i = 0; i < smaller(lanes, channels - v.first); ++i)
+                store(panel + (v.first + i) * panel_width + column, square[i]);
+        });
+    }
+}
+
 // One vector of a Sink's channels.
 template <bool Whole>
 class SinkColumn {

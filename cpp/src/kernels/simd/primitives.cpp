@@ -24,6 +24,7 @@ constexpr Primitives primitives{
     .multiply = multiply<>,
     .decode = decode,
     .narrow = narrow<false>,
+    .make_panel = make_panel,
     .measure = measure,
     .activate = activate,
     .emit = emit,
