@@ -4,6 +4,7 @@ That is run as a command, since the bridge builds on the converter, and the runn
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -28,13 +29,13 @@ def _spelt(values: Values) -> str:
 
 
 def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
-    only = [*doubt.measurable, *[_SAMPLER] * doubt.may_be_weak]
-    arguments = ["check", str(path.absolute()), "--quick", "--json", "--device", "cpu"]
+    only = ",".join([*doubt.measurable, *[_SAMPLER] * doubt.may_be_weak])
+    arguments = ["check", str(path.absolute()), "--quick", "--json", "--device=cpu", "--only", only]
     command = [sys.executable, "-c", _BRIDGE, str(Path(__file__).parents[1]), *arguments]
+    # It has no use for NumPy's threads, which take a tenth of a second to start.
+    variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     try:
-        done = subprocess.run(
-            [*command, "--only", ",".join(only)], capture_output=True, check=False
-        )
+        done = subprocess.run(command, capture_output=True, check=False, env=variables)
         report = json.loads(done.stdout)
         return {name: report[name] for name in ("measured", "contradicted", "better")}
     except (OSError, ValueError, LookupError, TypeError):

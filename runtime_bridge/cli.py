@@ -3,28 +3,23 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from importlib import import_module
 
-import convert.cli
 from convert import ConvertError, __version__
+from convert.arguments import options_of, split_pasted_flags
 from convert.plumbing.terminal import run_command
-from runtime_bridge.commands import (
-    check,
-    info,
-    options,
-    record,
-    restore,
-    sample,
-    spelling,
-    tune,
-    verify,
-)
-from runtime_bridge.commands.ranks import Ranks
+from runtime_bridge.binding.models import RESTORATIONS
+from runtime_bridge.commands import options, spelling
 from runtime_bridge.errors import BridgeError
 
-_RESTORATIONS = {
+# Each is the module of its name in commands/, or else a restoration.
+_COMMANDS = {
+    "sample": "sample images from a model",
+    "info": "tell what a model is, and where it came from",
+    "check": "ask a model's weights whether its hidden settings are right",
+    "tune": "fit a sampler with fewer passes to a model",
+    "record": "record what PyTorch computes from a checkpoint, for verify",
+    "verify": "compare a model with outputs recorded from PyTorch",
     "inpaint": "fill the masked or transparent parts of an image",
     "upscale": "enlarge an image, and invent the detail",
     "colorize": "give a grey image colours",
@@ -32,37 +27,13 @@ _RESTORATIONS = {
     "denoise": "remove the noise from an image",
     "edit": "redraw an image, keeping its outlines (SDEdit)",
 }
-Command = tuple[str, Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]
-
-_COMMANDS: dict[str, Command] = {
-    "sample": ("sample images from a model", sample.add_arguments, sample.run_command),
-    "info": ("tell what a model is, and where it came from", info.add_arguments, info.run_command),
-    "check": (
-        "ask a model's weights whether its hidden settings are right",
-        check.add_arguments,
-        check.run_command,
-    ),
-    "tune": ("fit a sampler with fewer passes to a model", tune.add_arguments, tune.run_command),
-    "record": (
-        "record what PyTorch computes from a checkpoint, for verify",
-        record.add_arguments,
-        record.run_command,
-    ),
-    "verify": (
-        "compare a model with outputs recorded from PyTorch",
-        verify.add_arguments,
-        verify.run_command,
-    ),
-    **{
-        task: (purpose, partial(restore.add_arguments, task=task), restore.run_command)
-        for task, purpose in _RESTORATIONS.items()
-    },
-}
 
 
 def main(program: str = "adm") -> int:
     name, *words = sys.argv[1:] or [""]
     if name == "convert":
+        import convert.cli
+
         return convert.cli.main(f"{program} convert", words)
     parser = argparse.ArgumentParser(
         prog=program, description="Convert and run diffusion models.", allow_abbrev=False
@@ -71,7 +42,7 @@ def main(program: str = "adm") -> int:
     options.add_list_devices(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("convert", help="convert a checkpoint to GGUF, or quantise a GGUF file")
-    for other, (purpose, _, _) in _COMMANDS.items():
+    for other, purpose in _COMMANDS.items():
         commands.add_parser(other, help=purpose, description=purpose, allow_abbrev=False)
 
     def parse_and_run() -> int:
@@ -79,10 +50,12 @@ def main(program: str = "adm") -> int:
             if not name or name.startswith("-"):
                 parser.parse_args()  # shows the help, the version or the devices, and exits
             parser.error(spelling.complaint(name, commands.choices))
-        command, (_, add_arguments, run) = commands.choices[name], _COMMANDS[name]
-        add_arguments(command)  # only now, since some need the library, which may be missing
-        known = convert.cli.options_of(command)
-        respelt = spelling.respelt(convert.cli.split_pasted_flags(words), known)
+        # Only now, since each takes time to import, and some need the library, which may be absent.
+        task = [name] if name in RESTORATIONS else []
+        module = import_module(f"runtime_bridge.commands.{'restore' if task else name}")
+        module.add_arguments(command := commands.choices[name], *task)
+        known = options_of(command)
+        respelt = spelling.respelt(split_pasted_flags(words), known)
         for word in respelt[: respelt.index("--") if "--" in respelt else None]:
             if word.startswith("--") and word.partition("=")[0] not in known:
                 command.error(spelling.complaint(word, known))
@@ -91,12 +64,15 @@ def main(program: str = "adm") -> int:
             command.error("--classifier-scale needs --classifier")
         if getattr(args, "quiet", False):
             os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-        return int(run(args))
+        return int(module.run_command(args))
 
     def in_step_with_other_ranks() -> int:
         """They may be waiting for this one, even if its words are wrong."""
-        may_be_awaited = name == "sample" or (name.isalpha() and name not in _COMMANDS)
-        with Ranks().failing_together() if may_be_awaited else nullcontext():
+        if name != "sample" and (name in _COMMANDS or not name.isalpha()):
+            return parse_and_run()
+        from runtime_bridge.commands.ranks import Ranks
+
+        with Ranks().failing_together():
             return parse_and_run()
 
     return run_command(in_step_with_other_ranks, (BridgeError, ConvertError))

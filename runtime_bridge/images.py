@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convert import ConvertError
+from convert.plumbing.guard import Guard
 from runtime_bridge.binding import arguments
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.errors import ArgumentError, BridgeError
@@ -20,8 +22,6 @@ def load_image(path: str | os.PathLike[str], channels: int = 3) -> Floats:
 
 def save_image(images: ArrayLike, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a PNG of one image, or a grid of several. Without `overwrite` it replaces only ours."""
-    from convert.plumbing.errors import ConvertError
-    from convert.plumbing.guard import Guard
     from runtime_bridge.files import outputs, pictures
 
     array = np.asarray(images)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+import convert
 from runtime_bridge.binding.arguments import Floats
 from runtime_bridge.binding.models import Model
 from runtime_bridge.errors import ArgumentError, BridgeError
@@ -97,8 +98,6 @@ def accelerate(net: Any, **options: Any) -> Any:
 
     The options are those of Model. A network that does not compute what ours does is refused.
     """
-    import convert  # only now, since importing it takes longer than loading a small model
-
     if not isinstance(net, torch.nn.Module):
         raise ArgumentError(
             f"a {type(net).__name__} is no torch.nn.Module; give the network, such as a "

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import convert
+from convert.plumbing.errors import MissingFlagsError
 from runtime_bridge.errors import BridgeError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a name, or a file's contents
@@ -24,9 +26,6 @@ def gguf_of(
         raise BridgeError(f"{name}: there is no such file; for a model on the Hub, write hf:{name}")
     if is_local and not may_convert:
         return name  # the library will say if anything is wrong with it
-    import convert  # only now, since importing it takes longer than loading a small model
-    from convert.plumbing.errors import MissingFlagsError
-
     weight_type = "f32" if precision == "exact" else "f16"
     try:
         return os.fspath(convert.cached_gguf(Path(name) if is_local else name, quiet, weight_type))
@@ -41,8 +40,6 @@ def gguf_of(
 @contextmanager
 def migrated(source: Source) -> Iterator[Path]:
     """A file of an older format in today's: from the cache, or else made for this one use."""
-    import convert
-
     name, made = "the model in memory", None
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
-from tqdm import tqdm
-
 from convert.plumbing.atomic import Interrupted, unwind_on_signals
 from convert.plumbing.errors import UsageError, printable
 
@@ -28,20 +26,18 @@ def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
 def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], None]]:
     """Give a callback for (done, total). The bar appears with the first call, so that a refusal
     stands alone, and is drawn less often into a log than on a terminal."""
+    if quiet:
+        yield lambda _done, _total: None
+        return
+    from tqdm import tqdm  # only now, since it is slow to import
+
     with ExitStack() as stack:
         bars: list[tqdm[Any]] = []
 
         def update(done: int, total: int) -> None:
             if not bars:
                 interval = 0.1 if sys.stderr.isatty() else 10
-                bar = tqdm(
-                    total=total,
-                    disable=quiet,
-                    leave=False,
-                    mininterval=interval,
-                    miniters=0,
-                    **style,
-                )
+                bar = tqdm(total=total, leave=False, mininterval=interval, miniters=0, **style)
                 bars.append(stack.enter_context(bar))
             is_first_news = bars[0].n == 0 < done
             bars[0].update(done - bars[0].n)

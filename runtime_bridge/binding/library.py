@@ -17,7 +17,6 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -178,6 +177,8 @@ def _places() -> Iterator[Path]:
     package = Path(__file__).parents[1]
     yield package / _FILE_NAME
     yield package.parent / "build" / "bin" / _FILE_NAME
+    from importlib import metadata  # only now, since it is slow to import
+
     # In a checkout, this package hides the installed copy that holds the library.
     for distribution in metadata.distributions(name="adm-gguf"):
         yield Path(str(distribution.locate_file(f"{package.name}/{_FILE_NAME}")))

@@ -55,13 +55,13 @@ def _boxes(random: np.random.Generator, channels: int, side: int, ground: int) -
 
 def _noise_in(x: Array, sigmas: Array, out: Array, prediction: str) -> Array:
     """What the network's output says of the noise. A model without a rule gives the image."""
-    size = np.sqrt(1 + sigmas**2)
-    rules: dict[str, Array] = {
-        "epsilon": out,
-        "v": (sigmas * x / size + out) / size,
-        "flow": (x - out) / (1 + sigmas),
-    }
-    return np.asarray(rules.get(prediction, (x - out) / sigmas))
+    match prediction:
+        case "epsilon":
+            return out
+        case "v":
+            size = np.sqrt(1 + sigmas**2)
+            return np.asarray((sigmas * x / size + out) / size)
+    return np.asarray((x - out) / (1 + sigmas if prediction == "flow" else sigmas))
 
 
 class Scorer:
@@ -85,6 +85,7 @@ class Scorer:
         self._rival: tuple[object, Model] | None = None
         self._outputs: dict[object, dict[int, Array]] = {}
         self._times: dict[object, Array] = {}
+        self._errors_so_far: dict[object, Array] = {}
 
         random = np.random.default_rng(seed)
         rounds, levels = np.divmod(np.arange(count), len(SIGMAS))
@@ -120,11 +121,19 @@ class Scorer:
 
         It stops at that of guessing zero, since one failure is no better than another.
         """
-        return np.fmin(self._errors(reading["prediction"], which, self._output(reading, which)), 0)
+        prediction = reading["prediction"]
+        key = prediction, *self._key(reading)
+        errors = self._errors_so_far.setdefault(key, np.full(self.count, np.nan))
+        if (new := which[np.isnan(errors[which])]).size:
+            errors[new] = np.fmin(self._errors(prediction, new, self._output(reading, new)), 0)
+        return errors[which]
 
     def silent_errors(self, prediction: str, which: Array) -> Array:
         """Those of a network that gives only zeros."""
-        return np.fmin(self._errors(prediction, which, np.zeros_like(self._x[which])), 0)
+        if prediction not in self._errors_so_far:
+            errors = self._errors(prediction, np.arange(self.count), np.zeros(()))
+            self._errors_so_far[prediction] = np.fmin(errors, 0)
+        return self._errors_so_far[prediction][which]
 
     def seen(self, reading: Reading) -> Array:
         """The pictures whose errors take no more work."""
@@ -154,10 +163,12 @@ class Scorer:
         found = _noise_in(self._x[which], self._sigmas[which], out, prediction)
         return np.asarray(np.log(np.square(found - self._noise[which]).mean((1, 2, 3))))
 
+    def _key(self, reading: Reading) -> tuple[object, bytes]:
+        """What decides its outputs, which every prediction shares."""
+        return self._rivals.network(reading), self.times(reading).tobytes()
+
     def _known(self, reading: Reading) -> dict[int, Array]:
-        """Its outputs so far, which every prediction shares."""
-        key = self._rivals.network(reading), self.times(reading).tobytes()
-        return self._outputs.setdefault(key, {})
+        return self._outputs.setdefault(self._key(reading), {})
 
     def _output(self, reading: Reading, which: Array) -> Array:
         known, network = self._known(reading), self._rivals.network(reading)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from convert import Recognised, recognise_checkpoint
-from convert.cli import add_source_arguments
+from convert.arguments import add_source_arguments
 from convert.plumbing.guard import Guard, unless_empty
 from convert.plumbing.terminal import say
 from runtime_bridge.commands import options

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from convert.cli import is_model_flag
+from convert.arguments import is_model_flag
 from convert.plumbing.near_misses import suggestion
 from convert.plumbing.terminal import BOOLEANS
 

@@ -18,7 +18,7 @@ def test_each_part_imports_only_what_lies_below_it():
         "runtime_bridge.sources",
     }
     of_converter = {name for name in imports_of("runtime_bridge") if name.startswith("convert")}
-    assert of_converter == {"convert", "convert.cli", "convert.plumbing"}
+    assert of_converter == {"convert", "convert.arguments", "convert.cli", "convert.plumbing"}
 
 
 def test_no_test_module_imports_another():
