@@ -1,10 +1,13 @@
 import functools
+import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import convert
-from runtime_bridge import Model
+from convert import measurement
+from runtime_bridge import Classifier, Model
 from tests.support import cases, torch_files
 from tests.support.commands import BRIDGE, program
 
@@ -16,6 +19,22 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _measuring_each_file_once():
+    """Many tests convert the same model, and `adm check` takes a second to give the same report."""
+    reports, check = {}, measurement._check
+
+    def remembered(path, doubt):
+        checker = measurement._BRIDGE, os.getenv("ADM_LIBRARY")
+        key = hash(path.read_bytes()), tuple(doubt.measurable), doubt.may_be_weak, checker
+        if key not in reports:
+            reports[key] = check(path, doubt)
+        return reports[key]
+
+    with mock.patch.object(measurement, "_check", remembered):
+        yield
 
 
 @pytest.fixture(params=["python", "adm-run"])
@@ -56,3 +75,8 @@ def converted(tmp_path_factory, checkpoint):
 @pytest.fixture(scope="module")
 def model(converted):
     return Model(converted("digits16_diffusion"), "cpu")
+
+
+@pytest.fixture(scope="module")
+def guide(converted):
+    return Classifier(converted("digits16_classifier"), "cpu")

@@ -1,7 +1,6 @@
 """MONAI's network, and the live modules and records of networks that have a condition."""
 
 import json
-from unittest import mock
 
 import pytest
 import torch
@@ -10,9 +9,10 @@ from guided_diffusion.unet import UNetModel
 
 import convert
 from convert.plumbing.errors import MissingFlagsError
-from runtime_bridge import Model, cli
+from runtime_bridge import Model
 from runtime_bridge.pytorch import accelerate
 from tests.support.cases import relative_error
+from tests.support.commands import BRIDGE, RECORD, succeeds
 from tests.support.torch_models import BASE, seeded
 
 nets = pytest.importorskip("monai.networks.nets")
@@ -43,12 +43,8 @@ def assert_same(source, net, folder, flags, first=False, **options):
 
 
 def assert_recorded(source, folder, flags):
-    """In this process, which has imported the packages already."""
-    record = str(folder / "record.npz")
-    verify = ["verify", str(folder / "net.gguf"), record]
-    for words in (["record", str(source), record, *flags.split()], verify):
-        with mock.patch("sys.argv", ["adm", *words]):
-            assert cli.main() == 0
+    succeeds(RECORD, source, record := folder / "record.npz", *flags.split())
+    succeeds(BRIDGE, "verify", folder / "net.gguf", record)
 
 
 @pytest.mark.parametrize(

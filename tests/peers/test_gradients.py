@@ -11,6 +11,7 @@ from runtime_bridge import Model
 from runtime_bridge.commands.torch_networks import BUILDERS
 from tests.support import cases, edm_files
 from tests.support.cases import relative_error
+from tests.support.devices import THREADS
 from tests.support.torch_models import (
     edm_pair,
 )
@@ -41,7 +42,7 @@ def test_every_kind_of_unet(checkpoint, converted, name):
     x, t = data["x"], torch.from_numpy(data["t"])
     cotangent, expected = autograd(lambda leaf: network(leaf, t, **more), x)
     for kernels in (None, "portable"):
-        model = Model(converted(name), "cpu", kernels=kernels)
+        model = Model(converted(name), "cpu", THREADS.get(kernels), kernels)
         assert relative_error(model.vjp(x, t, cotangent, **more), expected) < TOLERANCE
     for weight_type in ("f16", "q8_0"):
         ours = Model(converted(name, weight_type), "cpu").vjp(x, t, cotangent, **more)
@@ -55,7 +56,7 @@ def test_cifar_10(tmp_path):
     x, t = torch.randn(2, 3, 32, 32, generator=torch.manual_seed(1)), torch.tensor([20, 700])
     cotangent, expected = autograd(lambda leaf: network(leaf, t).sample, x)
     for kernels in (None, "portable"):
-        ours = Model(tmp_path / "a.gguf", "cpu", kernels=kernels).vjp(x, t, cotangent)
+        ours = Model(tmp_path / "a.gguf", "cpu", THREADS.get(kernels), kernels).vjp(x, t, cotangent)
         assert relative_error(ours, expected) < TOLERANCE
 
 
@@ -67,5 +68,7 @@ def test_edms_denoisers(tmp_path, kind):
         lambda leaf: theirs(leaf, sigma, torch.eye(edm_files.CLASSES)[:2]), x
     )
     for kernels in (None, "portable"):
-        ours = Model(path, "cpu", kernels=kernels).denoise_vjp(x, sigma, cotangent, np.arange(2))
+        ours = Model(path, "cpu", THREADS.get(kernels), kernels).denoise_vjp(
+            x, sigma, cotangent, np.arange(2)
+        )
         assert relative_error(ours, expected) < TOLERANCE

@@ -5,6 +5,8 @@ from tests.support import cases
 from tests.support.commands import BRIDGE, RECORD, contents, failures, refusal, succeeds
 from tests.support.torch_models import GOOGLE, RESNET, saved
 
+pytestmark = pytest.mark.filterwarnings("ignore")
+
 
 @pytest.mark.parametrize(
     "name",

@@ -27,6 +27,11 @@ NAME = "Größe 模型 🙂"
 IS_WINDOWS = sys.platform == "win32"
 
 
+@pytest.fixture(autouse=True)
+def _in_processes_of_their_own(monkeypatch):
+    monkeypatch.setattr("tests.support.commands.IN_PROCESS", [])
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("models") / NAME).mkdir()

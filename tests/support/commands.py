@@ -1,5 +1,10 @@
-"""Runs the command lines as a user would."""
+"""Runs the command lines as a user would.
 
+Starting Python takes longer than most of our commands do, so those run in the test's own process.
+Any option but `cwd`, such as `env=ENVIRONMENT`, asks for a process of their own.
+"""
+
+import io
 import json
 import os
 import signal
@@ -7,23 +12,30 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import convert.cli
+import runtime_bridge.cli
 from tests.support.cases import ROOT
 
 BIN = Path(os.environ.get("ADM_BIN", ROOT / "build" / "bin"))
 _CACHE = tempfile.TemporaryDirectory()  # no test may write into the user's own
 os.environ["ADM_CACHE_DIR"] = _CACHE.name
 ENVIRONMENT = os.environ | {
-    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
+    "PYTHONDONTWRITEBYTECODE": "",  # or each process would compile the packages again
+    "OPENBLAS_NUM_THREADS": "1",  # starting more takes a third of the time of importing NumPy
 }
 CONVERT = [sys.executable, "-m", "convert"]
 BRIDGE = [sys.executable, "-m", "runtime_bridge"]
-RECORD = [sys.executable, "-W", "ignore", "-m", "runtime_bridge", "record"]
+RECORD = [*BRIDGE, "record"]
+IN_PROCESS = [CONVERT, BRIDGE]
 LONG_RUN = [*BRIDGE, "sample", "--device", "cpu", "--num-samples", 40, "--steps", 10]
 
 
@@ -34,10 +46,33 @@ def program(name):
     return [BIN / name]
 
 
+def _run_here(words, cwd="."):
+    main = {"convert": convert.cli.main, "runtime_bridge": runtime_bridge.cli.main}[words[2]]
+    streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+    with ExitStack() as stack:
+        for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+            stack.callback(signal.signal, number := signal.Signals[name], signal.getsignal(number))
+        stack.callback(os.chdir, os.getcwd())
+        os.chdir(cwd)
+        stack.enter_context(mock.patch.dict(os.environ, ENVIRONMENT, clear=True))
+        stack.enter_context(mock.patch.object(sys, "argv", words[2:]))
+        stack.enter_context(redirect_stdout(streams[0]))
+        stack.enter_context(redirect_stderr(streams[1]))
+        try:
+            status = main(f"python -m {words[2]}")
+        except SystemExit as leaving:  # argparse's
+            status = leaving.code
+    texts = (io.TextIOWrapper(io.BytesIO(s.buffer.getvalue()), "utf-8").read() for s in streams)
+    return subprocess.CompletedProcess(words, status, *texts)
+
+
 def run(command, *args, **options):
+    words = [*map(str, command), *map(str, args)]
+    if words[:3] in IN_PROCESS and options.keys() <= {"cwd"}:
+        return _run_here(words, **options)
     options = {"env": ENVIRONMENT, "capture_output": True, "timeout": 300} | options
     options.setdefault("errors", "replace" if options.get("text", True) else None)
-    return subprocess.run([*map(str, command), *map(str, args)], check=False, **options)
+    return subprocess.run(words, check=False, **options)
 
 
 def succeeds(command, *args, **options):

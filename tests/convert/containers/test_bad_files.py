@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import convert
 from tests.support import torch_files as tf
 from tests.support.cases import DATA
-from tests.support.commands import CONVERT, ENVIRONMENT, refusal
+from tests.support.commands import CONVERT, refusal
 
 VALUES = np.arange(100_000, dtype=np.float32)
 SEEDS = [path.read_bytes() for path in sorted((DATA / "kinds").glob("*.pt"))]
@@ -145,7 +145,6 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap(tmp_path, limit):
     BOMBS[limit](path := tmp_path / "m.pt")
     message = refusal(
         CONVERT, path, tmp_path / "out.gguf", "--raw",
-        env=ENVIRONMENT | {"OPENBLAS_NUM_THREADS": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)),
     )  # fmt: skip
     assert any(words in message.replace(str(path), "") for words in limit.split("|")), message

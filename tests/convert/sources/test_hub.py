@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cases import DIGITS, DIGITS_FLAGS, case
+from tests.support.cases import DIGITS
 from tests.support.commands import CONVERT, ENVIRONMENT, refusal, succeeds
-from tests.support.networks import model_in
 
 
 @pytest.fixture
@@ -32,25 +31,13 @@ def offline(tmp_path):
     }
 
 
-@pytest.fixture(scope="module")
-def digits(tmp_path_factory):
-    path = tmp_path_factory.mktemp("digits") / "a.gguf"
-    succeeds(CONVERT, DIGITS, path, *case("digits16_diffusion")["flags"].split())
-    return model_in(path)
-
-
 @pytest.mark.parametrize(
     "name", ["/ema[1].pt", "/runs/model.pt", "/runs", "@v1", "@v1/only.pt", "/only.pt@v1"]
 )
-def test_one_file_of_a_repository(tmp_path, digits, offline, name):
-    succeeds(
-        CONVERT,
-        f"hf:owner/digits{name}",
-        "out.gguf",
-        *case("digits16_diffusion")["flags"].split(),
-        **offline,
-    )
-    assert model_in(tmp_path / "out.gguf") == digits
+def test_one_file_of_a_repository(tmp_path, offline, name):
+    succeeds(CONVERT, f"hf:owner/digits{name}", "out.gguf", "--raw", **offline)
+    succeeds(CONVERT, DIGITS, tmp_path / "local.gguf", "--raw")
+    assert (tmp_path / "out.gguf").read_bytes() == (tmp_path / "local.gguf").read_bytes()
 
 
 def test_a_cached_repository_serves_when_the_hub_does_not_answer(offline):
@@ -70,7 +57,7 @@ def test_shards_that_are_links_into_a_store_of_blobs(tmp_path, offline, blobs):
     (snapshot / "shard.bin").symlink_to(store / "abcd")
     index = json.dumps({"weight_map": {"out.2.bias": "shard.bin"}})
     (snapshot / "weights.bin.index.fp16.json").write_text(index)
-    succeeds(CONVERT, "hf:owner/digits@v1", "out.gguf", "--config", DIGITS_FLAGS, **offline)
+    succeeds(CONVERT, "hf:owner/digits@v1", "out.gguf", "--raw", **offline)
 
 
 @pytest.mark.parametrize(

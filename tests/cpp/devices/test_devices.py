@@ -8,7 +8,7 @@ from runtime_bridge import BridgeError, Classifier, Model, list_devices
 from tests.support import cases, edm_files, torch_files
 from tests.support.cases import GPU_TOLERANCE, relative_error
 from tests.support.commands import BRIDGE, succeeds
-from tests.support.devices import DEVICE, KERNELS
+from tests.support.devices import DEVICE, KERNELS, THREADS
 
 TOLERANCE = 1e-4 if DEVICE == "cpu" else GPU_TOLERANCE
 PRECISION = "exact" if DEVICE == "cpu" else None
@@ -55,10 +55,9 @@ def test_a_guided_run_equals_the_portable_cpus(converted, kernels):
     """It starts below the noisiest step, whose estimate is the network's error times 20,000."""
 
     def images(device, kernels):
-        guide = Classifier(
-            converted("digits16_classifier", "f16"), device, None, kernels, PRECISION
-        )
-        model = Model(converted("digits16_diffusion", "f16"), device, None, kernels, PRECISION)
+        options = device, THREADS.get(kernels), kernels, PRECISION
+        guide = Classifier(converted("digits16_classifier", "f16"), *options)
+        model = Model(converted("digits16_diffusion", "f16"), *options)
         assert model.info.device.startswith(device)
         return model.sample(
             respacing="ddim4", sampler="ddpm", labels=7, classifier=guide, classifier_scale=3

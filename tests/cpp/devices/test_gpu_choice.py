@@ -42,7 +42,7 @@ def test_a_model_that_they_do_not_serve_gets_the_stock_graph(tmp_path, odd):
     else:
         weights = edm_files.weights("ncsn++", 8, (1, 2))
         convert.to_gguf(edm_files.save(tmp_path / "a.pkl", weights), path)
-    command = [*BRIDGE, "sample", path, "-o", tmp_path / "a.png", "--steps", 1]
+    command = [*BRIDGE, "sample", path, "-o", tmp_path / "a.png", "--steps", 1, "--threads", 1]
     report = succeeds(command, env=EMULATED).stderr
     assert cause in report
     assert "(portable, " in report

@@ -5,7 +5,7 @@ import pytest
 from runtime_bridge import Classifier, Model
 from tests.support import cases
 from tests.support.cases import PASS_TOLERANCE, SAMPLE_TOLERANCE, relative_error
-from tests.support.devices import DEVICE, KERNELS
+from tests.support.devices import DEVICE, KERNELS, THREADS
 
 RUNS = [(name, i) for name in cases.LOCAL for i in range(len(cases.case(name)["samples"]))]
 
@@ -18,13 +18,15 @@ def test_one_pass(converted, name, weight_type, kernels):
     tolerance = max(PASS_TOLERANCE[weight_type], 0 if DEVICE == "cpu" else cases.GPU_TOLERANCE)
     x, t = data["x"], data["t"]
     if cases.case(name)["kind"] == "classifier":
-        classifier = Classifier(path, DEVICE, kernels=kernels)
+        classifier = Classifier(path, DEVICE, THREADS.get(kernels), kernels)
         assert relative_error(classifier.logits(x, t), data["logits"]) <= tolerance
         assert (
             relative_error(classifier.gradient(x, t, data["y"]), data["gradient"]) <= 3 * tolerance
         )
     else:
-        out = Model(path, DEVICE, kernels=kernels).forward(x, t, data.get("y"), data.get("low_res"))
+        out = Model(path, DEVICE, THREADS.get(kernels), kernels).forward(
+            x, t, data.get("y"), data.get("low_res")
+        )
         assert relative_error(out, data["out"]) <= tolerance
 
 

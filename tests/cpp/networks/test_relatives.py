@@ -51,9 +51,7 @@ def test_each_type_and_kind_of_operations_agrees(file_of, name):
         return model.denoise(picture(model), [0.3, 5], [1, 2] if model.info.class_count else None)
 
     expected = denoised(Model(file_of(name), "cpu"))
-    assert (
-        relative_error(denoised(Model(file_of(name), "cpu", kernels="portable")), expected) < 1e-4
-    )
+    assert relative_error(denoised(Model(file_of(name), "cpu", 1, "portable")), expected) < 1e-4
     for weight_type in ("f16", "q8_0"):
         error = relative_error(denoised(Model(file_of(name, weight_type), "cpu")), expected)
         assert error < cases.PASS_TOLERANCE[weight_type]

@@ -23,18 +23,13 @@ with np.load(STORED) as archive:
 DESCRIBED = json.loads(str(DATA["described"]))
 
 
-@pytest.fixture(scope="module")
-def digits(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
-
-
-def test_the_noise_is_pytorchs(digits):
-    np.testing.assert_allclose(digits.noise(5), DATA["noise"], atol=1e-5)
+def test_the_noise_is_pytorchs(model):
+    np.testing.assert_allclose(model.noise(5), DATA["noise"], atol=1e-5)
 
 
 @pytest.mark.parametrize("sampler", [None, "dpmpp2m"])
-def test_a_sampler_at_its_usual_steps(digits, sampler):
-    ours = digits.sample(seed=5, sampler=sampler)
+def test_a_sampler_at_its_usual_steps(model, sampler):
+    ours = model.sample(seed=5, sampler=sampler)
     assert relative_error(ours, DATA[sampler or "default"]) <= SAMPLE_TOLERANCE
 
 
@@ -54,9 +49,9 @@ def test_the_included_model_names_a_sampler_that_seldom_washes_out(tmp_path):
         ("edit", {"strength": 0.75, "sampler": "ddim"}),
     ],
 )
-def test_a_restoration(digits, task, options):
+def test_a_restoration(model, task, options):
     image = DATA.get(f"{task}_input", DATA["image"])
-    ours = digits.restore(task, image, seed=5, respacing="8", **options)
+    ours = model.restore(task, image, seed=5, respacing="8", **options)
     assert relative_error(ours, DATA[task]) <= SAMPLE_TOLERANCE
 
 

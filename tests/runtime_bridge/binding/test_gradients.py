@@ -7,6 +7,7 @@ import pytest
 
 from runtime_bridge import ArgumentError, Model
 from tests.support.cases import relative_error
+from tests.support.devices import THREADS
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((2, 3, 16, 12), np.float32)
@@ -15,7 +16,9 @@ COTANGENT = RANDOM.standard_normal((2, 6, 16, 12), np.float32)
 
 @pytest.fixture(params=[None, "portable"])
 def model(request, converted):
-    return Model(converted("digits16_diffusion", "f16"), "cpu", kernels=request.param)
+    return Model(
+        converted("digits16_diffusion", "f16"), "cpu", THREADS.get(request.param), request.param
+    )
 
 
 def test_it_is_the_same_whatever_ran_before(model):

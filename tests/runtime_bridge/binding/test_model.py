@@ -10,22 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from runtime_bridge import ArgumentError, BridgeError, Classifier, Model
+from runtime_bridge import ArgumentError, BridgeError, Model
 from runtime_bridge.binding.interruptible import Relay
 from runtime_bridge.binding.models import label_of_seed
 from tests.support import cases
 from tests.support.cases import relative_error
 from tests.support.commands import succeeds
-
-
-@pytest.fixture(scope="module")
-def digits(converted):
-    return Model(converted("digits16_diffusion"), "cpu")
-
-
-@pytest.fixture(scope="module")
-def guide(converted):
-    return Classifier(converted("digits16_classifier"), "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -63,16 +53,16 @@ def test_a_seed_gives_its_image_whatever_the_batch_and_threads(converted, condit
 
 
 @pytest.mark.parametrize("steps", [2, 7, 45, 333, 1000])
-def test_any_number_of_steps(digits, steps):
-    assert digits.plan(steps=steps).steps == steps
+def test_any_number_of_steps(model, steps):
+    assert model.plan(steps=steps).steps == steps
 
 
 @pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpmpp2m"])
-def test_one_step_gives_the_estimate_from_pure_noise(digits, sampler):
-    x = digits.noise(3).astype(np.float64)
-    alpha_bar = np.prod(1 - digits.schedule.betas)
-    x0 = (x - (1 - alpha_bar) ** 0.5 * digits.forward(x, 999)[:, :3]) / alpha_bar**0.5
-    np.testing.assert_allclose(digits.sample(1, 3, sampler, steps=1), x0.clip(-1, 1), atol=1e-5)
+def test_one_step_gives_the_estimate_from_pure_noise(model, sampler):
+    x = model.noise(3).astype(np.float64)
+    alpha_bar = np.prod(1 - model.schedule.betas)
+    x0 = (x - (1 - alpha_bar) ** 0.5 * model.forward(x, 999)[:, :3]) / alpha_bar**0.5
+    np.testing.assert_allclose(model.sample(1, 3, sampler, steps=1), x0.clip(-1, 1), atol=1e-5)
 
 
 def test_skipped_steps_add_the_noise_of_ddim_with_eta_1(tmp_path):
@@ -85,24 +75,24 @@ def test_skipped_steps_add_the_noise_of_ddim_with_eta_1(tmp_path):
     assert relative_error(model.sample(sampler="ddpm", respacing="10"), clean) > 1e-2
 
 
-def test_clip_denoised_reaches_the_sampler(tmp_path, digits):
+def test_clip_denoised_reaches_the_sampler(tmp_path, model):
     flags = {"clip_denoised": False}
     convert.to_gguf(cases.DIGITS, tmp_path / "a.gguf", flags=flags, config=cases.DIGITS_FLAGS)
     unclipped = Model(tmp_path / "a.gguf", "cpu")
-    assert np.abs(digits.sample(steps=1)).max() <= 1 < np.abs(unclipped.sample(steps=1)).max()
+    assert np.abs(model.sample(steps=1)).max() <= 1 < np.abs(unclipped.sample(steps=1)).max()
 
 
-def test_guidance_chooses_the_digit(digits, guide):
+def test_guidance_chooses_the_digit(model, guide):
     labels = np.arange(100) % 10
-    images = digits.sample(
+    images = model.sample(
         100, sampler="ddpm", steps=50, labels=labels, classifier=guide, classifier_scale=3
     )
     assert np.mean(guide.logits(images, 0).argmax(1) == labels) >= 0.8
 
 
 @pytest.mark.parametrize("sampler", [None, "ddim", "dpmpp2m"])
-def test_guidance_does_not_blow_up_at_the_noisiest_step(digits, guide, sampler):
-    images = digits.sample(
+def test_guidance_does_not_blow_up_at_the_noisiest_step(model, guide, sampler):
+    images = model.sample(
         10, sampler=sampler, steps=30, labels=range(10), classifier=guide, classifier_scale=3
     )
     assert np.mean(images > 0.99) < 0.2  # a run that has blown up is all black and white
@@ -120,13 +110,13 @@ def test_an_upsampler_enlarges_by_its_factor(converted):
         upsampler.sample(3, low_res=np.zeros((2, 3, 4, 4)))
 
 
-def test_progress_counts_up_and_an_exception_from_it_cancels(digits):
+def test_progress_counts_up_and_an_exception_from_it_cancels(model):
     seen = []
-    digits.sample(3, steps=4, batch_size=2, progress=lambda *counts: seen.append(counts))
+    model.sample(3, steps=4, batch_size=2, progress=lambda *counts: seen.append(counts))
     assert (sorted(seen), seen[-1]) == (seen, (12, 12))
     with pytest.raises(ZeroDivisionError):
-        digits.sample(10_000, steps=1000, progress=lambda *_: 1 / 0)
-    assert np.isfinite(digits.sample(steps=2)).all()
+        model.sample(10_000, steps=1000, progress=lambda *_: 1 / 0)
+    assert np.isfinite(model.sample(steps=2)).all()
 
 
 @pytest.mark.parametrize(
@@ -179,21 +169,21 @@ def test_bad_inputs(conditional, shape, t, y, cause):
         conditional.forward(np.zeros(shape), t, y)
 
 
-def test_a_class_needs_a_conditional_model_or_a_classifier(digits):
+def test_a_class_needs_a_conditional_model_or_a_classifier(model):
     with pytest.raises(ArgumentError, match="unconditional"):
-        digits.sample(labels=3)
+        model.sample(labels=3)
 
 
-def test_a_classifier_must_fit(converted, digits, conditional, guide):
-    for model, classifier, cause in [
+def test_a_classifier_must_fit(converted, model, conditional, guide):
+    for other, classifier, cause in [
         (conditional, guide, "for 16x16 images"),
         (Model(converted("grey")), guide, "takes 3 channels"),
-        (digits, digits, "not a classifier"),
+        (model, model, "not a classifier"),
     ]:
         with pytest.raises(ArgumentError, match=cause):
-            model.sample(classifier=classifier)
+            other.sample(classifier=classifier)
     with pytest.raises(ArgumentError, match="attention pool"):
-        digits.sample(classifier=guide, width=32)
+        model.sample(classifier=guide, width=32)
     with pytest.raises(BridgeError, match="this is a classifier"):
         Model(guide.path)
 
@@ -206,46 +196,44 @@ def test_a_classifier_must_fit(converted, digits, conditional, guide):
         ({"threads": 513}, "1 to 512"),
     ],
 )
-def test_bad_hardware_options(digits, options, cause):
+def test_bad_hardware_options(model, options, cause):
     with pytest.raises(ArgumentError, match=cause):
-        Model(digits.path, **options)
+        Model(model.path, **options)
 
 
-def test_a_closed_model_refuses(digits):
-    with Model(digits.path) as model:
+def test_a_closed_model_refuses(model):
+    with Model(model.path) as other:
         pass
     with pytest.raises(BridgeError, match="closed"):
-        model.sample()
+        other.sample()
 
 
-def test_threads_may_share_a_model_or_have_one_each(digits, guide):
-    def work(model, seed):
-        return model.sample(1 + seed % 2, seed, steps=3, classifier=guide)
+def test_threads_may_share_a_model_or_have_one_each(model, guide):
+    def work(other, seed):
+        return other.sample(1 + seed % 2, seed, steps=3, classifier=guide)
 
-    expected = [work(digits, seed) for seed in range(8)]
+    expected = [work(model, seed) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
-        results = pool.map(
-            work, [digits, digits, Model(digits.path, "cpu", 1), digits] * 2, range(8)
-        )
+        results = pool.map(work, [model, model, Model(model.path, "cpu", 1), model] * 2, range(8))
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(result, wanted)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an affinity mask")
-def test_the_default_threads_follow_the_affinity_mask(digits):
+def test_the_default_threads_follow_the_affinity_mask(model):
     code = "import runtime_bridge, sys; print(runtime_bridge.Model(sys.argv[1]).info.threads)"
     one_core = [min(os.sched_getaffinity(0))]
     result = succeeds(
         [sys.executable, "-c", code],
-        digits.path,
+        model.path,
         preexec_fn=lambda: os.sched_setaffinity(0, one_core),
     )
     assert result.stdout == "1\n"
 
 
-def test_the_profile_counts_a_convolutions_arithmetic(digits):
-    digits.forward(cases.reference("digits16_diffusion")["x"][:1], 0)
-    first = next(row for row in digits.profile() if row.operation == "conv 3x3")
+def test_the_profile_counts_a_convolutions_arithmetic(model):
+    model.forward(cases.reference("digits16_diffusion")["x"][:1], 0)
+    first = next(row for row in model.profile() if row.operation == "conv 3x3")
     assert (first.flops, first.width) == (2 * 16 * 16 * 32 * 27, 16)
 
 
