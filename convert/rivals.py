@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from convert.containers.descriptor import Array
 from convert.networks.structure import Structure
 from convert.networks.unet import Conventions, qkv_starts
 from convert.output import about
-from convert.output.patching import Array, Patcher, Rearrangement
+from convert.output.patching import Patcher, Rearrangement
 from convert.plumbing.errors import ConvertError
 from convert.settings.noise import betas_of
 from convert.settings.table import CONSISTENCY, DDPM, DIFFUSERS, GUIDED, HIDDEN

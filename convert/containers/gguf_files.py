@@ -25,15 +25,24 @@ def is_gguf(path: Path) -> bool:
             return file.read(len(_MAGIC)) == _MAGIC
 
 
-class _Reader(gguf.GGUFReader):
-    """The library's reader would follow a damaged length through the whole file."""
+class Reader(gguf.GGUFReader):
+    """The library's would follow a damaged length through the whole file, a number at a time."""
 
     values = 0
 
-    def _get_field_parts(self, *arguments: Any) -> Any:
-        self.values += 1
+    def _get_field_parts(self, offset: int, kind: int) -> Any:
+        self._count(1)
+        if kind == gguf.GGUFValueType.ARRAY:
+            item, length = self._get(offset, np.uint32), self._get(offset + 4, np.uint64)
+            if dtype := self.gguf_scalar_to_np.get(item[0]):
+                self._count(int(length[0]))
+                items = self._get(offset + 12, dtype, length[0])
+                return 12 + items.nbytes, [item, length, items], [2], [kind, item[0]]
+        return super()._get_field_parts(offset, kind)
+
+    def _count(self, values: int) -> None:
+        self.values += values
         limits.require(self.values, _MOST_VALUES, "the number of values in its keys")
-        return super()._get_field_parts(*arguments)
 
 
 class _Decoded(Storage):
@@ -84,7 +93,7 @@ def read_gguf(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
         limits.require(count, limits.TENSORS, "the number of its tensors")
         try:
             with np.errstate(all="ignore"):
-                reader = _Reader(path)
+                reader = Reader(path)
             keys = {name: field.contents() for name, field in reader.fields.items()}
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise DamagedError("the GGUF file is truncated or malformed") from error

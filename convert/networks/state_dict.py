@@ -28,10 +28,8 @@ class StateDict:
 
     def children(self, module: str) -> list[str]:
         """A list of submodules, which one missing member does not shorten."""
-        members = [f"{module}.{i}" for i in range(_LONGEST_LIST)]
-        while members and members[-1] not in self:
-            members.pop()
-        return members
+        numbered = (i for i in reversed(range(_LONGEST_LIST)) if f"{module}.{i}" in self.modules)
+        return [f"{module}.{i}" for i in range(next(numbered, -1) + 1)]
 
     def tensor(self, name: str) -> TensorDescriptor:
         if name not in self.tensors:

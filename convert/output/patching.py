@@ -3,16 +3,15 @@
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy as np
-from numpy.typing import NDArray
 
+from convert.containers.descriptor import Array
+from convert.containers.gguf_files import Reader
 from convert.networks.program import Key
 from convert.output import checksums
 
-Array = NDArray[Any]
 Rearrangement = tuple[int, Array]  # an axis of a tensor, and the new order along it
 _BEFORE_ITEMS = 8 + 4 + 4 + 8  # of an array, beside its name: a length, two types and a count
 
@@ -21,7 +20,7 @@ class Patcher:
     """Of a file that the runner has accepted."""
 
     def __init__(self, path: Path) -> None:
-        self._path, reader = path, gguf.GGUFReader(path)
+        self._path, reader = path, Reader(path)
         self.keys = {name: field.contents() for name, field in reader.fields.items()}
         self._offsets = {name: field.offset for name, field in reader.fields.items()}
         self._tensors = {t.name: t for t in sorted(reader.tensors, key=lambda t: t.name)}
