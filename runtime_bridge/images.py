@@ -23,6 +23,7 @@ def load_image(path: str | os.PathLike[str], channels: int = 3) -> Floats:
 def save_image(images: ArrayLike, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a PNG of one image, or a grid of several. Without `overwrite` it replaces only ours."""
     from runtime_bridge.files import outputs, pictures
+    from runtime_bridge.files.appearance import Appearance
 
     array = np.asarray(images)
     planes = arguments.planes("images", array[None] if array.ndim == 3 else array)
@@ -33,6 +34,6 @@ def save_image(images: ArrayLike, path: str | os.PathLike[str], overwrite: bool 
         raise ArgumentError("the images are empty, or hold NaN or infinity; pass finite values")
     pixels = pictures.grid(pictures.to_nearest_pixels(planes))
     try:
-        outputs.save_png(Guard([], overwrite), Path(path), pixels, {}, is_typed=True)
+        outputs.save_png(Guard([], overwrite), Path(path), pixels, {}, True, Appearance())
     except ConvertError as error:
         raise BridgeError(str(error).replace("--overwrite", "overwrite=True")) from error

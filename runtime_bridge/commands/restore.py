@@ -24,14 +24,10 @@ from runtime_bridge.commands.ranks import refuse_several_ranks
 from runtime_bridge.commands.restore_jobs import Job, in_the_way, list_jobs
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
+from runtime_bridge.files.archives import is_array
 from runtime_bridge.files.kernels import read_kernel
 from runtime_bridge.files.masks import Mask, mask_from_picture, read_mask, transparent_pixels
-from runtime_bridge.files.measurements import (
-    is_array,
-    read_input,
-    unless_our_results,
-    write_results,
-)
+from runtime_bridge.files.measurements import Inputs, unless_our_results, write_results
 from runtime_bridge.files.outputs import kind_of_output, require_grid_size, save_png
 from runtime_bridge.files.pictures import (
     MAX_PIXELS,
@@ -113,7 +109,8 @@ class _Prepared:
 class _Restorer:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.model = args, options.load(Model, args.model, args)
-        self.jobs = jobs = list_jobs(args, self.model.info.picture_channels)
+        self.inputs = Inputs(self.model.info.picture_channels)
+        self.jobs = jobs = list_jobs(args, self.inputs)
         self.seeds = range(args.seed, args.seed + jobs[-1].images.stop)
         self.kind = kind_of_output(args.output)
         kernel = args.kernel and read_kernel(args.kernel)
@@ -146,7 +143,7 @@ class _Restorer:
 
     def _prepare(self, index: int) -> _Prepared:
         args, job = self.args, self.jobs[index]
-        picture = read_input(job.source, job.index, self.model.info.picture_channels)
+        picture = self.inputs.read(job.source, job.index)
         if picture.colour[0].size * self.factor**2 > MAX_PIXELS:
             raise BridgeError(
                 f"{job.source}: enlarged, it is past the limit of {MAX_PIXELS:,} pixels; crop it, "
@@ -282,11 +279,11 @@ class _Restorer:
             for index, progress in jobs.items():
                 self._write_pictures(self.prepare(index), progress)
             return
-        plan, count = self.plan, len(jobs) * len(self._shares(self.jobs[0]))
+        count = len(jobs) * len(self._shares(self.jobs[0]))
         record = self.record(self.prepare(0), range(len(self.seeds)))
         results = (image for i in jobs for image in self._results(self.prepare(i), jobs[i]))
         with self.guard.replacing(self.args.output, unless_our_results, durable=True) as file:
-            write_results(file, (count, plan.channels, plan.height, plan.width), results, record)
+            write_results(file, count, results, record)
 
     def summary(self, seconds: float) -> Iterator[str]:
         args, count = self.args, len(self.seeds)

@@ -12,15 +12,9 @@ from pathlib import Path
 from convert.plumbing.errors import blaming
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.files import provenance
-from runtime_bridge.files.measurements import (
-    count_images,
-    input_files,
-)
+from runtime_bridge.files.measurements import Inputs, input_files
 from runtime_bridge.files.outputs import kind_of_output
-from runtime_bridge.files.pictures import (
-    read_picture,
-    read_record,
-)
+from runtime_bridge.files.pictures import read_picture, read_record
 
 _MOST_IMAGES = 1_000_000
 
@@ -84,17 +78,17 @@ def _masks(sources: list[Path], given: Path | None) -> Iterator[Path | None]:
         yield named[0]
 
 
-def list_jobs(args: argparse.Namespace, channels: int) -> list[Job]:
+def list_jobs(args: argparse.Namespace, inputs: Inputs) -> list[Job]:
     kind, sources = kind_of_output(args.output), _sources(args)
-    sizes = [count_images(source, channels) for source in sources]
+    sizes = [*map(inputs.count, sources)]
     if kind == "animation" or (kind == "grid" and (args.image.is_dir() or sizes != [1])):
         raise BridgeError(f"{args.output}: write a folder or an .npz, or for one image a .png")
     count = args.num_samples or 1
     if count * sum(sizes) > _MOST_IMAGES:
         raise BridgeError(f"that is past the limit of {_MOST_IMAGES:,} images; ask for fewer")
     jobs: dict[str, Job] = {}
-    inputs = zip(sources, _masks(sources, args.mask), sizes, strict=True)
-    for source, mask, size, index in ((*given, i) for given in inputs for i in range(given[2])):
+    files = zip(sources, _masks(sources, args.mask), sizes, strict=True)
+    for source, mask, size, index in ((*given, i) for given in files for i in range(given[2])):
         stem = source.stem if size == 1 else f"{source.stem}_{index:06}"
         images = range(len(jobs) * count, (len(jobs) + 1) * count)
         endings = (

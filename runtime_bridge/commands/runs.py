@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from runtime_bridge.binding.records import Plan
 from runtime_bridge.commands import options, seeds
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
+from runtime_bridge.files.appearance import Appearance
 from runtime_bridge.files.conditions import Conditions, Size
 from runtime_bridge.files.pictures import Pixels, to_nearest_pixels, to_pixels
 
@@ -108,6 +110,18 @@ class Run:
         seed = seeds.recorded(self.seeds[images.start : images.stop])
         own = provenance.of_images(seed, self.labels(images), self._inputs(images))
         return self.settings | {"size": self._plan_of(images.start).settings["size"]} | own
+
+    def appearance(self, images: range) -> Appearance:
+        """An upsampler's result has the colours of its input, and is as large on paper."""
+        info, base = self.model.info, self.base
+        if not base or info.kind != "upsampler":
+            return Appearance()
+        first, *others = {base.appearance(image) for image in images[: len(base)]}
+        if any(first.colours != other.colours for other in others):  # no one profile fits them
+            return Appearance()
+        fits = first.channels in (None, info.picture_channels)
+        factor = self._plan_of(images.start).height / base.size(images.start)[0]
+        return (first if fits else replace(first, profile=b"")).enlarged(0 if others else factor)
 
     def identity(self) -> dict[str, str]:
         """The record of the whole run, without a class for each image."""

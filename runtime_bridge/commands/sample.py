@@ -101,15 +101,15 @@ def _sampled(run: Run, finished: list[range], ranks: Ranks) -> Batches:
 
 
 def _sample_into_folder(run: Run, ranks: Ranks) -> None:
-    folder = Folder(run.args.output, run.count, run.guard, run.record, run.name)
-    finished = ranks.from_first(lambda: folder.claim(run.plan))
+    folder = Folder(run.args.output, run)
+    finished = ranks.from_first(folder.claim)
     ranks.require_shared(Path(run.args.output))
     folder.write(_sampled(run, finished, ranks))
     ranks.wait()
 
 
 def _sample_into_file(run: Run, output: Grid | Archive, ranks: Ranks) -> None:
-    ranks.from_first(lambda: output.claim(run.plan))
+    ranks.from_first(output.claim)
     folder = Path(f"{run.args.output}.unfinished")
     is_long = isinstance(output, Archive) and run.count > run.plan.batch_size
     if not (is_long or ranks.size > 1 or folder.exists()):
@@ -195,11 +195,9 @@ def run_command(args: argparse.Namespace) -> int:
     elif kind == "animation":
         _animate(run)
     elif kind == "grid":
-        _sample_into_file(
-            run, Grid(args.output, run.count, run.guard, run.record, args.zoom), ranks
-        )
+        _sample_into_file(run, Grid(args.output, run, args.zoom), ranks)
     else:
-        _sample_into_file(run, Archive(args.output, run.count, run.guard, run.labels), ranks)
+        _sample_into_file(run, Archive(args.output, run), ranks)
     if not args.quiet:
         say(run.summary(time.monotonic() - started))
     return 0

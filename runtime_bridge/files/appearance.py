@@ -35,7 +35,11 @@ class Appearance:
     density: tuple[float, float] = (0, 0)  # pixels across and down
     is_metric: bool = False  # the density is for a metre, or else gives only a pixel's shape
 
-    def enlarged(self, factor: int) -> "Appearance":
+    @property
+    def colours(self) -> object:
+        return self.profile, self.colour_chunks
+
+    def enlarged(self, factor: float) -> "Appearance":
         """The picture keeps its size on paper."""
         return replace(self, density=(self.density[0] * factor, self.density[1] * factor))
 

@@ -1,18 +1,19 @@
-"""Reads .npy and .npz files without unpickling anything."""
+"""NumPy's .npy and .npz files. Nothing in them is ever unpickled."""
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from runtime_bridge.errors import BridgeError
 
+ARRAY_SUFFIXES = (".npy", ".npz")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -41,10 +42,8 @@ def _reading(path: Path, suffix: str, saver: str) -> Iterator[None]:
         ) from error
 
 
-def read_array(path: Path) -> NDArray[Any]:
-    """It is mapped, and so read only as far as it is used."""
-    with _reading(path, ".npy", "save"):
-        return np.lib.format.open_memmap(path, mode="r")
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() in ARRAY_SUFFIXES
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
@@ -57,8 +56,11 @@ def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         return {name: np.asarray(archive[name]) for name in names if name in archive.files}
 
 
-def read_only_array(path: Path) -> NDArray[Any]:
-    """An .npz file's arr_0, or its only array."""
+def read_array(path: Path) -> NDArray[Any]:
+    """An .npz file's arr_0, or its only array. An .npy file is read only as far as it is used."""
+    if path.suffix.lower() == ".npy":
+        with _reading(path, ".npy", "save"):
+            return np.lib.format.open_memmap(path, mode="r")
     with _reading(path, ".npz", "savez"), zipfile.ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
     if len(names) != 1 and "arr_0" not in names:
@@ -80,3 +82,21 @@ def read_layout(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     except _DAMAGE:
         return {}
     return layout
+
+
+def write_archive(
+    path: Path, count: int, images: Iterable[NDArray[Any]], others: Mapping[str, ArrayLike]
+) -> None:
+    """arr_0 stacks the `count` images, of which only one is held at a time."""
+    # ZipInfo's default date keeps equal runs equal to the byte.
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open(zipfile.ZipInfo("arr_0.npy"), "w", force_zip64=True) as member:
+            for index, image in enumerate(images):
+                if index == 0:
+                    shape = count, *image.shape
+                    header = {"descr": image.dtype.str, "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                member.write(image.tobytes())
+        for name, values in others.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.save(member, values)

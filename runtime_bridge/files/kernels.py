@@ -6,7 +6,8 @@ import numpy as np
 
 from runtime_bridge.binding import arguments
 from runtime_bridge.binding.arguments import Floats
-from runtime_bridge.errors import BridgeError
+from runtime_bridge.errors import ArgumentError, BridgeError
+from runtime_bridge.files.archives import is_array, read_array
 from runtime_bridge.files.pictures import read_picture
 
 
@@ -26,12 +27,7 @@ def _of_picture(path: Path) -> Floats:
 
 
 def read_kernel(path: Path) -> Floats:
-    if path.suffix.lower() != ".npy":
-        return arguments.kernel(_of_picture(path))
     try:
-        return arguments.kernel(np.load(path, mmap_mode="r"))
-    except (OSError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or str(error)[:200]
-        raise BridgeError(
-            f"{path}: it is no kernel ({cause}); save a 2-D array of numbers"
-        ) from error
+        return arguments.kernel(read_array(path) if is_array(path) else _of_picture(path))
+    except ArgumentError as error:
+        raise BridgeError(f"{path}: {error}") from error

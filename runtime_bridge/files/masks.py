@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from runtime_bridge.binding import arguments
 from runtime_bridge.binding.arguments import bright_pixels
 from runtime_bridge.errors import ArgumentError, BridgeError
-from runtime_bridge.files.appearance import Appearance
-from runtime_bridge.files.measurements import array_in, is_array
+from runtime_bridge.files.archives import is_array, read_array
 from runtime_bridge.files.pictures import Picture, read_picture
 
 Mask = NDArray[np.bool_]  # true where pixels are generated
@@ -58,14 +57,14 @@ def _painted(drawn: Picture, picture: Picture, inverted: bool) -> Mask:
 def read_mask(path: Path) -> Picture:
     if not is_array(path):
         return read_picture(path)
-    array = array_in(path)
+    array = read_array(path)
     if array.ndim < 2 or array.size != array.shape[-2] * array.shape[-1]:
         raise BridgeError(f"{path}: it is {list(array.shape)}; save one mask, as [height, width]")
     try:
         holes = arguments.mask(array.reshape(array.shape[-2:]))[0]
     except ArgumentError as error:
         raise BridgeError(f"{path}: {error}") from error
-    return Picture(path, 2 * holes - 1, None, {}, Appearance())
+    return Picture(path, 2 * holes - 1)
 
 
 def mask_from_picture(drawn: Picture, picture: Picture, inverted: bool) -> Mask:

@@ -7,7 +7,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -114,9 +114,9 @@ def write_png(
 class Picture:
     path: Path
     colour: Floats  # [1 or 3, height, width]
-    alpha: Pixels | None  # [height, width]
-    record: Mapping[str, str]  # the settings, if we made this picture
-    appearance: Appearance
+    alpha: Pixels | None = None  # [height, width]
+    record: Mapping[str, str] = field(default_factory=dict)  # the settings, if we made this picture
+    appearance: Appearance = field(default_factory=Appearance)
     is_deep: bool = False  # it has more than 8 bits
 
     @property

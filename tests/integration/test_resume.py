@@ -82,8 +82,7 @@ def test_a_kill_while_the_batches_are_joined_leaves_no_stray_file(tmp_path, conv
     model, target = converted("digits16_diffusion"), tmp_path / "samples.npz"
     dying = (
         "import os; from runtime_bridge import cli; from runtime_bridge.files import outputs; "
-        ""
-        "outputs._write_npz = lambda *_: os.kill(os.getpid(), 9); cli.main()"
+        "outputs.write_archive = lambda *_: os.kill(os.getpid(), 9); cli.main()"
     )
     assert run([sys.executable, "-c", dying], *LONG_RUN[3:], model, "-o", target).returncode == -9
     assert "after 40 of 40" in succeeds(LONG_RUN, model, "-o", target).stderr

@@ -172,6 +172,24 @@ def test_colours_keep_their_meaning(tmp_path, model):
     assert "another input" in refusal(BRIDGE, *again)
 
 
+def test_an_upsamplers_result_keeps_the_colours_and_the_size_on_paper(tmp_path, converted):
+    def said_by(*inputs, output="out.png"):
+        words = ["--low-res", *inputs, "-o", output, "--steps", 1]
+        succeeds(BRIDGE, "sample", converted("upsampler"), *words, cwd=tmp_path)
+        files = [tmp_path / output] if "." in output else sorted((tmp_path / output).iterdir())
+        return [(p.profile, p.chunks()) for p in (read_picture(f).appearance for f in files)]
+
+    PHOTO.save(tmp_path / "a.jpg", icc_profile=SRGB, dpi=(254, 127))
+    PHOTO.save(tmp_path / "b.png", icc_profile=SRGB)
+    PHOTO.save(tmp_path / "plain.png")
+    GREY.save(tmp_path / "grey.png", icc_profile=LINEAR_GREY)
+    fourfold = {b"pHYs": struct.pack(">IIB", 40_000, 20_000, 1)}
+    each = [(SRGB, fourfold), (b"", {}), (b"", {b"sRGB": b"\0"})]
+    assert said_by("a.jpg", "plain.png", "grey.png", output="out") == each
+    assert said_by("a.jpg", "b.png") == [(SRGB, {})]
+    assert said_by("a.jpg", "plain.png") == [(b"", {})]
+
+
 def test_a_grey_profile_is_applied_before_colouring(tmp_path, model):
     GREY.save(tmp_path / "a.png", icc_profile=LINEAR_GREY)
     light = PIXELS[..., 0] / 255
