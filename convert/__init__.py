@@ -13,6 +13,7 @@ else:
 
     def __getattr__(name):
         """The rest is imported on first use, so that commands which convert nothing start soon."""
-        if find_spec(f"convert.{name}"):  # `from convert import cli` asks here before it imports
+        is_private = name.startswith("_") and name != "__all__"
+        if is_private or find_spec(f"convert.{name}"):  # `from convert import cli` asks here first
             raise AttributeError(name)
         return getattr(import_module("convert.api"), name)

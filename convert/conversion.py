@@ -24,6 +24,7 @@ from convert.plumbing.atomic import StrPath
 from convert.plumbing.errors import ConvertError, UsageError, blaming
 from convert.plumbing.guard import Guard, unless_empty
 from convert.rivals import can_be_measured
+from convert.settings import published
 from convert.settings.flags import parse_flags
 from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.identity import IMAGENET_CLASSES
@@ -114,7 +115,7 @@ def _plan_model(found: Recognised, given: Given, recipe: Recipe, files: set[Path
     files = files | {part.path for tensor in model.tensors for part in tensor.parts if part.path}
     outputs = [Output.of_model(tensor, recipe.of_model(tensor)) for tensor in model.tensors]
     may_be_published = (
-        any(setting.origin == "published model" for setting in found.settings.values())
+        any(setting.origin == published.ORIGIN for setting in found.settings.values())
         or (model.kind == "classifier" and model.structure.out_channels == IMAGENET_CLASSES)
         or found.family == "EDM"  # whose file names are like no one else's
     )

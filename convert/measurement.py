@@ -13,19 +13,15 @@ from typing import Any
 
 from convert.plumbing.errors import ConvertError
 from convert.settings.given import Doubt
-from convert.settings.values import Flags, Setting, Values, spell
+from convert.settings.table import HEAD_FLAGS
+from convert.settings.values import Flags, Setting, spell, spell_flags
 
 # With -m, a file in the working folder could stand in for any module.
 _BRIDGE = (
     "import runpy, sys; sys.path[0] = sys.argv.pop(1); "
     "runpy.run_module('runtime_bridge', run_name='__main__')"
 )
-_HEADS = ("num_heads", "num_head_channels")
 _SAMPLER = "default_sampler"
-
-
-def _spelt(values: Values) -> str:
-    return " ".join(f"--{name} {spell(value)}" for name, value in values.items())
 
 
 def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
@@ -43,8 +39,7 @@ def _check(path: Path, doubt: Doubt) -> dict[str, Any] | None:
 
 
 def _stated(names: Iterable[str], doubt: Doubt) -> Flags:
-    """Heads are one setting under two names."""
-    named = (other for name in names for other in (_HEADS if name in _HEADS else [name]))
+    named = (other for name in names for other in (HEAD_FLAGS if name in HEAD_FLAGS else [name]))
     stated = {name: doubt.stated[name] for name in named if name in doubt.stated}
     return {name: setting for name, setting in stated.items() if setting.value != -1}
 
@@ -54,10 +49,12 @@ def _answers(report: dict[str, Any], doubt: Doubt) -> tuple[Flags, list[str]]:
     values = {
         name: value for name, value in report["measured"].items() if not _stated([name], doubt)
     }
-    unsettled = set(report["contradicted"]) - values.keys() - set(_HEADS)
+    unsettled = set(report["contradicted"]) - values.keys() - set(HEAD_FLAGS)
     notes = []
     if settings := {name: value for name, value in values.items() if name != _SAMPLER}:
-        notes.append(f"measured {_spelt(settings)}: each removes noise clearly best of its rivals")
+        notes.append(
+            f"measured {spell_flags(settings)}: each removes noise clearly best of its rivals"
+        )
     if _SAMPLER in values:
         notes.append(
             "measured that strong noise comes through the network as grain, as after brief "
@@ -79,7 +76,7 @@ def measure(doubt: Doubt, path: Path, insists: bool) -> tuple[Flags, list[str]]:
     if not (wrong := _stated(report["contradicted"], doubt)):
         return _answers(report, doubt)
     said = ", ".join(f"--{k} {spell(v.value)} ({v.origin})" for k, v in wrong.items())
-    better = _spelt(report["better"])
+    better = spell_flags(report["better"])
     finding = f"the weights contradict {said}: they remove noise clearly better with {better}"
     if not report["better"].items() <= report["measured"].items():
         finding += ", though another change might do as well"

@@ -18,10 +18,9 @@ from convert.sources.locate import locate_checkpoint
 
 
 def _size(count: int) -> str:
-    unit, power = next(
-        (u, p) for u, p in (("GB", 9), ("MB", 6), ("kB", 3)) if count >= 10**p or p == 3
-    )
-    return f"{count / 10**power:.{2 if unit == 'GB' else 1}f} {unit}"
+    if count >= 1e9:
+        return f"{count / 1e9:.2f} GB"
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def _table(rows: list[tuple[str, str, str]], indent: str = "") -> list[str]:

@@ -17,13 +17,13 @@ from convert.output import about
 from convert.output.patching import Patcher, Rearrangement
 from convert.plumbing.errors import ConvertError
 from convert.settings.noise import betas_of
-from convert.settings.table import CONSISTENCY, DDPM, DIFFUSERS, GUIDED, HIDDEN
+from convert.settings.table import CONSISTENCY, DDPM, DIFFUSERS, GUIDED, HEAD_FLAGS, HIDDEN
 from convert.settings.values import Values
 
 # A *reading* has a value for each setting. Its heads are a flag and a value, under this one name.
 HEADS, _ORDER, _GROUPS = "heads", "use_new_attention_order", "norm_num_groups"
 _FLIP, _SHIFT, _PADDING = "flip_sin_to_cos", "freq_shift", "downsample_padding"
-_HEAD_FLAGS, _ENDS = ("num_heads", "num_head_channels"), ("beta_start", "beta_end")
+_ENDS = ("beta_start", "beta_end")
 _SCHEDULE = ("noise_schedule", "diffusion_steps", "rescale_timesteps")
 _NUMBERS, _FREQUENCIES = "adm.denoiser.numbers", "adm.denoiser.frequencies"
 _NETWORK = (HEADS, _ORDER, _GROUPS, _FLIP, _SHIFT, _PADDING)
@@ -65,7 +65,7 @@ class Rivals:
 
         self.own = self._own_noise() | self._own_network()
         self.stated = {flag for flag in (*self.FLAGS, *_ENDS) if self._is_stated(flag)}
-        self.stated |= set() if self.stated.isdisjoint(_HEAD_FLAGS) else {HEADS}
+        self.stated |= set() if self.stated.isdisjoint(HEAD_FLAGS) else {HEADS}
         self.of_noise = list(self._noise_answers())
         self.of_network = [question for question in self._networks() if len(question) > 1]
 
@@ -104,7 +104,7 @@ class Rivals:
         return 2 if name in self.OF_TIME and self._family not in HIDDEN[name].open_in else 0
 
     def is_asked(self, name: str) -> bool:
-        return not self._asked.isdisjoint(_HEAD_FLAGS if name == HEADS else [name])
+        return not self._asked.isdisjoint(HEAD_FLAGS if name == HEADS else [name])
 
     def steps(self, reading: Values) -> tuple[list[float], float]:
         """Its betas, and what the network's time is for each of them."""
@@ -243,7 +243,7 @@ class Rivals:
     def _attention_answers(self) -> Iterator[Values]:
         spellings = [self.own[HEADS]]
         if self.is_asked(HEADS):
-            spellings += [(flag, n) for flag in _HEAD_FLAGS for n in HIDDEN[flag].candidates]
+            spellings += [(flag, n) for flag in HEAD_FLAGS for n in HIDDEN[flag].candidates]
         distinct: dict[tuple[int, ...], tuple[str, int]] = {}
         for flag, n in spellings:
             # The heads of diffusers all have one width.

@@ -3,7 +3,6 @@
 import gc
 import os
 import stat
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +15,11 @@ from convert.containers import (
     torch_legacy,
     torch_zip,
 )
-from convert.containers.descriptor import TensorDescriptor
+from convert.containers.descriptor import TensorDescriptor, Tensors
 from convert.containers.storage import FileStorage
 from convert.containers.torch_pickle import Saved
 from convert.plumbing.errors import ConvertError, DamagedError, blaming
 
-Tensors = Mapping[str, TensorDescriptor]
 _HEAD_BYTES = 512
 
 

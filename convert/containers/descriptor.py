@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import EllipsisType
@@ -234,6 +234,9 @@ class TensorDescriptor:
 
     def _bad_view(self, cause: str) -> ViewError:
         return ViewError(f"the tensor '{self.name}' has shape {self.shape}: {cause}")
+
+
+Tensors = Mapping[str, TensorDescriptor]  # by name
 
 
 def in_memory(source: TensorDescriptor, values: Array) -> TensorDescriptor:

@@ -67,8 +67,7 @@ def _find_root(names: list[str]) -> str:
     if len(roots) != 1:
         raise ConvertError(
             "this zip archive is not one PyTorch checkpoint: it holds "
-            f"{some_of(names) or 'nothing'}"
-            "; if a checkpoint is among those, unzip it first"
+            f"{some_of(names) or 'nothing'}; if a checkpoint is among those, unzip it first"
         )
     return roots[0]
 

@@ -1,13 +1,11 @@
 """CompVis's latent-diffusion code: a Lightning module around guided-diffusion's UNet."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from convert.containers.descriptor import TensorDescriptor
+from convert.containers.descriptor import Tensors
 from convert.families import guided_diffusion
 from convert.families.family import Family
 from convert.families.latent import Latent
@@ -22,13 +20,11 @@ from convert.settings.files.flag_files import flags_in, read_entries
 from convert.settings.flags import parse_flags
 from convert.settings.given import Given, Recognised
 from convert.settings.kinds import RGB
-from convert.settings.published import plain_name
+from convert.settings.published import ORIGIN, plain_name
 from convert.settings.resolver import CodeBase, resolve
 from convert.settings.table import GUIDED
 from convert.settings.values import Flags, Setting
 from convert.settings.visible_flags import contradictions
-
-Tensors = Mapping[str, TensorDescriptor]
 
 NAME = "CompVis"
 _PLAIN, _AVERAGED = "model.diffusion_model.", "model_ema.diffusion_model"
@@ -45,7 +41,6 @@ _LAYOUT = Layout(
     finest_is_first=True,
 )
 _OWN = "--use_new_attention_order False --rescale_timesteps False --sigma_small True"
-_PUBLISHED_ORIGIN = "published model"
 _OTHER_CONDITION = "of the conditioned latent models, only upscalers and inpainters are supported"
 
 
@@ -67,7 +62,7 @@ class _Published:
         usual = "--image_size 64 --num_res_blocks 2 --out_channels 3 --class_cond False"
         plain = "--resblock_updown False --use_scale_shift_norm False --prediction epsilon"
         betas = f"--noise_schedule scaled_linear --beta_start 0.0015 --beta_end {self.last_beta}"
-        return parse_flags(f"{usual} {plain} {betas} {self.own}", _PUBLISHED_ORIGIN)
+        return parse_flags(f"{usual} {plain} {betas} {self.own}", ORIGIN)
 
     def has_shapes(self, structure: Structure) -> bool:
         is_alike = (self.inputs, self.attention) == (
@@ -107,18 +102,9 @@ def with_named_average(tensors: Tensors) -> Tensors:
     return {names.get(name, name): tensor for name, tensor in tensors.items()}
 
 
-def family_around(prefix: str, everything: Tensors) -> Family | None:
-    """If the UNet under `prefix` lies in one of CompVis's modules."""
-    if not (match := _UNET.fullmatch(prefix)):
-        return None
-    module = _below(StateDict("", everything), match[1] or "")
-    recognise = partial(_recognise, module)
-    return replace(guided_diffusion.FAMILY, name=NAME, recognise=recognise, published=())
-
-
-def _below(whole: StateDict, prefix: str) -> StateDict:
-    own = {k.removeprefix(prefix): v for k, v in whole.tensors.items() if k.startswith(prefix)}
-    return StateDict(whole.prefix + prefix, own)
+def _claims(network: StateDict) -> bool:
+    is_guided = any(marker in network for marker in guided_diffusion.FAMILY.markers)
+    return is_guided and bool(_UNET.fullmatch(network.prefix))
 
 
 def _published(structure: Structure, given: Given, is_needed: bool) -> _Published | None:
@@ -173,7 +159,7 @@ def _kind(project: Project, structure: Structure, is_latent: bool) -> Kind:
 
 
 def _refuse_other_conditions(module: StateDict, first_stage: StateDict, inputs: int) -> None:
-    if _below(module, "cond_stage_model.").tensors.keys() - first_stage.tensors.keys():
+    if module.below("cond_stage_model.").tensors.keys() - first_stage.tensors.keys():
         raise ConvertError(
             "its condition passes through a network of its own, as a semantic map does; "
             + _OTHER_CONDITION
@@ -193,12 +179,13 @@ def _scale(module: StateDict, project: Project | None, is_published: bool) -> Se
         return Setting(value, f"the checkpoint's '{stored.name}'")
     if project:
         return Setting(project.scale(), project.path.name)
-    return Setting(1.0, _PUBLISHED_ORIGIN) if is_published else None
+    return Setting(1.0, ORIGIN) if is_published else None
 
 
-def _recognise(module: StateDict, network: StateDict, given: Given) -> Recognised:
+def _recognise(network: StateDict, given: Given) -> Recognised:
+    module = StateDict("", network.checkpoint).below(_UNET.sub(r"\1", network.prefix))
     reading, *_ = guided_diffusion.FAMILY.read(network)
-    structure, first_stage = reading.structure, _below(module, "first_stage_model.")
+    structure, first_stage = reading.structure, module.below("first_stage_model.")
     if structure.pool:
         raise network.missing("output_blocks.0.0.in_layers.0.weight")
     _refuse_other_conditions(module, first_stage, structure.in_channels)
@@ -236,3 +223,6 @@ def _recognise(module: StateDict, network: StateDict, given: Given) -> Recognise
     notes = [f"took the flags of {twin.name}, by the shapes and {witness}"] if twin else []
     found = replace(found, family=NAME, configs=paths, notes=notes)
     return latent.around(found) if latent else found
+
+
+FAMILY = Family(NAME, (), guided_diffusion.FAMILY.read, _recognise, claims=_claims)

@@ -1,23 +1,23 @@
 """OpenAI's consistency_models: guided-diffusion's network, trained on any noise level."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from convert.containers.descriptor import TensorDescriptor
 from convert.families import guided_diffusion
+from convert.families.family import Family
 from convert.networks.diffusion import NoiseRange
+from convert.networks.state_dict import StateDict
 from convert.settings.published import M64, M256, Published
 from convert.settings.resolver import CodeBase
 from convert.settings.table import CONSISTENCY
 from convert.settings.visible_flags import would_build
 
 
-def is_its_network(tensors: Mapping[str, TensorDescriptor]) -> bool:
+def _claims(network: StateDict) -> bool:
     """The names are guided-diffusion's, whose attention has 1-D convolutions."""
-    qkv = tensors.get("middle_block.1.qkv.weight")
+    qkv = network.tensors.get("middle_block.1.qkv.weight")
     return qkv is not None and qkv.ndim == 4
 
 
@@ -55,9 +55,5 @@ def published_in_diffusers(weights: Path) -> Published | None:
 # It takes a flag for the order of attention, and pays it no heed.
 _DEFAULTS = {"use_new_attention_order": True}
 _CODE = CodeBase(CONSISTENCY, _DEFAULTS, _PUBLISHED, would_build, rounds=False)
-FAMILY = replace(
-    guided_diffusion.FAMILY,
-    name=CONSISTENCY,
-    recognise=partial(guided_diffusion.recognise_as, _CODE),
-    published=_PUBLISHED,
-)
+_recognise = partial(guided_diffusion.recognise_as, _CODE)
+FAMILY = Family(CONSISTENCY, (), guided_diffusion.FAMILY.read, _recognise, _PUBLISHED, _claims)

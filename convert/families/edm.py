@@ -272,7 +272,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     (reading,) = _read(network)
     structure = reading.structure
     if structure.in_channels != structure.out_channels:
-        raise ConvertError(f"{widths(structure)}, as no EDM does; only --raw can convert it")
+        raise ConvertError(f"{widths(structure)}, as no EDM does; {_ONLY_RAW}")
     for name, shown in contradictions(structure, flags):
         raise contradiction(name, flags, shown)
     diffusion = _diffusion(wrapper, class_name.value)

@@ -13,7 +13,9 @@ from convert.settings.published import Published
 class Family:
     name: str
     # Two tensors, so that a network which lacks one is still found and told what it lacks.
-    markers: tuple[str, str]
+    markers: tuple[str, ...]
     read: Callable[[StateDict], list[Reading]]
     recognise: Callable[[StateDict, Given], Recognised]
     published: Sequence[Published] = ()
+    # For a family that has no markers, since another's find its networks: whether this is one.
+    claims: Callable[[StateDict], bool] = lambda _: False

@@ -72,8 +72,4 @@ class Latent:
         )
         moot = ("condition", "clip_denoised", "clip_sample")
         settings = {name: value for name, value in found.settings.items() if name not in moot}
-        return replace(
-            found,
-            model=model,
-            settings=settings | {"scale_factor": self.scale},
-        )
+        return replace(found, model=model, settings=settings | {"scale_factor": self.scale})

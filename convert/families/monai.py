@@ -16,7 +16,7 @@ from convert.settings.given import Given, Recognised
 from convert.settings.resolver import CodeBase, resolve
 from convert.settings.table import MONAI
 
-_MARKERS = ("conv_in.conv.weight", "down_blocks.0.resnets.0.conv1.conv.weight")
+_OWN_NAMES = ("conv_in.conv.weight", "down_blocks.0.resnets.0.conv1.conv.weight")
 _MEMBERS = {
     "conv1": ("conv1.conv",),
     "time": ("time_emb_proj",),
@@ -27,19 +27,18 @@ _CODE = CodeBase(MONAI, {"use_new_attention_order": True, "norm_eps": 1e-6, "sig
 _RANGE = "black is taken as -1 and white as 1; MONAI's tutorials need --data_range 0,1"
 
 
-def is_its_network(network: StateDict) -> bool:
-    """It is found by a name that it shares with diffusers."""
-    return any(marker in network for marker in _MARKERS)
-
-
-def require_supported(network: StateDict) -> None:
-    first, variant = network.tensors.get(_MARKERS[0]), ""
+def _claims(network: StateDict) -> bool:
+    """It is found by a name that it shares with diffusers. A variant of it is refused by name."""
+    if not any(name in network for name in _OWN_NAMES):
+        return False
+    first, variant = network.tensors.get(_OWN_NAMES[0]), ""
     if first is not None and first.ndim in (3, 5):
         variant = f"in {first.ndim - 2}-D, and only 2-D is supported"
     elif any(".transformer_blocks." in name for name in network.tensors):
         variant = "with cross-attention (with_conditioning=True), which is not supported"
     if variant:
         raise ConvertError(f"this is MONAI's DiffusionModelUNet {variant}; only --raw converts it")
+    return True
 
 
 def _forward(u: UNet) -> Value:
@@ -95,4 +94,4 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     return replace(found, state=network, notes=notes, configs=given.configs)
 
 
-FAMILY = Family(MONAI, _MARKERS, _read, _recognise)
+FAMILY = Family(MONAI, (), _read, _recognise, claims=_claims)

@@ -1,6 +1,5 @@
 """Janspiry's Palette, which trains guided-diffusion's network or SR3's on pairs of pictures."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +17,11 @@ from convert.settings.resolver import CodeBase
 from convert.settings.table import MAX_DIFFUSION_STEPS, PALETTE
 from convert.settings.values import Flags, Setting
 
-Tensors = Mapping[str, TensorDescriptor]
-
 _TEST_STEPS = 1000  # in all of its configurations
 
 
-def _table(network: StateDict, everything: Tensors, name: str) -> TensorDescriptor | None:
-    table = everything.get(network.prefix.removesuffix("denoise_fn.") + name)
+def _table(network: StateDict, name: str) -> TensorDescriptor | None:
+    table = network.checkpoint.get(network.prefix.removesuffix("denoise_fn.") + name)
     is_sound = table is not None and table.ndim == 1 and table.unreadable is None
     return table if table and is_sound and 2 <= table.size <= MAX_DIFFUSION_STEPS else None
 
@@ -33,19 +30,19 @@ def _is_sr3s(network: StateDict) -> bool:
     return "noise_level_mlp" in network
 
 
-def is_its_network(network: StateDict, everything: Tensors) -> bool:
+def _claims(network: StateDict) -> bool:
     """With SR3's network only its table tells, and the time then differs from SR3's."""
     if _is_sr3s(network):
-        return _table(network, everything, "gammas") is not None
+        return _table(network, "gammas") is not None
     return "cond_embed" in network and "time_embed" not in network
 
 
-def stored_betas(network: StateDict, everything: Tensors) -> Flags:
+def _stored_betas(network: StateDict) -> Flags:
     """It saves only while training. In float32, the noise is more exact than the signal."""
-    table = _table(network, everything, "gammas")
+    table = _table(network, "gammas")
     if table is None:
         return {}
-    signal, noise = table.numpy().astype(float), _table(network, everything, "sqrt_recipm1_gammas")
+    signal, noise = table.numpy().astype(float), _table(network, "sqrt_recipm1_gammas")
     with np.errstate(all="ignore"):  # Diffusion refuses what comes of an impossible table
         signal = signal if noise is None else 1 / (1 + noise.numpy().astype(float) ** 2)
         betas = 1 - signal / np.append(1, signal[:-1])
@@ -62,6 +59,7 @@ def _read(network: StateDict) -> list[Reading]:
 def _recognise(network: StateDict, given: Given) -> Recognised:
     reading, *_ = _read(network)
     structure = reading.structure
+    given = replace(given, implied=given.implied | _stored_betas(network))
     configured = janspiry.configured(janspiry.of_palette, given, structure)
     flags, code = configured.flags, CodeBase(PALETTE, sr3.PROCESS)
     if _is_sr3s(network):
@@ -78,4 +76,4 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     return replace(found, model=replace(found.model, kind="inpainter"))
 
 
-FAMILY = Family(PALETTE, ("cond_embed.0.weight", "cond_embed.2.weight"), _read, _recognise)
+FAMILY = Family(PALETTE, (), _read, _recognise, claims=_claims)

@@ -1,10 +1,9 @@
 """Finds the network among whatever else a checkpoint holds."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from convert.containers.descriptor import TensorDescriptor
+from convert.containers.descriptor import Tensors
 from convert.families import (
     compvis,
     consistency,
@@ -15,6 +14,7 @@ from convert.families import (
     monai,
     palette,
     sr3,
+    unsupported,
 )
 from convert.families.family import Family
 from convert.networks.state_dict import StateDict
@@ -26,17 +26,11 @@ from convert.settings.kinds import job_of
 from convert.settings.table import MAX_DIFFUSION_STEPS
 from convert.settings.values import Flags, Setting
 
-Tensors = Mapping[str, TensorDescriptor]
-
-_FAMILIES = (guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY, sr3.FAMILY)
-_OPTIMISER_STATE = (".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".square_avg")
+_FAMILIES = (
+    *(guided_diffusion.FAMILY, diffusers.FAMILY, ddpm.FAMILY, edm.FAMILY, sr3.FAMILY),
+    *(monai.FAMILY, palette.FAMILY, consistency.FAMILY, compvis.FAMILY),  # the first claim holds
+)
 _TORCHCFM = {"net_model", "ema_model"}
-_LOOKALIKES = {
-    ".transformer_blocks.": "a latent-diffusion model with cross-attention, such as Stable "
-    "Diffusion or one of CompVis's for classes or text",
-    ".patch_unembed.": "ResShift or SinSR, a UNet with Swin layers",
-}
-_RAW = "--raw converts any checkpoint's tensors, though the runner cannot use them"
 
 
 @dataclass(frozen=True)
@@ -133,43 +127,6 @@ def _from_shadows(own: Tensors, everything: Tensors, key: str, prefix: str) -> T
     return {name: shadows[f"{key}.{i}"] for i, name in enumerate(own)}
 
 
-def _no_network(tensors: Tensors) -> ConvertError:
-    if not tensors:
-        return ConvertError("it holds no tensors; convert the file with the model's weights")
-    if any(name.endswith(_OPTIMISER_STATE) for name in tensors):
-        return ConvertError(
-            "this is an optimiser's state, with no network in it; convert the ema_*.pt or "
-            "model*.pt file of the same run"
-        )
-    if _shadow_lists(tensors):
-        return ConvertError(
-            "this is an EMA's list of shadow_params, with no network beside it to name them; call "
-            "ema.copy_to(model.parameters()), and save the model's state_dict"
-        )
-    if any(name.endswith("decoder.conv_in.weight") for name in tensors):
-        return ConvertError(
-            "this is an autoencoder alone; convert the latent model's checkpoint or pipeline, "
-            "which holds it too"
-        )
-    if any(name.endswith("emb_fourier.freqs") for name in tensors):
-        return ConvertError(f"this is an EDM2 model, whose network is not supported; {_RAW}")
-    return ConvertError(
-        "it holds no network of a family that we know; its tensors are "
-        f"{some_of((repr(name) for name in tensors), 3)}; {_RAW}"
-    )
-
-
-def _refuse_lookalikes(network: StateDict) -> None:
-    for sign, cause in _LOOKALIKES.items():
-        if any(sign in name for name in network.tensors):
-            raise ConvertError(f"this is {cause}, which is not supported; {_RAW}")
-    first = network.tensors.get("input_blocks.0.0.weight", network.tensors.get("conv_in.weight"))
-    if first is not None and first.ndim in (3, 5):
-        raise ConvertError(
-            f"this is a {first.ndim - 2}-D UNet, and only 2-D ones are supported; {_RAW}"
-        )
-
-
 def _stored_betas(outside: Tensors) -> Flags:
     """A module around the network often keeps its schedule. Copies of it must agree."""
     tables = {
@@ -190,7 +147,7 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
     shadows = _shadow_lists(tensors) if key != "" else []
     families = _prefixes(tensors) or (_prefixes(everything) if shadows else {})
     if not families:
-        raise _no_network(tensors)
+        raise unsupported.no_network(tensors, bool(_shadow_lists(tensors)))
     prefix, notes = _choose(list(families), key)
     others = [*_prefixes(everything), *_shadow_lists(everything)]
     nested = tuple(other for other in others if other != prefix and other.startswith(prefix))
@@ -199,7 +156,7 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
         for name, tensor in everything.items()
         if name.startswith(prefix) and not name.startswith(nested)
     }
-    family = consistency.FAMILY if consistency.is_its_network(own) else families[prefix]
+    marked = families[prefix]
     if shadows and not _ema_mentions(prefix):
         chosen, _ = _choose([f"{name}." for name in shadows], key)
         own = _from_shadows(own, everything, chosen[:-1], prefix)
@@ -208,23 +165,13 @@ def select_network(everything: Tensors, key: str | None = None) -> Selected:
     implied = _stored_betas(
         {k: v for k, v in everything.items() if k.removeprefix(prefix) not in own}
     )
-    if family is guided_diffusion.FAMILY and (around := compvis.family_around(prefix, everything)):
-        family = around
-    elif any("first_stage_model." in name for name in everything):
-        raise ConvertError(
-            "this is a latent-diffusion model whose UNet is not where CompVis's code keeps it, "
-            f"which is not supported; {_RAW}"
-        )
-    elif outside := len(everything) - len(own):
+    network = StateDict(prefix, own, everything)
+    family = next((family for family in _FAMILIES if family.claims(network)), marked)
+    takes_all = family is compvis.FAMILY  # whose autoencoder lies beside its network
+    unsupported.refuse_lookalikes(network, may_be_latent=takes_all)
+    if not takes_all and (outside := len(everything) - len(own)):
         notes.append(f"left out {outside} tensors that lie outside '{prefix.removesuffix('.')}'")
     if family is guided_diffusion.FAMILY and {o.partition(".")[0] for o in others} == _TORCHCFM:
         implied["prediction"] = Setting("flow", "torchcfm's wrapper")
         notes.append("a flow is taken to be straight, as all of torchcfm's are but `si`")
-    network = StateDict(prefix, own)
-    if palette.is_its_network(network, everything):
-        family, implied = palette.FAMILY, palette.stored_betas(network, everything)
-    if monai.is_its_network(network):
-        family = monai.FAMILY
-        monai.require_supported(network)
-    _refuse_lookalikes(network)
     return Selected(family, network, notes, implied)

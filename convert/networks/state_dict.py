@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from convert.containers.descriptor import Array, TensorDescriptor, in_memory
+from convert.containers.descriptor import Array, TensorDescriptor, Tensors, in_memory
 from convert.plumbing.errors import ConvertError
 
 UNMODIFIED = "convert a checkpoint of an unmodified network"
@@ -15,7 +15,8 @@ class StateDict:
     """The tensors of one network, without the prefix that they have in the checkpoint."""
 
     prefix: str
-    tensors: Mapping[str, TensorDescriptor]
+    tensors: Tensors
+    checkpoint: Tensors = field(default_factory=dict)  # all that lies in its file, by full names
     modules: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -30,6 +31,10 @@ class StateDict:
         """A list of submodules, which one missing member does not shorten."""
         numbered = (i for i in reversed(range(_LONGEST_LIST)) if f"{module}.{i}" in self.modules)
         return [f"{module}.{i}" for i in range(next(numbered, -1) + 1)]
+
+    def below(self, prefix: str) -> "StateDict":
+        own = {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
+        return StateDict(self.prefix + prefix, own)
 
     def tensor(self, name: str) -> TensorDescriptor:
         if name not in self.tensors:

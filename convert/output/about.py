@@ -20,10 +20,7 @@ from convert.version import __version__
 # By the file's plain name: the project on GitHub, and its licence.
 _PUBLISHERS = {
     r"(\d+)x\1_(diffusion|diffusion_uncond|classifier)|\d+_\d+_upsampler"
-    r"|lsun_(bedroom|cat|horse|horse_nodropout)": (
-        "openai/guided-diffusion",
-        "mit",
-    ),
+    r"|lsun_(bedroom|cat|horse|horse_nodropout)": ("openai/guided-diffusion", "mit"),
     r"(imagenet64|cifar10|lsun|upsample)_(un)?cond_\w*\d+k\w*": (
         "openai/improved-diffusion",
         "mit",

@@ -3,10 +3,9 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from convert.containers.descriptor import TensorDescriptor
+from convert.containers.descriptor import Tensors
 from convert.networks.program import Key, MappedTensor
 from convert.output.pieces import Output
 from convert.output.recipes import Recipe
@@ -47,16 +46,14 @@ def _storable_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (math.prod(shape[: 1 - _MAX_RANK]), *shape[1 - _MAX_RANK :])
 
 
-def plan_raw(
-    tensors: Mapping[str, TensorDescriptor], recipe: Recipe, allow_non_finite: bool
-) -> RawPlan:
+def plan_raw(tensors: Tensors, recipe: Recipe, allow_non_finite: bool) -> RawPlan:
     if not tensors:
         raise ConvertError("it holds no tensors; convert the file with the model's weights")
     plan = RawPlan()
     changes: dict[str, list[str]] = {"renamed": [], "merged the leading axes of": [], "widened": []}
     for name, tensor in tensors.items():
         stored = MappedTensor(_storable_name(name), _storable_shape(tensor.shape), (tensor,))
-        stored_type = _EXACT_TYPES.get(tensor.dtype) or recipe.of_raw(stored)
+        stored_type = _EXACT_TYPES.get(tensor.dtype) or recipe.overridden(stored, recipe.type)
         plan.outputs.append(Output(stored, stored_type, allow_non_finite))
         if stored.name != name:
             if stored.name in tensors:

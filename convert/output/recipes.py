@@ -50,15 +50,12 @@ class Recipe:
     def of_model(self, tensor: MappedTensor) -> str:
         return self.overridden(tensor, _by_role(tensor.name, self.type))
 
-    def of_raw(self, tensor: MappedTensor) -> str:
-        return self.overridden(tensor, self.type)
-
     def check_all_used(self) -> None:
         if self._unused:
             raise ConvertError(
                 f"no matrix or filter matches {some_of(map(repr, self._unused))}; "
-                "patterns go by the "
-                "names in the GGUF file, such as 'down.0.*' or '*.attn.qkv.weight'"
+                "patterns go by the names in the GGUF file, "
+                "such as 'down.0.*' or '*.attn.qkv.weight'"
             )
 
     def overridden(self, tensor: MappedTensor, chosen: str) -> str:

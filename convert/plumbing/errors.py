@@ -86,6 +86,16 @@ def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ConvertError("reading it ran out of memory; free some and retry", path) from error
 
 
+@contextmanager
+def blaming_contents(path: str | os.PathLike[str]) -> Iterator[None]:
+    """The same for a file of flags. What is wrong usage on the command line is bad input there."""
+    with blaming(path):
+        try:
+            yield
+        except UsageError as error:
+            raise ConvertError(error.message) from error
+
+
 def some_of(names: Iterable[object], shown: int = 5) -> str:
     """Join the first few names, and count the rest."""
     texts = [str(name) for name in names]

@@ -19,11 +19,11 @@ from convert.settings.given import Doubt, Given, Recognised
 from convert.settings.kinds import Job, job_of, widths
 from convert.settings.noise import diffusion_of
 from convert.settings.published import ORIGIN, Published
-from convert.settings.table import HIDDEN, MONAI, SAMPLING, Case, Hidden, placeholder_of
-from convert.settings.values import Flags, Setting, Values, spell, values_of
+from convert.settings.table import HEAD_FLAGS, HIDDEN, MONAI, Case, Hidden, placeholder_of
+from convert.settings.values import Flags, Setting, Values, spell, spell_flags, values_of
 from convert.settings.visible_flags import check_size, contradiction, contradictions
 
-_HEADS = {"num_heads", "num_head_channels"}
+_HEADS = set(HEAD_FLAGS)
 # Forks differ on these, so a command that is silent does not settle them.
 _NEVER_IMPLIED = ("rescale_timesteps", "training_mode", "condition")
 _OF_BETAS = {"noise_schedule", "beta_start", "beta_end"}
@@ -232,7 +232,7 @@ class _Resolver:
         return different
 
     def departures(self, known: Flags) -> list[str]:
-        theirs = " ".join(f"--{k} {spell(v)}" for k, v in self.differences(known).items())
+        theirs = spell_flags(self.differences(known))
         if not (self.twin and theirs):
             return []
         return [f"the flags differ from those of {self.twin.name}, of the same shapes: {theirs}"]
@@ -299,7 +299,7 @@ class _Resolver:
             rounds=self.code.rounds or diffusion.prediction == "flow",  # as torchcfm does
         )
         found = Recognised(self.code.name, self.reading.network, model, self.shown(known), values)
-        return found.for_sampling({name: known[name] for name in SAMPLING if name in known})
+        return found.for_sampling(known)
 
     def shown(self, known: Flags) -> Flags:
         """Those that somebody said, and those that might have been asked for."""

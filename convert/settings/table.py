@@ -68,8 +68,9 @@ class Hidden:
     spellings: Mapping[str, str] = field(default_factory=dict)  # of its values there
 
 
-def _each(table: Mapping[str, str]) -> dict[str, str]:
-    return {theirs: ours for ours, names in table.items() for theirs in names.split()}
+def each(table: Mapping[str, str]) -> dict[str, str]:
+    """Turns {meaning: its names, with spaces between them} round."""
+    return {name: meaning for meaning, names in table.items() for name in names.split()}
 
 
 def _attends(case: Case) -> bool:
@@ -156,8 +157,8 @@ _ROWS = (
            _PREDICTING, asked_with="noise_schedule", candidates=_PREDICTIONS,
            option="prediction_type", applies=lambda c: "training_mode" not in c.known,
            names="model_mean_type mean_type parameterization",
-           spellings=_each({"xstart": "sample start_x x0 pred_x0", "v": "v_prediction pred_v",
-                            "epsilon": "epsilon eps noise pred_noise"})),
+           spellings=each({"xstart": "sample start_x x0 pred_x0", "v": "v_prediction pred_v",
+                           "epsilon": "epsilon eps noise pred_noise"})),
     Hidden("predict_xstart", boolean, None, "True is --prediction xstart", _PREDICTING),
     Hidden("predict_v", boolean, None, "True is --prediction v", _PREDICTING),
     Hidden("noise_schedule", one_of(*_SCHEDULES), "linear", "the rule for the betas", _STEPPED,
@@ -183,8 +184,8 @@ _ROWS = (
     Hidden("sigma_small", boolean, False, "a fixed variance is the small one", _STEPPED),
     Hidden("model_var_type", one_of("learned_range", "learned", "fixed_small", "fixed_large"), None,
            "or the variance by its name", _STEPPED, option="variance_type", names="var_type",
-           spellings=_each({"fixed_small": "fixedsmall fixed_small_log",
-                            "fixed_large": "fixedlarge fixed_large_log"})),
+           spellings=each({"fixed_small": "fixedsmall fixed_small_log",
+                           "fixed_large": "fixedlarge fixed_large_log"})),
 
     Hidden("training_mode", one_of(*_MODES), None, "of a model without steps", _CONTINUOUS,
            open_in=(CONSISTENCY,), placeholder="_OR_".join(_MODES).upper()),
@@ -199,6 +200,7 @@ _ROWS = (
 )
 # fmt: on
 HIDDEN = {row.flag: row for row in _ROWS}
+HEAD_FLAGS = ("num_heads", "num_head_channels")  # one setting under two names
 # Any family takes these, since they say nothing of the network.
 SAMPLING = ("data_range", "condition_range", "null_class", "clip_denoised", "default_sampler")
 

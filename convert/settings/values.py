@@ -15,6 +15,7 @@ class Setting:
     origin: str
 
 
+NULLS = ("", "~", "null", "none")  # as files write it, in lower case
 Flags = dict[str, Setting]
 Values = Mapping[str, Any]
 Parser = Callable[[str], Any]
@@ -31,6 +32,10 @@ def spell(value: object) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
+def spell_flags(values: Values) -> str:
+    return " ".join(f"--{name} {spell(value)}" for name, value in values.items())
+
+
 def boolean(text: str) -> bool:
     if text.lower() not in BOOLEANS:
         raise ValueError("True or False")
@@ -39,6 +44,7 @@ def boolean(text: str) -> bool:
 
 def whole(least: int, most: int, unset: int | None = None) -> Parser:
     def parse(text: str) -> int:
+        text = text.removesuffix(".0")  # as loggers and spreadsheets write it
         is_number = text.removeprefix("-").isdecimal() and len(text) < 12
         if is_number and (least <= int(text) <= most or int(text) == unset):
             return int(text)

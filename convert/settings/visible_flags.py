@@ -62,8 +62,7 @@ def contradiction(name: str, flags: Flags, shown: str) -> ConvertError:
     origin = "" if flags[name].origin == "given" else f" (from {flags[name].origin})"
     return ConvertError(
         f"--{name} {spell(flags[name].value)}{origin} contradicts the checkpoint, whose "
-        "shapes show "
-        f"{shown}; use the flags that this model was trained with"
+        f"shapes show {shown}; use the flags that this model was trained with"
     )
 
 

@@ -153,20 +153,15 @@ class LoadedModel:
             weights = arguments.planes("cotangent", np.asarray(cotangent))
             call = partial(call, arguments.images(weights))
         if name == "forward":
-            shape = (
-                count,
-                self.info.out_channels,
-                *(() if self.info.kind == "classifier" else shape[2:]),
-            )
+            sides = () if self.info.kind == "classifier" else shape[2:]
+            shape = count, self.info.out_channels, *sides
         return self._filled(shape, call, batch)
 
     def _filled(self, shape: tuple[int, ...], call: Callable[..., object], batch: Batch) -> Floats:
         out = np.empty(shape, np.float32)
         call = partial(call, address(out), out.size)
-        if (
-            batch.x.count * batch.x.channels * batch.x.height * batch.x.width > _BRIEF_PASS
-            and self.info.device == "cpu"
-        ):
+        values = batch.x.count * batch.x.channels * batch.x.height * batch.x.width
+        if values > _BRIEF_PASS and self.info.device == "cpu":
             relay = Relay()
             batch.progress = CALLBACKS["progress"](lambda *_: relay.post(lambda: None))
             relay.run(call)
@@ -264,11 +259,8 @@ class Model(LoadedModel):
     def decode(self, latent: ArrayLike) -> Floats:
         """The pictures of these latents, which are quantised first if the model has codes."""
         planes, scale = arguments.planes("latent", latent), self.info.picture_scale
-        shape = (
-            len(planes),
-            self.info.picture_channels,
-            *(side * scale for side in planes.shape[2:]),
-        )
+        sides = (side * scale for side in planes.shape[2:])
+        shape = len(planes), self.info.picture_channels, *sides
         batch = Batch(x=arguments.images(planes))
         return self._filled(shape, partial(library().adm_decode, self._handle, batch), batch)
 

@@ -28,7 +28,6 @@ class Step:
     x0: Floats  # the estimate of the image; the sampler goes on with what is left here
 
 
-Progress = Callable[[int, int], object]  # steps times images, or windows: done, and in all
 Callback = Callable[[Step], object]
 Guidance = Callable[[Floats, Floats], ArrayLike]  # of x and t, as the network sees them
 

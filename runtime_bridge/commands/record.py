@@ -82,10 +82,8 @@ def run_command(args: argparse.Namespace) -> int:
     found = recognise_checkpoint(
         args.source, flags=args.flags, config=args.config, key=args.key, like=args.like
     )
-    family, by_hand = (
-        found.family,
-        "save x, t, out and any condition from that code with numpy.savez",
-    )
+    family = found.family
+    by_hand = "save x, t, out and any condition from that code with numpy.savez"
     if family not in BUILDERS:
         raise BridgeError(
             f"{args.source}: {family}'s code is no package that we can run; {by_hand}"
@@ -108,6 +106,5 @@ def run_command(args: argparse.Namespace) -> int:
     with guard.replacing(args.reference, _unless_reference) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
     taken = (f"  {name}: {s.value} ({s.origin})" for name, s in found.settings.items())
-    notes = found.notes
-    say([*notes, f"wrote {args.reference}, with these settings:", *taken])
+    say([*found.notes, f"wrote {args.reference}, with these settings:", *taken])
     return 0

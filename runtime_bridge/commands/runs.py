@@ -55,7 +55,7 @@ class Run:
         info = self.model.info
         if not info.condition_channels:
             raise ArgumentError(f"{self.args.model}: the model has no condition; leave that out")
-        return Conditions.of_model(self.args.condition, info)
+        return Conditions(self.args.condition, info)
 
     def given(self, images: range) -> dict[str, Any]:
         """The runner makes an upsampler's condition from the small pictures."""

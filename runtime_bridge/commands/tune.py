@@ -56,7 +56,7 @@ def _conditions(args: argparse.Namespace, model: Model) -> Conditions | None:
             else "needs a condition; give some examples with --condition"
         )
         raise ArgumentError(f"{args.model}: the model {cause}")
-    return Conditions.of_model(args.condition, info) if args.condition else None
+    return Conditions(args.condition, info) if args.condition else None
 
 
 class _Tuner:

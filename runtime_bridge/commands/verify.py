@@ -41,12 +41,7 @@ class Comparison:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_options(parser)
     add = parser.add_argument
-    add(
-        "reference",
-        metavar="REFERENCE.npz",
-        type=Path,
-        help="as `record` writes",
-    )
+    add("reference", metavar="REFERENCE.npz", type=Path, help="as `record` writes")
     add(
         "--tolerance",
         metavar="E",
@@ -129,11 +124,8 @@ def run_command(args: argparse.Namespace) -> int:
         raise BridgeError(
             f"{args.reference}: it lacks {', '.join(missing)}; make it with `adm record`"
         )
-    network: Model | Classifier = (
-        options.load(Classifier, args.model, args)
-        if of_classifier
-        else options.load(Model, args.model, args)
-    )
+    kind: type[Model | Classifier] = Classifier if of_classifier else Model
+    network: Model | Classifier = options.load(kind, args.model, args)
     try:
         results = list(_passes(network, data, args.tolerance))
     except ArgumentError as error:

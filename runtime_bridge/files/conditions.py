@@ -44,10 +44,6 @@ class Conditions:
         known = [label for label in labels if label is not None]
         self.labels = known if len(known) == len(labels) else None
 
-    @classmethod
-    def of_model(cls, paths: Sequence[Path], info: Info) -> "Conditions":
-        return cls(paths, info)
-
     def __len__(self) -> int:
         return len(self._places)
 

@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from convert.plumbing.errors import ConvertError, UsageError
+from convert.plumbing.errors import ConvertError, blaming_contents
 from convert.settings.files.keys import Entry
 from convert.settings.flags import parse_pairs
-from convert.settings.values import Flags
+from convert.settings.values import NULLS, Flags
 
 Section = tuple[str, ...]
 MODEL = ("model", "params")
 UNET = (*MODEL, "unet_config", "params")
 FIRST_STAGE, CONDITION = (*MODEL, "first_stage_config"), (*MODEL, "cond_stage_config")
-_NULLS = ("", "~", "null", "none")
 
 
 def _any(names: str) -> dict[str, str]:
@@ -93,7 +92,7 @@ class Project:
             (entry.sections, entry.key): entry
             for entry in entries
             if entry.sections[:1] == ("model",) and _OF_TRAINING.isdisjoint(entry.sections)
-            if entry.key and (entry.text or "").lower() not in _NULLS
+            if entry.key and (entry.text or "").lower() not in NULLS
         }
         for section, key in self._entries:
             values = _KNOWN.get(section, {}).get(key)
@@ -132,11 +131,9 @@ class Project:
         is_plain = self.text(("model",), "target") == "DDPM"
         texts["clip_denoised"] = self.text(MODEL, "clip_denoised", "true") if is_plain else "false"
         texts |= self._schedule() if needs_schedule else {}
-        try:
+        with blaming_contents(self.path):
             pairs = ((name, text) for name, text in texts.items() if text not in ("", "-1"))
             return parse_pairs(pairs, self.path.name)
-        except UsageError as error:  # in a file, it is bad input
-            raise ConvertError(error.message, self.path) from error
 
     def _schedule(self) -> dict[str, str]:
         if betas := self.text(MODEL, "given_betas"):

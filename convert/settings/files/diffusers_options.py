@@ -8,7 +8,7 @@ from typing import Any
 from convert.plumbing.errors import ConvertError
 from convert.settings.files.diffusers_folder import ConfigFile
 from convert.settings.table import MAX_DIFFUSION_STEPS, MAX_IMAGE_SIZE
-from convert.settings.values import Flags, Setting
+from convert.settings.values import NULLS, Flags, Setting
 
 Test = Callable[[Any], bool]
 
@@ -169,7 +169,7 @@ def value_in(text: str) -> Any:
     if "," in text:
         return [value_in(item) for item in text.split(",")]
     with suppress(ValueError, RecursionError):
-        return json.loads({"none": "null", "~": "null", "": "null"}.get(text.lower(), text.lower()))
+        return json.loads("null" if text.lower() in NULLS else text.lower())
     return text
 
 

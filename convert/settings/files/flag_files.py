@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from convert.containers import json_files
-from convert.plumbing.errors import ConvertError, UsageError, blaming
+from convert.plumbing.errors import ConvertError, DamagedError, UsageError, blaming_contents
 from convert.settings.files.batch import batch_flags
 from convert.settings.files.keys import Entry, Unclear, understand
 from convert.settings.files.python_text import is_python, python_entries
@@ -54,7 +54,10 @@ def _yaml_entries(text: str) -> list[Entry]:
 def _json_entries(text: str) -> list[Entry]:
     text = _STRING_OR_COMMENT.sub(r"\1", text)
     if not is_python(text):  # which allows the comments and last commas of a file written by hand
-        json_files.parse_object(text.encode())  # to say what is wrong with it
+        try:
+            json_files.parse_object(text.encode())
+        except DamagedError as error:
+            raise ConvertError(f"{error.message}; correct it") from error
     return python_entries(text)
 
 
@@ -133,12 +136,9 @@ def _undotted(entry: Entry) -> Entry:
 
 
 def read_entries(path: Path) -> list[Entry]:
-    try:
-        with blaming(path):
-            read = _READERS.get(path.suffix.lower(), _unlabelled_entries)
-            return [*map(_undotted, _without_wandb_wrappers(read(_read_text(path))))]
-    except UsageError as error:
-        raise ConvertError(error.message, path) from error
+    with blaming_contents(path):
+        read = _READERS.get(path.suffix.lower(), _unlabelled_entries)
+        return [*map(_undotted, _without_wandb_wrappers(read(_read_text(path))))]
 
 
 def _understood(path: Path, entries: list[Entry]) -> tuple[Flags, list[Unclear]]:
@@ -165,10 +165,7 @@ def _understood(path: Path, entries: list[Entry]) -> tuple[Flags, list[Unclear]]
                 "trained this model"
             )
         sources[name] = entry
-    try:
-        return with_one_prediction(flags), unclear
-    except UsageError as error:
-        raise ConvertError(error.message) from error
+    return with_one_prediction(flags), unclear
 
 
 def read_flag_files(paths: Sequence[Path], overruling: Flags) -> Flags:
@@ -188,7 +185,7 @@ def flags_in(
     flags: Flags = {}
     doubts = []
     for path, entries in files.items():
-        with blaming(path):
+        with blaming_contents(path):
             found, unclear = _understood(path, entries)
             if not (found or unclear or path in has_more):
                 raise ConvertError(

@@ -10,6 +10,7 @@ from convert.settings.files.flag_files import flags_in, read_entries
 from convert.settings.files.keys import Entry
 from convert.settings.files.sections import Section
 from convert.settings.given import Given
+from convert.settings.table import HEAD_FLAGS
 from convert.settings.values import Flags, Setting
 
 _SCHEDULE = {
@@ -20,7 +21,7 @@ _SCHEDULE = {
 }
 _SIZE = {"image_size": "image_size"}
 _PALETTE_NETWORK = ("model", "which_networks", "args")
-_HEADS = ("num_heads", "num_head_channels", "num_heads_upsample", "use_new_attention_order")
+_HEADS = (*HEAD_FLAGS, "num_heads_upsample", "use_new_attention_order")
 # The tensors show these, or they change nothing.
 _PALETTE_OTHERS = """
     attn_res dropout conv_resample use_checkpoint use_fp16 use_scale_shift_norm resblock_updown
@@ -150,7 +151,7 @@ def configured(read: Reader, given: Given, structure: Structure) -> Configured:
         else:
             others[path] = entries
     flags, stated = dict(own.flags), flags_in(others, given.flags)
-    for alternatives in ({"num_heads", "num_head_channels"}, {"image_size", "large_size"}):
+    for alternatives in ({*HEAD_FLAGS}, {"image_size", "large_size"}):
         if alternatives & stated.keys():
             flags = {name: flag for name, flag in flags.items() if name not in alternatives}
     if "image_size" in stated:

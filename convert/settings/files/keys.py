@@ -9,7 +9,8 @@ from typing import Literal
 from convert.plumbing.near_misses import resembling
 from convert.settings.files.diffusers_options import RESTRICTED, is_honoured
 from convert.settings.flags import CLASSIFIER, is_flag
-from convert.settings.table import HIDDEN
+from convert.settings.table import HIDDEN, each
+from convert.settings.values import NULLS
 
 Scope = Literal["top", "model", "diffusion", "other"]
 
@@ -40,11 +41,7 @@ class Entry:
         return "diffusion" if words & _DIFFUSION_SECTIONS else "model" if words else "top"
 
 
-def _each(table: dict[str, str]) -> dict[str, str]:
-    return {name: meaning for meaning, names in table.items() for name in names.split()}
-
-
-_SYNONYMS = _each(
+_SYNONYMS = each(
     {
         "num_channels": "ch model_channels",
         "channel_mult": "ch_mult",
@@ -56,8 +53,8 @@ del _SYNONYMS["sample_size"]  # it may also count the pictures of a sample
 _UNET2D = ("block_out_channels", "down_block_types", "layers_per_block")  # but not beside these
 # These mean something else elsewhere.
 _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
-    "model": _each({"image_size": "input_size img_size sample_size resolution"}),
-    "diffusion": _each(
+    "model": each({"image_size": "input_size img_size sample_size resolution"}),
+    "diffusion": each(
         {
             "diffusion_steps": "steps timesteps num_steps num_timesteps n_timestep T",
             "noise_schedule": "schedule",
@@ -65,7 +62,6 @@ _SYNONYMS_IN_SCOPE: dict[Scope, dict[str, str]] = {
         }
     ),
 }
-_NULLS = ("", "~", "null", "none")
 # For the others, a value that was left empty is more likely a slip than a wish for the default.
 _MAY_BE_NULL = (
     "channel_mult",
@@ -99,7 +95,7 @@ _TELLING_IN_SECTION = {
     "rescale_timesteps": "rescale",
     "image_size": "size resolution",
 }
-_TELLING_VALUES = _each(
+_TELLING_VALUES = each(
     {
         "": "v velocity v_prediction pred_v flow sigmoid quad sqrt scaled_linear",
         "noise_schedule": "cosine squaredcos_cap_v2",
@@ -155,13 +151,13 @@ def _suspicion(entry: Entry) -> str | None:
             return ""
         flag = "prediction" if flag in ("predict_xstart", "predict_v") else flag
         is_setting = flag in HIDDEN and HIDDEN[flag].candidates
-        return flag if is_setting and text not in _NULLS and "," not in text else None
+        return flag if is_setting and text not in NULLS and "," not in text else None
     if entry.key in RESTRICTED:
         return None if is_honoured(entry.key, entry.text or "") else ""
     if "noise" in words and (words == {"noise"} or words & _KINDS) and text[:1].isalpha():
         return None if text.startswith(("gauss", "normal", "true", "false", "none", "null")) else ""
     is_off = text == "false" and words.isdisjoint(("epsilon", "eps", "noise", "legacy"))
-    if words & _HARMLESS or is_off or text in (*_NULLS, "silu", "swish") or entry.text == "":
+    if words & _HARMLESS or is_off or text in (*NULLS, "silu", "swish") or entry.text == "":
         return None
     tables = [_TELLING_ANYWHERE, *([_TELLING_IN_SECTION] if entry.scope != "top" else [])]
     flags = [flag for table in tables for flag, signs in table.items() if words & _words(signs)]
@@ -171,7 +167,7 @@ def _suspicion(entry: Entry) -> str | None:
 
 
 def _is_unset(entry: Entry, flag: str) -> bool:
-    is_null = str(entry.text).lower() in _NULLS and entry.key != "attention_head_dim"
+    is_null = str(entry.text).lower() in NULLS and entry.key != "attention_head_dim"
     return is_null and (flag in _MAY_BE_NULL or entry.key == "num_train_timesteps")
 
 
@@ -179,12 +175,12 @@ def _pair(entry: Entry, flag: str) -> tuple[str, str | None] | Unclear:
     if entry.text is None or flag not in HIDDEN:
         return flag, entry.text
     text = entry.text.strip().lower()
-    if entry.key == "attention_head_dim" and text in _NULLS:
+    if entry.key == "attention_head_dim" and text in NULLS:
         return "num_heads", "1"
     if not HIDDEN[flag].spellings:
         return flag, entry.text
     if text[:1].isalpha():
-        text = text.rpartition(".")[2]  # it may be an enumeration's member
+        text = text.rpartition(".")[2] or text  # it may be an enumeration's member
     text = HIDDEN[flag].spellings.get(text, text)
     if flag == "prediction" and text not in HIDDEN[flag].candidates:
         # Flow matching also calls its prediction the velocity.

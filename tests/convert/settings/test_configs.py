@@ -41,7 +41,7 @@ data:
 """,
     "json": """{
 \t"image_size": 256, "attention_resolutions": [32, 16, 8],
-\t"learn_sigma": true, "num_head_channels": 64, "num_heads_upsample": null, "SHA": "00"
+\t"learn_sigma": true, "num_head_channels": 64.0, "num_heads_upsample": null, "SHA": "00"
 }""",
     "variables": """#!/bin/sh
 # MODEL_FLAGS="--image_size 64"
@@ -155,7 +155,8 @@ def test_the_suffix_decides_the_reader(tmp_path, suffix, text):
     ("suffix", "text", "cause"),
     [
         (".yaml", "F='--image_size 8'", "not a mapping"),
-        (".json", "image_size: 8", "JSON is malformed"),
+        (".json", "image_size: 8", "JSON is malformed.*; correct it$"),
+        (".yaml", "noise_schedule: cosine.", "is 'cosine.'"),
         (".py", "python t.py --image_size 8", "Python is malformed"),
         (".py", "image_size = 8\nimage_size *= 2", "whole number"),
         (".txt", LAYOUTS["batch"], "end its name in"),

@@ -106,7 +106,7 @@ def test_every_way_to_give_a_kernel_is_the_same(tmp_path, model):
         ("--blur 1 --kernel dark.png", 2, "either --blur"),
         ("--kernel inverted.png", 1, "inverted.png: the kernel may be the dark part"),
         ("--kernel dark.png", 1, "dark.png: the kernel's weights have no positive sum"),
-        ("--kernel objects.npy", 1, "objects.npy: it is no kernel"),
+        ("--kernel objects.npy", 1, "objects.npy: it is not a whole .npy"),
         ("--kernel absent.npy", 1, "absent.npy"),
     ],
 )
