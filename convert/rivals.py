@@ -17,7 +17,16 @@ from convert.output import about
 from convert.output.patching import Patcher, Rearrangement
 from convert.plumbing.errors import ConvertError
 from convert.settings.noise import betas_of
-from convert.settings.table import CONSISTENCY, DDPM, DIFFUSERS, GUIDED, HEAD_FLAGS, HIDDEN
+from convert.settings.table import (
+    COMPVIS,
+    CONSISTENCY,
+    DDPM,
+    DIFFUSERS,
+    GUIDED,
+    HEAD_FLAGS,
+    HIDDEN,
+    MONAI,
+)
 from convert.settings.values import Values
 
 # A *reading* has a value for each setting. Its heads are a flag and a value, under this one name.
@@ -114,7 +123,8 @@ class Rivals:
 
         betas, scale = self._betas, self._file.keys["adm.diffusion.timestep_scale"]
         if not keeps("noise_schedule", "diffusion_steps", *_ENDS):
-            betas = betas_of({**reading, "betas": None}, self._family not in (DIFFUSERS, DDPM))
+            has_scaled_ends = self._family not in (DIFFUSERS, DDPM, MONAI, COMPVIS)
+            betas = betas_of({**reading, "betas": None}, has_scaled_ends)
         if not keeps(*_SCHEDULE):
             scale = 1000 / len(betas) if reading["rescale_timesteps"] else 1
         return betas, scale
@@ -158,9 +168,10 @@ class Rivals:
 
     def _has(self, flag: str) -> bool:
         """A file that names no family is asked only what needs none."""
-        if self._family not in (GUIDED, CONSISTENCY, DDPM, DIFFUSERS):
-            return flag in ("prediction", *_SCHEDULE)
-        return self._family in HIDDEN[flag].families
+        is_its_own = self._family in HIDDEN[flag].families
+        if self._family in (GUIDED, CONSISTENCY, DDPM, DIFFUSERS):
+            return is_its_own
+        return flag in ("prediction", *_SCHEDULE) and (is_its_own or self._family != MONAI)
 
     def _is_stated(self, flag: str) -> bool:
         setting = self._settings.get(flag) or self._settings.get(HIDDEN[flag].option)

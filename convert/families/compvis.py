@@ -22,11 +22,10 @@ from convert.settings.given import Given, Recognised
 from convert.settings.kinds import RGB
 from convert.settings.published import ORIGIN, plain_name
 from convert.settings.resolver import CodeBase, resolve
-from convert.settings.table import GUIDED
+from convert.settings.table import COMPVIS, GUIDED
 from convert.settings.values import Flags, Setting
 from convert.settings.visible_flags import contradictions
 
-NAME = "CompVis"
 _PLAIN, _AVERAGED = "model.diffusion_model.", "model_ema.diffusion_model"
 _UNET = re.compile(r"(.*\.)?model(?:_ema)?\.diffusion_model\.")
 _LAYOUT = Layout(
@@ -194,7 +193,7 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     projects = [Project(path, files.pop(path)) for path in [*files] if yaml.is_project(files[path])]
     project = projects[-1] if projects else None
     twin, is_latent = _published(structure, given, not project), bool(first_stage.tensors)
-    flags = parse_flags(_OWN, f"{NAME}'s default") | (twin.flags if twin else {})
+    flags = parse_flags(_OWN, f"{COMPVIS}'s default") | (twin.flags if twin else {})
     # The churches' scale was measured in training, so only their checkpoint has it.
     scale = _scale(module, project, bool(twin) and CODES in first_stage)
     kind: Kind = twin.kind if twin else "unet"
@@ -216,13 +215,13 @@ def _recognise(network: StateDict, given: Given) -> Recognised:
     elif scale and scale.value != 1:
         raise ConvertError(f"it scales pixels by {scale.value:g}, which is not supported")
     elif kind == "conditioned":
-        flags |= parse_flags("--condition last --learn_sigma False", f"{NAME}'s default")
+        flags |= parse_flags("--condition last --learn_sigma False", f"{COMPVIS}'s default")
     code = CodeBase(GUIDED, rounds=False)
     found = resolve(code, reading, replace(given, like=None), flags | flags_in(files, given.flags))
     witness = "--like" if given.like else "the stored schedule"
     notes = [f"took the flags of {twin.name}, by the shapes and {witness}"] if twin else []
-    found = replace(found, family=NAME, configs=paths, notes=notes)
+    found = replace(found, family=COMPVIS, configs=paths, notes=notes)
     return latent.around(found) if latent else found
 
 
-FAMILY = Family(NAME, (), guided_diffusion.FAMILY.read, _recognise, claims=_claims)
+FAMILY = Family(COMPVIS, (), guided_diffusion.FAMILY.read, _recognise, claims=_claims)

@@ -10,6 +10,7 @@ from convert.plumbing.errors import ConvertError, MissingFlagsError
 from runtime_bridge import Model
 from runtime_bridge.commands.contest import Contest
 from runtime_bridge.commands.readings import Scorer
+from tests.support import torch_files
 from tests.support.cases import DATA, DIGITS, DIGITS_FLAGS
 from tests.support.commands import BRIDGE, refusal, run, succeeds
 
@@ -127,3 +128,15 @@ def test_a_rival_computes_what_its_own_conversion_would(tmp_path, weight_type, i
     x = np.random.default_rng(0).standard_normal((2, 3, 16, 16))
     assert (Model(rival, "cpu").forward(x, 300) == Model(theirs, "cpu").forward(x, 300)).all()
     assert ours.read_bytes() == before
+
+
+@pytest.mark.parametrize("prefix", ["", "model.diffusion_model."], ids=["guided", "CompVis"])
+def test_a_rival_has_the_betas_of_its_own_conversion(tmp_path, prefix):
+    weights = {prefix + name: t.numpy() for name, t in convert.read_checkpoint(SPOTS).items()}
+    source = torch_files.save(torch_files.tensors(weights), tmp_path / "a.pt")
+    paths = {steps: tmp_path / f"{steps}.gguf" for steps in (1000, 4000)}
+    for steps, path in paths.items():
+        flags = SPOTS_FLAGS | {"diffusion_steps": steps, "rescale_timesteps": False}
+        convert.to_gguf(source, path, flags=flags, measure=False)
+    betas, _ = convert.Rivals(paths[1000]).steps(convert.Rivals(paths[4000]).own)
+    np.testing.assert_array_equal(betas, Model(paths[4000], "cpu").schedule.betas)
