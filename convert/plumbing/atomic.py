@@ -3,13 +3,11 @@
 import os
 import re
 import secrets
-import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import FrameType
 from typing import BinaryIO
 
 from convert.plumbing.errors import ConvertError
@@ -87,24 +85,3 @@ def remove_leftovers(folder: Path, names: Iterable[str]) -> None:
             with path.open("r+b") as file:
                 _lock(file)
             path.unlink()
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, signal_number: int) -> None:
-        self.exit_status = 128 + signal_number
-
-
-def unwind_on_signals() -> None:
-    """Make the signals that end a command raise Interrupted, so that partial files are removed."""
-    names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    numbers = [
-        n for n in map(signal.Signals.__getitem__, names) if signal.getsignal(n) != signal.SIG_IGN
-    ]
-
-    def interrupt(number: int, _frame: FrameType | None) -> None:
-        for other in numbers:  # a second signal must not cut the clean-up short
-            signal.signal(other, signal.SIG_IGN)
-        raise Interrupted(number)
-
-    for number in numbers:
-        signal.signal(number, interrupt)

@@ -1,12 +1,13 @@
 """What the command lines have in common: messages, progress bars and exit statuses."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any, TextIO
 
-from convert.plumbing.atomic import Interrupted, unwind_on_signals
 from convert.plumbing.errors import UsageError, printable
 
 # As guided-diffusion's scripts take them, in any case.
@@ -47,9 +48,30 @@ def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], Non
         yield update
 
 
+class _Interrupted(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        self.exit_status = 128 + signal_number
+
+
+def _unwind_on_signals() -> None:
+    """Make the signals that end a command raise an exception, so that partial files are removed."""
+    names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [
+        n for n in map(signal.Signals.__getitem__, names) if signal.getsignal(n) != signal.SIG_IGN
+    ]
+
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        for other in numbers:  # a second signal must not cut the clean-up short
+            signal.signal(other, signal.SIG_IGN)
+        raise _Interrupted(number)
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
 def run_command(command: Callable[[], int], refusals: tuple[type[Exception], ...]) -> int:
     """Run a command to its exit status, with a message in place of a traceback."""
-    unwind_on_signals()
+    _unwind_on_signals()
     try:
         status = command()
         sys.stdout.flush()
@@ -59,7 +81,7 @@ def run_command(command: Callable[[], int], refusals: tuple[type[Exception], ...
     except MemoryError:
         say(["error: out of memory; free some, or ask for fewer or smaller images"])
         return 1
-    except Interrupted as interruption:
+    except _Interrupted as interruption:
         say(["interrupted"])
         return interruption.exit_status
     except BrokenPipeError:  # as in `--list | head`

@@ -111,7 +111,7 @@ class _Restorer:
         self.args, self.model = args, options.load(Model, args.model, args)
         self.inputs = Inputs(self.model.info.picture_channels)
         self.jobs = jobs = list_jobs(args, self.inputs)
-        self.seeds = range(args.seed, args.seed + jobs[-1].images.stop)
+        self.seeds = seeds.seeds_of_run([args.seed], None, jobs[-1].images.stop)
         self.kind = kind_of_output(args.output)
         kernel = args.kernel and read_kernel(args.kernel)
         if kernel is not None:
@@ -266,7 +266,7 @@ class _Restorer:
     def _write_pictures(self, prepared: _Prepared, progress: options.Progress) -> None:
         job = prepared.job
         results = (self._pixels(prepared, image) for image in self._results(prepared, progress))
-        appearance = prepared.picture.appearance.enlarged(self.factor)
+        appearance = prepared.picture.appearance.enlarged(self.factor, self.factor)
         if self.kind == "grid":
             pixels, record = grid(np.stack(list(results))), self.record(prepared, job.images)
             save_png(self.guard, job.targets[0], pixels, record, True, appearance)

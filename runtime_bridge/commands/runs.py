@@ -119,9 +119,12 @@ class Run:
         first, *others = {base.appearance(image) for image in images[: len(base)]}
         if any(first.colours != other.colours for other in others):  # no one profile fits them
             return Appearance()
-        fits = first.channels in (None, info.picture_channels)
-        factor = self._plan_of(images.start).height / base.size(images.start)[0]
-        return (first if fits else replace(first, profile=b"")).enlarged(0 if others else factor)
+        if first.channels not in (None, info.picture_channels):
+            first = replace(first, profile=b"")
+        if others:
+            return replace(first, density=(0, 0))
+        plan, (height, width) = self._plan_of(images.start), base.size(images.start)
+        return first.enlarged(plan.width / width, plan.height / height)
 
     def identity(self) -> dict[str, str]:
         """The record of the whole run, without a class for each image."""

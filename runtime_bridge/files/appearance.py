@@ -39,9 +39,9 @@ class Appearance:
     def colours(self) -> object:
         return self.profile, self.colour_chunks
 
-    def enlarged(self, factor: float) -> "Appearance":
+    def enlarged(self, across: float, down: float) -> "Appearance":
         """The picture keeps its size on paper."""
-        return replace(self, density=(self.density[0] * factor, self.density[1] * factor))
+        return replace(self, density=(self.density[0] * across, self.density[1] * down))
 
     def in_srgb(self) -> "Appearance":
         return replace(self, profile=b"", channels=None, colour_chunks=((b"sRGB", b"\0"),))

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convert.plumbing.atomic import remove_leftovers, writing
+from convert.plumbing.errors import UsageError
 from convert.plumbing.guard import Guard, Objection, unless_empty
 from runtime_bridge.binding.records import Plan
 from runtime_bridge.errors import BridgeError
 from runtime_bridge.files.appearance import Appearance
 from runtime_bridge.files.archives import read_layout, write_archive
-from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels, write_png
+from runtime_bridge.files.pictures import Pixels, enlarged, grid, require_png_channels
+from runtime_bridge.files.png_writer import write_png
 from runtime_bridge.files.provenance import Record, is_finished, unless_our_png, unless_same_run
 
 Kind = Literal["grid", "folder", "npz", "animation"]
@@ -28,6 +30,8 @@ _KINDS: dict[str, Kind] = {".png": "grid", ".npz": "npz", ".gif": "animation", "
 
 
 def kind_of_output(target: str) -> Kind:
+    if not target:  # as a variable that is not set leaves it
+        raise UsageError("the output's name is empty; name a file or a folder to write")
     kind = _KINDS.get(suffix := Path(target).suffix.lower())
     if target.endswith(("/", os.sep)) or (not kind and (not suffix or os.path.isdir(target))):
         return "folder"

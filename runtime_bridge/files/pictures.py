@@ -1,10 +1,8 @@
 """Image files to floats, and floats to pixels."""
 
-import io
 import math
 import struct
 import warnings
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,7 +22,6 @@ Pixels = NDArray[np.uint8]  # [..., height, width, channels]
 MAX_PIXELS = 1 << 26
 SOFTWARE = "adm-gguf"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
-_PNG_HEADER_BYTES = 33  # the signature and IHDR
 # Pillow keeps only the high bytes of these. Each has a layout and channels that give the low ones.
 _LOW_BYTES = {
     "RGB;16B": ("RGB;16L", [0, 1, 2]),
@@ -75,39 +72,6 @@ def enlarged(picture: Pixels, zoom: int) -> Pixels:
 def require_png_channels(channels: int) -> None:
     if channels not in (1, 3):  # a second or a fourth would be taken for transparency
         raise BridgeError(f"a PNG cannot hold the model's {channels} channels; write an .npz file")
-
-
-def _deepened(png: bytes, pixels: NDArray[Any]) -> bytes:
-    """Puts 16-bit pixels, which Pillow cannot write, into a PNG of one black pixel."""
-    height, width, _ = pixels.shape
-    rows = pixels.astype(">u2", "C").reshape(height, -1).view(np.uint8)
-    data = zlib.compress(np.pad(rows, [(0, 0), (1, 0)]).tobytes())  # each starts with its filter
-    file = io.BytesIO()
-    file.write(png[:8])
-    PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIB", width, height, 16), png[25:29])
-    file.write(png[_PNG_HEADER_BYTES : png.rindex(b"IDAT") - 4])
-    PngImagePlugin.putchunk(file, b"IDAT", data)
-    PngImagePlugin.putchunk(file, b"IEND")
-    return file.getvalue()
-
-
-def write_png(
-    path: Path, pixels: NDArray[Any], record: Mapping[str, str], appearance: Appearance
-) -> None:
-    texts, encoded = PngImagePlugin.PngInfo(), io.BytesIO()
-    for key, value in {"Software": SOFTWARE, **record}.items():
-        texts.add_itxt(key, value.encode(errors="replace"))
-    is_deep = pixels.dtype == np.uint16
-    shown = np.zeros_like(pixels[:1, :1], np.uint8) if is_deep else pixels
-    image = Image.fromarray(shown[..., 0] if shown.shape[-1] == 1 else shown)
-    image.save(encoded, "PNG", pnginfo=texts, icc_profile=appearance.profile)
-    if is_deep:
-        encoded = io.BytesIO(_deepened(encoded.getvalue(), pixels))
-    with path.open("wb") as file:  # Pillow would leave out the chunks that it does not know
-        file.write(encoded.getbuffer()[:_PNG_HEADER_BYTES])
-        for name, data in appearance.chunks().items():
-            PngImagePlugin.putchunk(file, name, data)
-        file.write(encoded.getbuffer()[_PNG_HEADER_BYTES:])
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,7 @@ def test_pictures_as_people_have_them(tmp_path):
         ("edit a.png -o a.png", "the output is the input"),
         ("edit cut.png -o out.png", "cut.png: cannot be read"),
         ("edit huge.png -o out.png", "past the limit"),
+        (f"edit a.png -o out --seed {2**64 - 1} --num-samples 2", "start lower"),
         ("edit . -o out.png", "write a folder"),
         ("edit . -o out", "cut.png"),
         ("upscale a.png -o out.png --factor 1000", "from 1 to 32"),
