@@ -16,7 +16,7 @@ from tests.support.networks import metadata
 
 
 def test_the_loop_in_the_docs_is_guided_diffusions_ddim(model):
-    page = (cases.ROOT / "docs/step-by-step.md").read_text()
+    page = (cases.ROOT / "docs/python.md").read_text()
     names = {"np": np, "model": model}
     exec(re.search(r"```python\n(sigmas = .*?)```", page, re.DOTALL)[1], names)
     assert psnr(names["x"], model.sample(seed=1, sampler="ddim", respacing="ddim25")) >= 60
