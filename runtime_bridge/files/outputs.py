@@ -31,7 +31,7 @@ _KINDS: dict[str, Kind] = {".png": "grid", ".npz": "npz", ".gif": "animation", "
 
 def kind_of_output(target: str) -> Kind:
     if not target:  # as a variable that is not set leaves it
-        raise UsageError("the output's name is empty; name a file or a folder to write")
+        raise UsageError("-o is empty; name a file or a folder to write")
     kind = _KINDS.get(suffix := Path(target).suffix.lower())
     if target.endswith(("/", os.sep)) or (not kind and (not suffix or os.path.isdir(target))):
         return "folder"
