@@ -75,7 +75,7 @@ def test_an_overflow_on_the_device_is_an_error(tmp_path, kernels):
     source = torch_files.save(torch_files.tensors(weights), tmp_path / "a.pt")
     flags = cases.case("grey")["flags"]
     convert.to_gguf(source, tmp_path / "a.gguf", "f32", flags=flags, measure=False)
-    model = Model(tmp_path / "a.gguf", DEVICE, kernels=kernels)
+    model = Model(tmp_path / "a.gguf", DEVICE, THREADS.get(kernels), kernels)
     x = model.noise(height=8, width=8)
     for call in (
         lambda: model.forward(x, 5),

@@ -65,7 +65,8 @@ def test_the_variance_may_be_left_out_and_nothing_else(model):
 def test_the_file_is_not_needed_again(tmp_path, model):
     shutil.copy(model.path, path := tmp_path / "a.gguf")
     others = [
-        Model(source, "cpu", kernels=model.info.kernels) for source in (path, path.read_bytes())
+        Model(source, "cpu", model.info.threads, model.info.kernels)
+        for source in (path, path.read_bytes())
     ]
     path.write_bytes(b"")
     for other in others:
