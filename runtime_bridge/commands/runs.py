@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from runtime_bridge.binding.records import Plan
 from runtime_bridge.commands import options, seeds
 from runtime_bridge.errors import ArgumentError, BridgeError
 from runtime_bridge.files import provenance
+from runtime_bridge.files.appearance import Appearance
 from runtime_bridge.files.conditions import Conditions, Size
 from runtime_bridge.files.pictures import Pixels, to_nearest_pixels, to_pixels
 
@@ -53,7 +55,7 @@ class Run:
         info = self.model.info
         if not info.condition_channels:
             raise ArgumentError(f"{self.args.model}: the model has no condition; leave that out")
-        return Conditions.of_model(self.args.condition, info)
+        return Conditions(self.args.condition, info)
 
     def given(self, images: range) -> dict[str, Any]:
         """The runner makes an upsampler's condition from the small pictures."""
@@ -108,6 +110,21 @@ class Run:
         seed = seeds.recorded(self.seeds[images.start : images.stop])
         own = provenance.of_images(seed, self.labels(images), self._inputs(images))
         return self.settings | {"size": self._plan_of(images.start).settings["size"]} | own
+
+    def appearance(self, images: range) -> Appearance:
+        """An upsampler's result has the colours of its input, and is as large on paper."""
+        info, base = self.model.info, self.base
+        if not base or info.kind != "upsampler":
+            return Appearance()
+        first, *others = {base.appearance(image) for image in images[: len(base)]}
+        if any(first.colours != other.colours for other in others):  # no one profile fits them
+            return Appearance()
+        if first.channels not in (None, info.picture_channels):
+            first = replace(first, profile=b"")
+        if others:
+            return replace(first, density=(0, 0))
+        plan, (height, width) = self._plan_of(images.start), base.size(images.start)
+        return first.enlarged(plan.width / width, plan.height / height)
 
     def identity(self) -> dict[str, str]:
         """The record of the whole run, without a class for each image."""

@@ -35,9 +35,13 @@ class Appearance:
     density: tuple[float, float] = (0, 0)  # pixels across and down
     is_metric: bool = False  # the density is for a metre, or else gives only a pixel's shape
 
-    def enlarged(self, factor: int) -> "Appearance":
+    @property
+    def colours(self) -> object:
+        return self.profile, self.colour_chunks
+
+    def enlarged(self, across: float, down: float) -> "Appearance":
         """The picture keeps its size on paper."""
-        return replace(self, density=(self.density[0] * factor, self.density[1] * factor))
+        return replace(self, density=(self.density[0] * across, self.density[1] * down))
 
     def in_srgb(self) -> "Appearance":
         return replace(self, profile=b"", channels=None, colour_chunks=((b"sRGB", b"\0"),))

@@ -7,6 +7,7 @@ import pytest
 
 from runtime_bridge import ArgumentError, Model
 from tests.support.cases import relative_error
+from tests.support.devices import THREADS
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((2, 3, 16, 12), np.float32)
@@ -15,7 +16,9 @@ COTANGENT = RANDOM.standard_normal((2, 6, 16, 12), np.float32)
 
 @pytest.fixture(params=[None, "portable"])
 def model(request, converted):
-    return Model(converted("digits16_diffusion", "f16"), "cpu", kernels=request.param)
+    return Model(
+        converted("digits16_diffusion", "f16"), "cpu", THREADS.get(request.param), request.param
+    )
 
 
 def test_it_is_the_same_whatever_ran_before(model):
@@ -62,7 +65,8 @@ def test_the_variance_may_be_left_out_and_nothing_else(model):
 def test_the_file_is_not_needed_again(tmp_path, model):
     shutil.copy(model.path, path := tmp_path / "a.gguf")
     others = [
-        Model(source, "cpu", kernels=model.info.kernels) for source in (path, path.read_bytes())
+        Model(source, "cpu", model.info.threads, model.info.kernels)
+        for source in (path, path.read_bytes())
     ]
     path.write_bytes(b"")
     for other in others:
