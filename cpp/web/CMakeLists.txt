@@ -14,7 +14,7 @@ foreach(program single threaded)
     target_link_options(${program} PRIVATE -O1 -fwasm-exceptions -sEXPORT_ES6 -sMODULARIZE
         -sENVIRONMENT=worker,node -sDYNAMIC_EXECUTION=0 -sAUTO_NATIVE_LIBRARIES=0
         -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=1MB
-        -sFILESYSTEM=0 LINKER:--compress-relocations)
+        -sFILESYSTEM=0 -sINCOMING_MODULE_JS_API=[] LINKER:--compress-relocations)
 endforeach()
 # A thread can start only on a worker that is waiting already, since we never yield to the browser.
 target_link_options(threaded PRIVATE -pthread -Wno-pthreads-mem-growth

@@ -122,22 +122,23 @@ public:
     val reserve(double bytes) {
         return answer([&] {
             if (bytes > PTRDIFF_MAX) throw std::bad_alloc();
-            file_.resize(static_cast<size_t>(bytes));
-            return view_of(std::span(file_));
+            file_bytes_ = static_cast<size_t>(bytes);
+            file_ = std::make_unique_for_overwrite<uint8_t[]>(file_bytes_);
+            return view_of(std::span(file_.get(), file_bytes_));
         });
     }
 
     // The first is the model, and a second its classifier.
     val load(const std::string& name, const val& threads, const val& precision) {
         return answer([&] {
-            const std::vector<uint8_t> file = std::move(file_);
+            const auto file = std::move(file_);
             const std::string mode = is_given(precision) ? text(precision, "precision") : "";
             const adm_load_options options{.size = sizeof options,
                                            .threads = whole(threads, "threads"),
                                            .precision = mode.c_str(),
                                            .name = name.c_str()};
             adm_model* loaded = nullptr;
-            check(adm_model_load_memory(file.data(), file.size(), &options, &loaded));
+            check(adm_model_load_memory(file.get(), file_bytes_, &options, &loaded));
             (model_ != nullptr ? classifier_ : model_) = loaded;
             check(adm_model_describe(model_, &info_));
             return info();
@@ -369,7 +370,8 @@ private:
     adm_model* model_ = nullptr;
     adm_model* classifier_ = nullptr;
     adm_model_info info_{.size = sizeof info_};
-    std::vector<uint8_t> file_;
+    std::unique_ptr<uint8_t[]> file_;
+    size_t file_bytes_ = 0;
     std::vector<std::shared_ptr<const void>> held_;
 };
 

@@ -23,7 +23,10 @@ constexpr auto remainders = [] {
 template <size_t Count>
 uint32_t advance(uint32_t state, const std::byte* data) {
     uint32_t next = Count == 1 ? state >> 8 : 0;
-    for (size_t i = Count; i-- > 0;) {  // last to first, so that most terms need not await `state`
+#pragma GCC unroll 16  // also where the build asks for small code
+    for (size_t done = 0; done < Count; ++done) {
+        const size_t i =
+            Count - 1 - done;  // last to first, so that most terms need not await `state`
         const uint32_t pending = i < sizeof state ? state >> 8 * i & 0xFF : 0;
         next ^= remainders[Count - 1 - i][static_cast<uint32_t>(data[i]) ^ pending];
     }

@@ -61,7 +61,11 @@ public:
     const ShortCuts& short_cuts() const { return short_cuts_; }
     bool is_tuned() const { return simd_ != nullptr; }
     Machine machine() const { return {simd_, threads_, integers_}; }
+#ifdef __wasm__  // so that the CUDA kernels' host code stays out of the download
+    static const cuda::Gpu* gpu() { return nullptr; }
+#else
     const cuda::Gpu* gpu() const { return gpu_.get(); }  // null unless our CUDA kernels run
+#endif
     int threads() const { return threads_; }
     const Device& device() const { return device_; }
     bool supports(const ggml_tensor* node) const;

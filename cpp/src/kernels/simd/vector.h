@@ -205,7 +205,9 @@ ADM_INLINE Floats as_pairs(Floats low, Floats high, Floats factor) {
 #elif ADM_LANES == 8 && defined(__AVX2__)
     return Floats(_mm256_blend_epi16(__m256i(lower), __m256i(upper << 16), 0xAA));
 #elif defined(__wasm_simd128__)
-    return Floats(wasm_i16x8_shuffle(v128_t(lower), v128_t(upper), 0, 8, 2, 10, 4, 12, 6, 14));
+    // As a blend, which a browser does in one instruction.
+    return Floats(
+        wasm_i16x8_shuffle(v128_t(lower), v128_t(upper << 16), 0, 9, 2, 11, 4, 13, 6, 15));
 #else
     return Floats((lower & 0xFFFF) | upper << 16);
 #endif
