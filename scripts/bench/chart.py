@@ -32,7 +32,7 @@ def draw(path: Path, ratios: Mapping[str, Mapping[str, float]], threads: int) ->
         element.text = text
 
     add("rect", width="100%", height="100%", fill="white")
-    title = f"Speed of one pass through the network on {threads} CPU cores, where PyTorch is 1"
+    title = f"Speed of one pass on {threads} CPU cores, each at its default precision; PyTorch is 1"
     add("text", title, x=8, y=20, style="font-weight:bold")
     for panel, (case, speed) in enumerate(speeds.items()):
         left = panel * _PANEL

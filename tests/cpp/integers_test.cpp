@@ -27,6 +27,7 @@ std::vector<Pattern> patterns() {
         all.emplace_back([=](Index k) { return k == 17 ? size : 0; });
         all.emplace_back([=](Index k) { return size * (k == 17 ? 1 : 1e-5F * noise(k)); });
     }
+    all.emplace_back([](Index k) { return k == 16 ? 1 : 0; });  // a paired product adds it to 17
     all.emplace_back([](Index) { return 0.0F; });
     all.emplace_back([](Index k) { return k == 3 ? NAN : 0; });
     all.emplace_back([](Index k) { return k == 19 ? INFINITY : 1; });
@@ -59,6 +60,12 @@ int failures_of(const Primitives& simd, Index depth) {
     };
     int failures = 0;
     for (Index i = 0; i < count; ++i) {
+        RowScale alone{};
+        simd.narrow({&values[i * depth], depth}, 1, depth, {rows.data(), depth, &alone});
+        if (std::isfinite(alone.step) && alone.step != scales[i].step) {
+            std::cout << join("FAILED ", simd.name, ": pattern ", i, " has another step alone\n");
+            ++failures;
+        }
         for (Index j = 0; j < count; ++j) {
             const double expected = dot(i, j);
             const double ours = products[i * stride + j];

@@ -10,9 +10,8 @@
 namespace adm::ADM_ISA {
 
 constexpr int paired_rows = 4;
-static_assert(lanes == block_depth / 2);
-
 constexpr Index fetches_per_block = 6;
+static_assert(lanes == half_block);
 
 // The first tile of a product finds minus each column's excess, and the others start from it.
 template <bool IsFirst, bool Accumulates>
@@ -65,7 +64,7 @@ template <bool IsFirst, bool Accumulates>
     const Index ahead = paired_rows * product.a.stride;
     const float* end = b + product.depth * panel_width;
     do {
-        ADM_UNROLL for (int k = 0; k < lanes; k += 6) {  // the two kinds take turns
+        ADM_UNROLL for (int k = 0; k < lanes; k += 6) {  // by turns, and as starts_pair says
             paired(k);
             plain(k + 2);
             fetcher.take_turn();

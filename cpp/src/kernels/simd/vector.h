@@ -143,7 +143,7 @@ ADM_INLINE void add_product(Ints& sum, Ints a, Ints b) {
     sum += wasm_i32x4_dot_i16x8(a, b);
 #else
     const auto low = [](Ints pairs) { return Ints(Words(pairs) << 16) >> 16; };
-    sum += low(a) * low(b) + (a >> 16) * (b >> 16);
+    sum = Ints(Words(sum) + Words(low(a) * low(b)) + Words((a >> 16) * (b >> 16)));  // it may wrap
 #endif
 }
 
@@ -223,22 +223,23 @@ ADM_INLINE Vector shuffled(Vector first, Vector second, Source /*source*/) {
     }(std::make_integer_sequence<int, lanes>());
 }
 
-// Combines the lanes by halves, and leaves the result in all of them.
-template <int Span = lanes / 2, int Least = 1, typename Vector>
+// Combines the lanes in pairs, then in fours and so on, and leaves the result in all of them.
+template <int Span = 1, typename Vector>
 ADM_INLINE Vector across_lanes(Vector value, auto combine) {
-    if constexpr (Span < Least) {
+    if constexpr (Span == lanes) {
         return value;
     } else {
         const Vector swapped = shuffled(value, value, [](int lane) { return lane ^ Span; });
-        return across_lanes<Span / 2, Least>(combine(value, swapped), combine);
+        return across_lanes<2 * Span>(combine(value, swapped), combine);
     }
 }
 
-// The same for several vectors, at little more cost. That of values[i] ends in lane i.
+// The same for several vectors, in the same order and at little more cost. That of values[i] ends
+// in lane i.
 template <int Span = 1, typename Vector, int Count>
 ADM_INLINE Vector across_each(const Vector (&values)[Count], auto combine) {
     if constexpr (Count == 1) {
-        return across_lanes<lanes / 2, Span>(values[0], combine);
+        return across_lanes<Span>(values[0], combine);
     } else {
         Vector merged[(Count + 1) / 2];
         ADM_UNROLL for (int i = 0; i < Count; i += 2) {
