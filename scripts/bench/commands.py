@@ -58,7 +58,7 @@ def _seconds(program: Path, line: str, folder: Path) -> float:
     for output in folder.glob("out.*"):
         output.unlink()
     # A release may lack the command, and random weights fail their check.
-    return float("nan") if b"error" in result.stderr.lower() else seconds
+    return float("nan") if b"error: " in result.stderr else seconds
 
 
 def compare_commands(folder: Path, rounds: int, release: Path | None) -> None:
