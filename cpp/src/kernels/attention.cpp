@@ -93,7 +93,8 @@ void Attention::run(const float* qkv, const float* packed, Index task, float* sc
         panels(count).scores({queries, stride}, rows.count, keys, {scores, score_stride},
                              query_scales.data());
         for (Index i = 0; i < rows.count; ++i)
-            shrinks[i] = simd_->softmax(scores + i * score_stride, count, scale, states[i]);
+            shrinks[i] =
+                simd_->softmax(scores + i * score_stride, count, scale, integers_, states[i]);
         if (integers_)
             simd_->narrow({scores, score_stride}, rows.count, count,
                           {scores, score_stride, weight_scales.data()});

@@ -73,7 +73,7 @@ void AttentionGradient::run_queries(const Operands& operands, Index task, float*
         float* p = weights + i * score_stride_;
         float* dp = slopes + i * score_stride_;
         RunningSoftmax state{.peak = std::numeric_limits<float>::lowest(), .total = 0};
-        panels_.simd->softmax(p, count, scale_, state);
+        panels_.simd->softmax(p, count, scale_, false, state);
         const float centre = std::transform_reduce(p, p + count, dp, 0.0F) / state.total;
         const float factor = scale_ / state.total;
         for (Index j = 0; j < count; ++j) dp[j] = factor * p[j] * (dp[j] - centre);

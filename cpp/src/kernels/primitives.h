@@ -144,7 +144,8 @@ struct Primitives {
     Index panel_width;  // output channels that a product keeps in registers
     Index tile_rows;    // and rows
 
-    bool has_integers;  // that multiply faster than floats
+    // That multiply faster than floats. What is made `for_integers` needs only four digits.
+    bool has_integers;
 
     void (*multiply)(const Product& product);
     // One packed block to [its words][panel width].
@@ -161,7 +162,8 @@ struct Primitives {
     void (*moments)(const float* in, Index pixels, Index channels, float* mean, float* spread);
     // Replaces scores by exp(scale * (score - peak)), and returns the factor by which results from
     // earlier pieces shrink. The row must have room for whole vectors.
-    float (*softmax)(float* scores, Index count, float scale, RunningSoftmax& state);
+    float (*softmax)(float* scores, Index count, float scale, bool for_integers,
+                     RunningSoftmax& state);
     // Replaces each score by exp(scale * score - offset). Both rows have room for whole vectors.
     void (*exponentiate)(float* scores, const float* offsets, Index count, float scale);
     // Adds each channel's sums of u and of u (x - mean) to sums[2][channels].

@@ -155,7 +155,8 @@ inline void moments(const float* in, Index pixels, Index channels, float* mean, 
     });
 }
 
-inline float softmax(float* scores, Index count, float scale, RunningSoftmax& state) {
+template <bool Rough>
+ADM_INLINE float softmax_piece(float* scores, Index count, float scale, RunningSoftmax& state) {
     for (Index i = count; i % lanes != 0; ++i) scores[i] = -__builtin_inff();
     Floats peaks = splat(state.peak);
     Index seen = 0;
@@ -174,18 +175,24 @@ inline float softmax(float* scores, Index count, float scale, RunningSoftmax& st
             Floats weights[Count];
             ADM_UNROLL for (int i = 0; i < Count; ++i) weights[i] =
                 at_least((load(scores + done + i * lanes) - peak) * scale, splat(-60.0F));
-            exponentials(weights);
+            exponentials<1, Rough>(weights);
             ADM_UNROLL for (int i = 0; i < Count; ++i) {
                 store(scores + done + i * lanes, weights[i]);
                 totals += weights[i];
             }
         }
     };
-    weigh.operator()<4>();
-    weigh.operator()<1>();
+    weigh.template operator()<4>();
+    weigh.template operator()<1>();
     const float shrink = exponential(splat((state.peak - peak) * scale))[0];
     state = {peak, state.total * shrink + sum_of_lanes(totals)};
     return shrink;
+}
+
+inline float softmax(float* scores, Index count, float scale, bool for_integers,
+                     RunningSoftmax& state) {
+    return has_integers && for_integers ? softmax_piece<true>(scores, count, scale, state)
+                                        : softmax_piece<false>(scores, count, scale, state);
 }
 
 inline void exponentiate(float* scores, const float* offsets, Index count, float scale) {
