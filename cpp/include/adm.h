@@ -87,7 +87,7 @@ typedef struct adm_load_options {
     const char* kernels; /* "auto", "portable", "cuda", or an instruction set such as "avx2" */
     int32_t threads;     /* default: the cores that the process may use */
     /* "exact" multiplies floats. "fast" takes 16-bit integers where they gain, and is the default
-     * unless all weights are f32. */
+     * unless all weights are f32, or the network has a ReLU. */
     const char* precision;
     const char* name; /* what messages call a model that is loaded from memory */
 } adm_load_options;

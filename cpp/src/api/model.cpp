@@ -40,6 +40,9 @@ NetworkTraits traits_of(const GgufFile& file, const ModelConfig& config) {
     const auto add = [&](const Program& program) {
         traits.common_width = std::gcd(traits.common_width, program.common_width);
         traits.largest_filter = std::max(traits.largest_filter, program.largest_filter);
+        // A rounding that takes a ReLU's input across zero changes the gradient by percents.
+        if (std::ranges::count(program.calls, Operation::relu, &Call::operation) > 0)
+            traits.wants_floats = true;
     };
     add(config.program);
     if (config.encoder) add(*config.encoder);

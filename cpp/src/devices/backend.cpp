@@ -63,7 +63,7 @@ Backend::Backend(const BackendChoice& choice, NetworkTraits network)
         take_cuda_kernels(network, name == "cuda");
     if (!is_tuned() && !gpu_ && note_.empty() && name != "portable") take_cpu_kernels(name);
     if (is_tuned()) set_ggml_threads(1);
-    const bool fast = choice.precision.empty() ? !network.is_f32 : choice.precision == "fast";
+    const bool fast = choice.precision.empty() ? !network.wants_floats : choice.precision == "fast";
     integers_ = fast && is_tuned() && simd_->has_integers;
     if (choice.device != "auto" || !is_cpu() || name != "auto") return;
     if (const std::string trouble = cuda::driver_trouble(); !trouble.empty())

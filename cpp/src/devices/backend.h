@@ -40,8 +40,8 @@ class Backend;
 
 // What the choice of kernels depends on.
 struct NetworkTraits {
-    bool is_f32 = true;      // all of its weights
-    Index common_width = 0;  // it divides the channels of all norms, joins and attention
+    bool wants_floats = true;  // unless the precision is named
+    Index common_width = 0;    // it divides the channels of all norms, joins and attention
     Index largest_filter = 3;
     void (*check)(const Backend& gpu) = nullptr;  // fails if our CUDA kernels go wrong there
 };
