@@ -16,11 +16,11 @@ from runtime_bridge.errors import ArgumentError
 from runtime_bridge.files.conditions import Conditions
 from runtime_bridge.sources import gguf_of
 from runtime_bridge.tuning.examples import Examples
-from runtime_bridge.tuning.fitting import Fitter, Table
+from runtime_bridge.tuning.fitting import Fitter
 from runtime_bridge.tuning.quality import Quality
 
-_MOST_PASSES, _LONG_RUN, _FIRST_SEED = 32, 50, 1 << 30
-_STARTS = (0.04, 0.08, 0.12)  # shares of the long run that a short one may leave out
+_FIRST_TRIAL, _MOST_PASSES, _LONG_RUN = 8, 32, 50
+_FIRST_SEED = 1 << 30
 _SPECKLED = 1.3  # times the texture of a sampler that adds noise
 
 
@@ -59,33 +59,34 @@ def _conditions(args: argparse.Namespace, model: Model) -> Conditions | None:
     return Conditions.of_model(args.condition, info) if args.condition else None
 
 
+def _untuned(args: argparse.Namespace, source: str) -> Model:
+    choices = args.device, args.threads, args.kernels, args.precision
+    if not (model := Model(source, *choices)).info.fitted_passes:
+        return model
+    del model
+    with tempfile.TemporaryDirectory() as scratch:
+        convert.with_fitted_sampler(source, path := Path(scratch) / "untuned.gguf", {})
+        return Model(path, *choices)
+
+
 class _Tuner:
-    def __init__(
-        self, args: argparse.Namespace, source: str, scratch: Path, progress: options.Progress
-    ) -> None:
-        self._args, self._source, self._scratch, self._progress = args, source, scratch, progress
-        self._done = 0
-        untuned = self._copy({})
-        info, conditions = untuned.info, _conditions(args, untuned)
+    def __init__(self, args: argparse.Namespace, model: Model, progress: options.Progress) -> None:
+        self._wanted, self._progress, self._done = args.steps, progress, 0
+        info, conditions = model.info, _conditions(args, model)
         # A larger image has more values in each band.
-        count = min(max(round(24 * 32 / math.sqrt(info.height * info.width)), 6), 48)
-        seeds = range(_FIRST_SEED, _FIRST_SEED + count + count * 4 // 3)
-        self._fitted = Examples(untuned, seeds[:count], conditions, self._advance)
-        self._unseen = Examples(untuned, seeds[count:], conditions, self._advance)
+        count = min(max(round(40 * 32 / math.sqrt(info.height * info.width)), 6), 48)
+        unseen = max(count * 4 // 5, 8)
+        seeds = range(_FIRST_SEED, _FIRST_SEED + count + unseen)
+        self._fitted = Examples(model, seeds[:count], conditions, self._advance)
+        self._unseen = Examples(model, seeds[count:], conditions, self._advance)
         self._steps = min(_LONG_RUN, info.diffusion_steps or _LONG_RUN)
-        self._total = len(seeds) * (self._steps + 8 * _LONG_RUN // 5)  # for a usual search
-        self.lines = [
-            f"on {len(seeds) - count} other seeds, against a run of {self._steps} passes:"
-        ]
+        trials = args.steps or 2 * _FIRST_TRIAL  # passes, in a usual search
+        self._total = len(seeds) * (self._steps + trials) + unseen * self._unseen.plan.passes
+        self.lines = [f"on {unseen} other seeds, against a run of {self._steps} passes:"]
 
     def _advance(self, passes: int) -> None:
         self._done += passes
         self._progress(min(self._done, self._total - 1), self._total)
-
-    def _copy(self, keys: dict[str, list[float]]) -> Model:
-        convert.with_fitted_sampler(self._source, path := self._scratch / "trial.gguf", keys)
-        args = self._args
-        return Model(path.read_bytes(), args.device, args.threads, args.kernels, args.precision)
 
     def _report(self, name: str, passes: int, quality: Quality) -> Quality:
         self.lines.append(f"  {name}, {passes} passes: {quality}")
@@ -93,11 +94,11 @@ class _Tuner:
 
     def keys(self) -> dict[str, list[float]]:
         """Of the sampler to store, if there is one."""
-        long, wanted = {"sampler": "ipndm", "steps": self._steps}, self._args.steps
+        unseen, wanted = self._unseen, self._wanted
         if wanted and wanted > self._steps:
             raise ArgumentError(f"the model has only {self._steps} steps; ask for fewer")
-        truth, plan = self._unseen.pictures(None, **long), self._unseen.plan
-        usual, passes = Quality.of(self._unseen.pictures(), truth), plan.passes
+        truth, plan = unseen.pictures(sampler="ipndm", steps=self._steps), unseen.plan
+        usual, passes = Quality.of(unseen.pictures(), truth), plan.passes
         if not plan.adds_noise:
             self._report(f"the untuned default, {plan.sampler}", passes, usual)
         elif usual.texture * _SPECKLED < 1 and not wanted:
@@ -107,30 +108,24 @@ class _Tuner:
             return {}
         else:  # its pictures lead nowhere near the long run's, so they cannot be the measure
             steps = min(15, self._steps)
-            usual = Quality.of(self._unseen.pictures(sampler="ipndm", steps=steps), truth)
+            usual = Quality.of(unseen.pictures(sampler="ipndm", steps=steps), truth)
             self._report(f"in place of {plan.sampler}, ipndm", steps, usual)
-        fitter = Fitter(self._fitted.walk(**long), self._fitted.denoise)
+        fitter = Fitter(self._fitted.walk(self._steps, sampler="ipndm"))
 
         def trial(count: int) -> tuple[dict[str, list[float]], bool]:
-            keys = fitter.keys(self._best(fitter, count))
-            quality = Quality.of(self._unseen.pictures(self._copy(keys)), truth)
-            return keys, self._report("fitted", count, quality).matches(usual)
+            table = fitter.fit(count, self._fitted.denoise)
+            pictures = unseen.pictures_of(fitter.run(table, unseen.noise, unseen.denoise))
+            quality = self._report("fitted", count, Quality.of(pictures, truth))
+            return fitter.keys(table), quality.matches(usual)
 
         return trial(wanted)[0] if wanted else _fewest(trial, min(passes - 1, self._steps // 3))
-
-    def _best(self, fitter: Fitter, count: int) -> Table:
-        firsts = dict.fromkeys(
-            min(round(share * self._steps), self._steps - count) for share in _STARTS
-        )
-        tables = (fitter.fit(fitter.levels(count, first)) for first in firsts)
-        return min(tables, key=lambda table: table.error)
 
 
 def _fewest(
     trial: Callable[[int], tuple[dict[str, list[float]], bool]], most: int
 ) -> dict[str, list[float]]:
     """From about half the usual count, down while they match, or else up until one does."""
-    if (middle := min(8, most)) < 1:
+    if (middle := min(_FIRST_TRIAL, most)) < 1:
         return {}
     best, matches = trial(middle)
     if not matches:
@@ -155,11 +150,8 @@ def run_command(args: argparse.Namespace) -> int:
     source, started = str(gguf_of(args.model, args.precision, args.quiet)), time.monotonic()
     guard = Guard([args.model, source, *(args.condition or [])], args.overwrite)
     guard.claim(args.output, convert.unless_gguf)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        progress_bar(args.quiet, unit="pass", desc="tuning") as progress,
-    ):
-        tuner = _Tuner(args, source, Path(scratch), progress)
+    with progress_bar(args.quiet, unit="pass", desc="tuning") as progress:
+        tuner = _Tuner(args, _untuned(args, source), progress)
         keys = tuner.keys()
     with guard.replacing(args.output, convert.unless_gguf) as partial:
         convert.with_fitted_sampler(source, partial, keys)

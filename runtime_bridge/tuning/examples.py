@@ -46,16 +46,16 @@ class Examples:
             crops = np.concatenate([_cropped(conditions, seed, *size) for seed in seeds])
             self._given["low_res" if side else "condition"] = crops
         self.plan = model.plan(num_samples=len(seeds), **self._given)
+        self.noise = np.concatenate([model.noise(seed) for seed in seeds])
 
-    def pictures(self, model: Model | None = None, **options: Any) -> Floats:
-        """Of this model, or of its tuned copy."""
+    def pictures(self, **options: Any) -> Floats:
         counted = [0]
 
         def progress(done: int, _total: int) -> None:
             self._advance(done - counted[0])
             counted[0] = done
 
-        return (model or self._model).sample(
+        return self._model.sample(
             len(self._seeds),
             self._seeds.start,
             labels=self._labels,
@@ -64,17 +64,23 @@ class Examples:
             **self._given | options,
         )
 
-    def walk(self, **options: Any) -> Walk:
-        steps: dict[int, list[Step]] = {}
-        self.pictures(
-            callback=lambda step: steps.setdefault(step.index, []).append(step), **options
-        )
-        return Walk(
-            np.concatenate([self._model.noise(seed) for seed in self._seeds]),
-            [parts[0].sigma for parts in steps.values()],
-            [np.concatenate([step.x for step in parts]) for parts in steps.values()],
-            [np.concatenate([step.x0 for step in parts]) for parts in steps.values()],
-        )
+    def pictures_of(self, x: Floats) -> Floats:
+        """As a run ends, from its last state."""
+        info = self._model.info
+        if info.is_latent:
+            return np.concatenate([self._model.decode(latent[None]) for latent in x])
+        return (x - info.black) * (2 / (info.white - info.black)) - 1
+
+    def walk(self, steps: int, **options: Any) -> Walk:
+        states, estimates = np.empty((2, steps, *self.noise.shape), np.float32)
+        sigmas = [0.0] * steps
+
+        def keep(step: Step) -> None:
+            place = step.index, slice(step.first_image, step.first_image + len(step.x))
+            sigmas[step.index], states[place], estimates[place] = step.sigma, step.x, step.x0
+
+        self.pictures(steps=steps, callback=keep, **options)
+        return Walk(self.noise, sigmas, list(states), list(estimates))
 
     def denoise(self, x: Floats, sigma: float) -> Floats:
         """As a sampler has it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,11 @@ Reals = NDArray[np.floating[Any]]
 Denoise = Callable[[Floats, float], Floats]  # of x = image + sigma * noise, and sigma
 
 # A band with few values borrows from those of a like power, as if each had at most so many.
-_BORROWED_VALUES, _LIKENESS = 300, 3
+_BORROWED_VALUES, _LIKENESS = 30, 3
+# A run errs where an image has more than its band's usual power, so its errors last longer.
+_POWER_AT_ERRORS = 4
+# How much of an error later passes leave: in the first state, in a later one, and in the image.
+_LEFT_OF_FIRST, _LEFT_OF_LATER = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,6 @@ class Walk:
 class Table:
     sigmas: list[float]
     weights: list[Reals]  # for each state, [term, band]
-    error: float  # of the finished images that it was fitted to
 
 
 def _cosines(length: int) -> Floats:
@@ -53,30 +56,34 @@ class Bands:
         rings = np.floor(0.75 * np.log2(np.maximum(squares, 0.5)))
         self.edges = [float(squares[rings == ring].min()) for ring in np.unique(rings)[1:]]
         of_plane = np.searchsorted(self.edges, squares, "right")
-        self.of_value = np.add.outer(np.arange(channels) * (len(self.edges) + 1), of_plane)
-        self.sizes = np.bincount(self.of_value.ravel())
-        self._members = [np.flatnonzero(self.of_value == band) for band in range(len(self.sizes))]
+        self._of_value = np.add.outer(np.arange(channels) * (len(self.edges) + 1), of_plane)
+        self.sizes = np.bincount(self._of_value.ravel())
+        self._members = [np.flatnonzero(self._of_value == band) for band in range(len(self.sizes))]
 
-    def spectrum(self, images: Floats) -> Floats:
-        return np.asarray(
-            self._down @ np.einsum("dc,nchw->ndhw", self.colours, images) @ self._across.T
-        )
+    def _spectrum(self, images: Floats) -> Floats:
+        coloured = np.einsum("dc,nchw->ndhw", self.colours, images)
+        return np.asarray(self._down @ coloured @ self._across.T)
 
     def mixed(self, weights: Reals, terms: Sequence[Floats]) -> Floats:
-        """From spectra to an image."""
-        each = weights.astype(np.float32)[:, self.of_value]
-        total = sum(weight * term for weight, term in zip(each, terms, strict=True))
+        each = weights.astype(np.float32)[:, self._of_value]
+        total = sum(w * self._spectrum(term) for w, term in zip(each, terms, strict=True))
         return np.asarray(
             np.einsum("dc,ndhw->nchw", self.colours, self._down.T @ total @ self._across)
         )
 
-    def products(self, spectra: Sequence[Floats]) -> Reals:
+    def products(self, batches: Sequence[Floats]) -> Reals:
         """Of each pair, [band, first, second]."""
-        total = np.zeros((len(self.sizes), len(spectra), len(spectra)))
-        for image in range(len(spectra[0])):
-            flat = np.array([spectrum[image].ravel() for spectrum in spectra], np.float64)
-            total += [flat[:, members] @ flat[:, members].T for members in self._members]
+        total = np.zeros((len(self.sizes), len(batches), len(batches)))
+        for images in zip(*batches, strict=True):
+            flat = self._spectrum(np.array(images)).reshape(len(images), -1)
+            for band, members in enumerate(self._members):
+                values = flat[:, members].astype(np.float64)
+                total[band] += values @ values.T
         return total
+
+
+def _first_terms(noise: Floats) -> list[Floats]:
+    return [noise, np.ones_like(noise)]
 
 
 def _solved(products: Reals) -> tuple[Reals, Reals]:
@@ -88,50 +95,48 @@ def _solved(products: Reals) -> tuple[Reals, Reals]:
 
 
 class Fitter:
-    def __init__(self, walk: Walk, denoise: Denoise) -> None:
-        self._walk, self._denoise = walk, denoise
-        self.bands = bands = Bands(walk.estimates[-1])
-        self._sigmas = [*walk.sigmas, 0.0]
-        self._targets = [*map(bands.spectrum, [*walk.states, walk.estimates[-1]])]
-        estimates = map(bands.spectrum, walk.estimates)
+    def __init__(self, walk: Walk) -> None:
+        self._walk, self._sigmas = walk, [*walk.sigmas, 0.0]
+        self._targets = [*walk.states, walk.estimates[-1]]
+        self._bands = bands = Bands(walk.estimates[-1])
         self._products = bands.products(
-            [*self._first_terms(walk.noise), *estimates, *self._targets]
+            [*_first_terms(walk.noise), *walk.estimates, *self._targets]
         )
         self._power = self._products[:, -1, -1] / (bands.sizes * len(walk.noise)) + 1e-12
-
-    def _first_terms(self, noise: Floats) -> list[Floats]:
-        return [self.bands.spectrum(noise), self.bands.spectrum(np.ones_like(noise))]
 
     def _guessed_error(self, levels: list[int]) -> float:
         """As if the short run's estimates were the long run's, and images were Gaussian.
 
         Then an error at a level reaches the image by the share of the signal in its band.
         """
-        count, total = len(self._walk.sigmas), 0.0
+        count, power, total = len(self._walk.sigmas), _POWER_AT_ERRORS * self._power, 0.0
+        left = [_LEFT_OF_FIRST, *[_LEFT_OF_LATER] * (len(levels) - 1), 1]
         for i, level in enumerate([*levels, count]):
             items = [0, 1, *(2 + earlier for earlier in levels[:i]), 2 + count + level]
             _, errors = _solved(self._products[:, items][:, :, items])
-            total += float(errors @ (self._power / (self._power + self._sigmas[level] ** 2)))
+            total += left[i] * float(errors @ (power / (power + self._sigmas[level] ** 2)))
         return total
 
-    def levels(self, count: int, first: int) -> list[int]:
-        """Of the long run's, those that promise most after this first one. It needs no pass."""
+    def levels(self, count: int) -> list[int]:
+        """Of the long run's, those that promise most. It needs no pass."""
         end = len(self._walk.sigmas)
-        levels = [first + i * (end - first) // count for i in range(count)]
+        levels = [(2 * i + 1) * end // (2 * count) for i in range(count)]
         least, before = self._guessed_error(levels), np.inf
         while least < before:
             before = least
-            for i, move in product(range(1, count), (-2, -1, 1, 2)):
-                moved = [*levels[:i], levels[i] + move, *levels[i + 1 :]]
-                is_valid = moved == sorted(set(moved)) and moved[-1] < end
+            # Neighbours hold one another in place, so they also move together.
+            for (first, last), move in product(combinations(range(count + 1), 2), (-1, 1)):
+                moved = [level + move * (first <= i < last) for i, level in enumerate(levels)]
+                is_valid = moved == sorted(set(moved)) and moved[0] >= 0 and moved[-1] < end
                 if is_valid and (error := self._guessed_error(moved)) < least:
                     levels, least = moved, error
         return levels
 
-    def fit(self, levels: list[int]) -> Table:
+    def fit(self, count: int, denoise: Denoise) -> Table:
         """One state after another, on the short run's own estimates."""
-        terms, rows, bands = self._first_terms(self._walk.noise), [], self.bands
+        terms, levels, bands = _first_terms(self._walk.noise), self.levels(count), self._bands
         likeness = np.exp(-_LIKENESS * np.abs(np.log(self._power / self._power[:, None])))
+        rows = []
         for level in [*levels, len(self._walk.sigmas)]:
             spread = self._power + (sigma := self._sigmas[level]) ** 2
             shares = (
@@ -140,16 +145,21 @@ class Fitter:
             np.fill_diagonal(shares, 1)
             products = bands.products([*terms, self._targets[level]])
             rows.append(_solved(np.tensordot(shares, products, 1))[0].T)
-            x = bands.mixed(rows[-1], terms)
             if sigma:
-                terms.append(bands.spectrum(self._denoise(x, sigma)))
-        errors = np.square(x - self._walk.estimates[-1]).mean((1, 2, 3))
-        return Table([self._sigmas[level] for level in levels], rows, np.log(errors + 1e-12).mean())
+                terms.append(denoise(bands.mixed(rows[-1], terms), sigma))
+        return Table([self._sigmas[level] for level in levels], rows)
+
+    def run(self, table: Table, noise: Floats, denoise: Denoise) -> Floats:
+        """What the runner will make of other noise, without a file to load."""
+        terms = _first_terms(noise)
+        for sigma, row in zip(table.sigmas, table.weights, strict=False):
+            terms.append(denoise(self._bands.mixed(row, terms), sigma))
+        return self._bands.mixed(table.weights[-1], terms)
 
     def keys(self, table: Table) -> dict[str, list[float]]:
         return {
             "adm.fitted.sigmas": table.sigmas,
-            "adm.fitted.colours": self.bands.colours.ravel().tolist(),
-            "adm.fitted.edges": self.bands.edges,
+            "adm.fitted.colours": self._bands.colours.ravel().tolist(),
+            "adm.fitted.edges": self._bands.edges,
             "adm.fitted.weights": np.concatenate(table.weights).ravel().tolist(),
         }
