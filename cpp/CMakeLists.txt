@@ -54,23 +54,25 @@ add_library(adm_core STATIC
     src/sampling/boxes.cpp
     src/sampling/degradations.cpp
     src/sampling/denoiser.cpp
-    src/sampling/enlarging.cpp
     src/sampling/filling.cpp
     src/sampling/images.cpp
     src/sampling/inversion.cpp
     src/sampling/measurement.cpp
     src/sampling/noise.cpp
     src/sampling/parameterisation.cpp
+    src/sampling/resizing.cpp
     src/sampling/samplers.cpp
     src/sampling/schedule.cpp
     src/sampling/spacing.cpp
     src/sampling/spectrum.cpp
     src/sampling/windows.cpp
     src/api/ends.cpp
+    src/api/inputs.cpp
     src/api/model.cpp
     src/api/options.cpp
     src/api/passes.cpp
     src/api/plan.cpp
+    src/api/restorations.cpp
     src/api/run.cpp
     src/api/tasks.cpp)
 target_include_directories(adm_core PUBLIC src include)

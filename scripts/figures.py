@@ -123,17 +123,18 @@ def samplers(models: Models) -> None:
     draw("samplers", {"converged": truth[:10], **shown})
 
 
-def crops() -> Floats:
+def crops(seed: int, margin: int = 0) -> Floats:
     """Of other photographs than those that the defaults were chosen on."""
     from skimage import data
 
-    random, found = np.random.default_rng(0), []
+    random, found, size = np.random.default_rng(seed), [], 32 + 2 * margin
     for photo in (data.chelsea(), data.stereo_motorcycle()[0], data.camera(), data.coins()):
         for side in (48, 64, 96, 128):
             whole = Image.fromarray(photo).convert("RGB")
             pixels = np.array(ImageOps.cover(whole, (side, side), Image.Resampling.LANCZOS))
             top, left = (random.integers(length - 31) for length in pixels.shape[:2])
-            found.append(pixels[top : top + 32, left : left + 32])
+            pixels = np.pad(pixels, [(margin, margin)] * 2 + [(0, 0)], "reflect")
+            found.append(pixels[top : top + size, left : left + size])
     return from_pixels(np.array(found))
 
 
@@ -145,9 +146,9 @@ def resized(images: Floats, side: int, kind: Image.Resampling) -> Floats:
 Case = tuple[str, Floats, dict[str, Any], Floats]  # a task, its input, its options, and the rival
 
 
-def damaged(truth: Floats) -> dict[str, Case]:
+def damaged(seed: int) -> dict[str, Case]:
     classical, ndimage = import_module("skimage.restoration"), import_module("scipy.ndimage")
-    random, cases = np.random.default_rng(0), dict[str, Case]()
+    truth, random, cases = crops(seed), np.random.default_rng(seed), dict[str, Case]()
     scattered = random.random((len(truth), 1, 32, 32)) < 0.7
     hole = np.zeros_like(scattered)
     hole[..., 10:22, 10:22] = True
@@ -170,27 +171,40 @@ def damaged(truth: Floats) -> dict[str, Case]:
         channel_axis=0,
     )
     cases["noise 0.1"] = "denoise", noisy, {}, np.array([means(image) for image in noisy])
-    for edges in ("mirror", "constant"):
-        blurred = ndimage.gaussian_filter(truth, (0, 0, 1.5, 1.5), mode=edges, cval=-1)
-        blurred += 0.02 * noise
+    blur = partial(ndimage.gaussian_filter, sigma=(0, 0, 1.5, 1.5))
+    for edges, clean in (
+        ("mirrored", blur(truth, mode="mirror")),
+        ("black", blur(truth, mode="constant", cval=-1)),
+        ("real", blur(crops(seed, 6))[..., 6:-6, 6:-6]),
+    ):
+        blurred = clean + 0.02 * noise
         cases[f"blur, {edges}"] = "deblur", blurred, {"blur": 1.5}, blurred
     return cases
 
 
-def restoration(models: Models) -> None:
-    model, truth, rows = models.load("cifar10", "f16"), crops(), {}
+def restoration(models: Models, seed: int = 0) -> None:
+    model, truth, rows = models.load("cifar10", "f16"), crops(seed), {}
     ssim = partial(
         import_module("skimage.metrics").structural_similarity, channel_axis=0, data_range=2
     )
     print_row("damage", "rival, dB", "ours, dB", "gain", "rival's SSIM", "ours")
-    for title, (task, before, options, rival) in damaged(truth).items():
-        both = rival.clip(-1, 1), model.restore(task, before, **options).clip(-1, 1)
+    for title, (task, before, options, rival) in damaged(seed).items():
+        both = (
+            rival.clip(-1, 1),
+            model.restore(task, before, seed=len(truth) * seed, **options).clip(-1, 1),
+        )
         theirs, ours = (psnr(images, truth).mean() for images in both)
         likeness = (f"{np.mean(list(map(ssim, images, truth))):.3f}" for images in both)
         print_row(title, theirs, ours, f"{ours - theirs:+.2f}", *likeness)
         shown = resized(before, 32, Image.Resampling.NEAREST), *both
         rows[title] = np.stack([images[::4] for images in shown], axis=1).reshape(-1, 3, 32, 32)
-    draw("restoration", rows)
+    if seed == 0:
+        draw("restoration", rows)
+
+
+def restoration_again(models: Models) -> None:
+    """With other crops, masks, noise and seeds."""
+    restoration(models, 2)
 
 
 def inversion(models: Models) -> None:
@@ -209,7 +223,16 @@ def edit(models: Models) -> None:
 
 _FIGURES: dict[str, Callable[[Models], None]] = {
     figure.__name__: figure
-    for figure in (samples, guidance, quantisation, samplers, restoration, inversion, edit)
+    for figure in (
+        samples,
+        guidance,
+        quantisation,
+        samplers,
+        restoration,
+        restoration_again,
+        inversion,
+        edit,
+    )
 }
 
 if __name__ == "__main__":

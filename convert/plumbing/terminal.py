@@ -43,6 +43,7 @@ def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], Non
                     **style,
                 )
                 bars.append(stack.enter_context(bar))
+            bars[0].total = total
             is_first_news = bars[0].n == 0 < done
             bars[0].update(done - bars[0].n)
             if is_first_news:  # with the time left

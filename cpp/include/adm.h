@@ -228,7 +228,7 @@ typedef enum adm_task {
     ADM_GENERATE = 0, /* from the seed's noise, or from `image` as the noise */
     /* These three use the null-space sampler, DDNM, unless the model was trained for the task. */
     ADM_INPAINT = 1,
-    ADM_UPSCALE = 2,  /* the result's blocks average to `image` */
+    ADM_UPSCALE = 2,  /* the result shrinks to `image` */
     ADM_COLORIZE = 3, /* the result's channels average to `image`, or to its own average */
     ADM_EDIT = 4,     /* SDEdit: adds noise to `image`, and samples on from there */
     ADM_INVERT = 5, /* gives the noise from which a run with the same options returns to `image` */

@@ -86,7 +86,10 @@ class _Tuner:
 
     def _advance(self, passes: int) -> None:
         self._done += passes
-        self._progress(min(self._done, self._total - 1), self._total)
+        self._progress(self._done, self._total)
+
+    def _expect(self, passes: int) -> None:
+        self._total = max(self._total, self._done + passes)
 
     def _report(self, name: str, passes: int, quality: Quality) -> Quality:
         self.lines.append(f"  {name}, {passes} passes: {quality}")
@@ -108,11 +111,13 @@ class _Tuner:
             return {}
         else:  # its pictures lead nowhere near the long run's, so they cannot be the measure
             steps = min(15, self._steps)
+            self._total += steps * len(unseen.noise)
             usual = Quality.of(unseen.pictures(sampler="ipndm", steps=steps), truth)
             self._report(f"in place of {plan.sampler}, ipndm", steps, usual)
         fitter = Fitter(self._fitted.walk(self._steps, sampler="ipndm"))
 
         def trial(count: int) -> tuple[dict[str, list[float]], bool]:
+            self._expect(count * (len(self._fitted.noise) + len(unseen.noise)))
             table = fitter.fit(count, self._fitted.denoise)
             pictures = unseen.pictures_of(fitter.run(table, unseen.noise, unseen.denoise))
             quality = self._report("fitted", count, Quality.of(pictures, truth))

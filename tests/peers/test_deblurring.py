@@ -64,3 +64,11 @@ def test_other_surroundings_than_a_mirror_image(cifar, edges):
     blurred = ndimage.convolve(sharp, MOTION[None, None], mode=edges, cval=-1)
     blurred += np.random.default_rng(0).normal(0, 0.02, sharp.shape)
     assert psnr(cifar.restore("deblur", blurred, kernel=MOTION), sharp) > psnr(blurred, sharp) + 3
+
+
+def test_a_crop_of_a_blurred_photograph(cifar):
+    whole = from_pixels(np.array([ImageOps.fit(Image.fromarray(data.astronaut()), (64, 64))]))
+    blurred = ndimage.gaussian_filter(whole, (0, 0, 1.5, 1.5))
+    blurred += np.random.default_rng(0).normal(0, 0.02, whole.shape)
+    sharp, blurred = whole[..., 16:48, 16:48], blurred[..., 16:48, 16:48]
+    assert psnr(cifar.restore("deblur", blurred, blur=1.5), sharp) > psnr(blurred, sharp) + 2.5

@@ -70,6 +70,16 @@ def test_it_beats_the_usual_sampler_at_its_own_count_on_other_seeds(folder, tune
     assert re.search(r"ipndm, 15 passes: median \d.*\n.*fitted, 6 passes: median \d", said)
 
 
+def test_it_reports_what_the_runner_gives_and_may_be_tuned_again(folder, tuned, tmp_path):
+    again = succeeds(TUNE, folder / "tuned.gguf", tmp_path / "again.gguf", "--steps", 2).stderr
+    assert "the untuned default, ipndm, 15 passes" in again
+    seeds = 38, (1 << 30) + 48  # those that it did not fit
+    truth = tuned.sample(*seeds, sampler="ipndm", steps=50).clip(-1, 1)
+    errors = np.square(Model(tmp_path / "again.gguf", "cpu").sample(*seeds).clip(-1, 1) - truth)
+    said = float(re.search(r"fitted, 2 passes: median (\S+) dB", again)[1])
+    assert said == pytest.approx(np.median(10 * np.log10(4 / errors.mean((1, 2, 3)))), abs=0.1)
+
+
 def test_batches_and_given_noise_change_nothing(tuned):
     images = tuned.sample(3, 7)
     assert np.array_equal(images, tuned.sample(3, 7, batch_size=1))

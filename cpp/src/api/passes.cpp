@@ -5,7 +5,7 @@
 #include "api/ends.h"
 #include "api/progress.h"
 #include "sampling/boxes.h"
-#include "sampling/enlarging.h"
+#include "sampling/resizing.h"
 
 namespace adm {
 namespace {

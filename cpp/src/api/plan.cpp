@@ -12,10 +12,6 @@ namespace {
 
 using Options = adm_sample_options;
 
-bool is_guided(const Options& options) {
-    return options.classifier != nullptr || options.guidance != nullptr;
-}
-
 std::string usual_sampler(const Options& options, const adm_model& model) {
     if (const char* own = model.parameterisation->own_sampler) return own;
     if (!std::isnan(options.eta)) return "ddim";
@@ -28,8 +24,8 @@ std::string usual_sampler(const Options& options, const adm_model& model) {
     if (!preferred.empty() &&
         !(needs_first_noise && sampler_named(preferred).adds_noise(model.config.diffusion.eta)))
         return preferred;
-    const bool is_literal = options.respacing != nullptr || options.sigmas.data != nullptr;
-    return is_literal ? "dpmpp2m" : "ipndm";  // whose weights need levels that suit them
+    // The weights of ipndm need levels that suit them.
+    return has_literal_levels(options) ? "dpmpp2m" : "ipndm";
 }
 
 const Sampler& plan_sampler(const Options& options, const Task& task, const adm_model& model) {
@@ -101,8 +97,8 @@ Walk plan_walk(const adm_model& model, const Options& options, const Task& task,
     // A variance that suits one step of training leaves speckle when it is stretched over many.
     // Only the learned range scales with the step. The literal options stay as others have them.
     const Variance trained = model.config.diffusion.variance;
-    if (options.respacing != nullptr || options.sigmas.data != nullptr ||
-        std::ssize(walk.levels) == model.schedule.steps() || trained == Variance::learned_range) {
+    if (has_literal_levels(options) || std::ssize(walk.levels) == model.schedule.steps() ||
+        trained == Variance::learned_range) {
         walk.variance = trained;
     }
     walk.levels.emplace_back();
@@ -142,9 +138,7 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options) {
         }
     }
     model.network.check_shape(window);
-    // The caller's functions see all images at once and whole, as they would in PyTorch.
-    const bool is_watched = options.callback != nullptr || options.guidance != nullptr;
-    if (plan.holes.data == nullptr || canvas == window || is_watched) {
+    if (plan.holes.data == nullptr || canvas == window || is_watched(options)) {
         plan.regions = {{whole_canvas(canvas, window)}};
     } else {
         for (Index image = 0; image < plan.holes.shape.batch; ++image)
@@ -157,7 +151,7 @@ void plan_canvas(Plan& plan, const adm_model& model, const Options& options) {
     };
     Index largest = 1;
     for (const Region& region : plan.regions[0]) largest = std::max(largest, region.box.pixels());
-    plan.full_batch = is_watched ? options.num_samples : fitting(largest);
+    plan.full_batch = is_watched(options) ? options.num_samples : fitting(largest);
     if (options.batch_size != 0) plan.full_batch = options.batch_size;
     if (plan.regions.size() > 1) plan.full_batch = 1;
     const bool is_windowed = canvas != window;
@@ -246,8 +240,7 @@ bool is_as_fitted(const ModelConfig& config, const Options& options, const Plan&
     const auto passes = std::ssize(config.diffusion.fitted.sigmas);
     return passes > 0 && options.task == ADM_GENERATE && plan.state == config.image &&
            !is_guided(options) && plan.guidance_scale == 1 && std::isnan(options.eta) &&
-           (options.steps == 0 || options.steps == passes) && options.respacing == nullptr &&
-           options.sigmas.data == nullptr;
+           (options.steps == 0 || options.steps == passes) && !has_literal_levels(options);
 }
 
 }  // namespace

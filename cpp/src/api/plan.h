@@ -63,6 +63,20 @@ struct Plan {
     Index work() const;  // passes over one window, in the whole run
 };
 
+inline bool is_guided(const adm_sample_options& options) {
+    return options.classifier != nullptr || options.guidance != nullptr;
+}
+
+// The caller's functions see all images at once and whole, as they would in PyTorch.
+inline bool is_watched(const adm_sample_options& options) {
+    return options.callback != nullptr || options.guidance != nullptr;
+}
+
+// Levels that are spelt out are walked as the method's own code walks them.
+inline bool has_literal_levels(const adm_sample_options& options) {
+    return options.respacing != nullptr || options.sigmas.data != nullptr;
+}
+
 Plan plan_run(const adm_model& model, const adm_sample_options& options);
 
 // adm_sample_plan's `settings`.

@@ -7,9 +7,9 @@
 #include "api/plan.h"
 #include "api/progress.h"
 #include "api/tasks.h"
-#include "sampling/enlarging.h"
 #include "sampling/inversion.h"
 #include "sampling/noise.h"
+#include "sampling/resizing.h"
 
 namespace adm {
 namespace {
@@ -25,7 +25,7 @@ Images by_holes(const Shape& shape, const Images& mask, const Images& inside, Im
     for (Index plane = 0, at = 0; plane < shape.batch * shape.channels; ++plane) {
         const float* holes = &mask[plane / shape.channels * shape.pixels()];
         for (Index i = 0; i < shape.pixels(); ++i, ++at) {
-            if (holes[i] > 0.5F) outside[at] = inside[at];
+            if (is_hole(holes[i])) outside[at] = inside[at];
         }
     }
     return outside;
@@ -111,11 +111,11 @@ private:
                                  cutting(plan_.image))));
         const Index scale = model_.config.scale();
         Images holes(shape_.batch * shape_.pixels());
-        for (Index i = 0; i < std::ssize(holes); ++i)
+        for (Index i = 0; i < std::ssize(holes); ++i) {
+            const Index row = i / shape_.width;
             holes[i] =
-                mask[(i / shape_.width * shape_.width * scale + i % shape_.width) * scale] > 0.5F
-                    ? 1
-                    : -1;
+                is_hole(mask[(row * shape_.width * scale + i % shape_.width) * scale]) ? 1 : -1;
+        }
         return beside({shape_, latents.data()}, {box.shape(shape_.batch, 1), holes.data()});
     }
 
@@ -151,10 +151,7 @@ private:
         walk.levels = geometric_levels(model_.schedule, plan_.steps, range_.radius() * sigma,
                                        range_.radius() * last_sigma);
         walk.levels.emplace_back();
-        if (is_calm && std::isnan(options_.eta) && walk.repeats == 1) {
-            walk.eta = 1;
-            walk.draw = calmed(walk.draw);
-        }
+        if (is_calm && std::isnan(options_.eta) && walk.repeats == 1) calm(walk);
         Images noise = walk.draw();
         if (is_noisy_already) noise = sum(1 * noise, -1 * walk.measurement.projected(noise));
         return sum(walk.levels[0].signal * walk.measurement.guess(), walk.levels[0].noise * noise);
@@ -262,9 +259,10 @@ private:
             require_finite(found.x0, level);  // before clipping can hide it
             return found;
         };
-        const bool is_guided = options_.classifier != nullptr || options_.guidance != nullptr;
-        const Sampler::Guidance way = is_guided ? plan_.sampler->guidance : Sampler::by_itself;
-        if (is_guided) denoise = with_gradient(denoise, std::bind_front(&Batch::gradient, this));
+        const Sampler::Guidance way =
+            is_guided(options_) ? plan_.sampler->guidance : Sampler::by_itself;
+        if (is_guided(options_))
+            denoise = with_gradient(denoise, std::bind_front(&Batch::gradient, this));
         if (way == Sampler::then_clipped) denoise = guided(denoise);
         if (model_.config.diffusion.clip_denoised) denoise = clipped(denoise, range_);
         if (way == Sampler::after_clipping) denoise = guided(denoise);
@@ -332,11 +330,15 @@ private:
 Range batch_from(Index first, const Plan& plan) {
     const Index most = std::min(plan.canvas.batch, plan.images.batch - first);
     if (most == 1 || !plan.descent.opening) return {first, most};
-    const auto level = [&](Index i) {
-        return plan.descent.opening(first + i, box_of(plan.canvas));
+    const auto levels = [&](Index image) {
+        std::vector<Plan::Opening> openings;
+        for (const Region& region : plan.regions_of(image))
+            openings.push_back(plan.descent.opening(image, region.box));
+        return openings;
     };
     Index count = 1;
-    for (const Plan::Opening shared = level(0); count < most && level(count) == shared;) ++count;
+    for (const auto shared = levels(first); count < most && levels(first + count) == shared;)
+        ++count;
     return {first, count};
 }
 

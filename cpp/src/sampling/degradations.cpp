@@ -7,6 +7,7 @@
 
 #include "base/workers.h"
 #include "sampling/boxes.h"
+#include "sampling/noise.h"
 
 namespace adm {
 namespace {
@@ -38,6 +39,12 @@ Shape widened(const Shape& shape, Index margin) {
     return {shape.batch, shape.height + 2 * margin, shape.width + 2 * margin, shape.channels};
 }
 
+Images padded(const Planes& cutting, const Box& box, const Shape& shape, float around = 0) {
+    Images images(shape.size(), around);
+    paste(cutting, box, shape, images.data());
+    return images;
+}
+
 }  // namespace
 
 // Calls visit(a measured value's index, that of a value of its group).
@@ -50,7 +57,7 @@ void Averaging::for_each_pair(Visit visit) const {
             const Index row = y / factor_ * measured.width;
             Index member = (plane * canvas.height + y) * canvas.width;
             for (Index pixel = row; pixel < row + measured.width; ++pixel, member += factor_) {
-                if (!holes_.empty() && holes_[image * measured.pixels() + pixel] > 0.5F) continue;
+                if (!holes_.empty() && is_hole(holes_[image * measured.pixels() + pixel])) continue;
                 for (Index i = 0; i < factor_; ++i)
                     visit(own * measured.pixels() + pixel, member + i);
             }
@@ -76,6 +83,21 @@ Images Averaging::adjoint(const Images& y) const {
     for_each_pair(
         [&](Index group, Index member) { x[member] = static_cast<float>(share * y[group]); });
     return x;
+}
+
+Images Reduction::apply(const Images& x) const {
+    const Images large = cut_out({canvas, x.data()}, picture(), canvas.batch);
+    return across_.apply(down_.apply(large, picture().columns.count), 1);
+}
+
+Images Reduction::adjoint(const Images& y) const {
+    const Images large = down_.adjoint(across_.adjoint(y, 1), picture().columns.count);
+    return padded({picture().shape(canvas.batch, canvas.channels), large.data()}, picture(),
+                  canvas);
+}
+
+Images Reduction::lifted(const Images& y) const {
+    return adjoint(down_.solved(across_.solved(y, 1), measured.width));
 }
 
 Blur::Kernel Blur::kernel_of(const Planes& weights) {
@@ -147,9 +169,7 @@ Images Blur::apply(const Images& x) const {
 Images Blur::adjoint(const Images& y) const {
     Images back = y;
     for (const std::vector<Tap>& taps : kernel_) back = filtered(back, taps, true);
-    Images x(canvas.size(), 0);
-    paste({measured, back.data()}, box_of(measured), canvas, x.data());
-    return x;
+    return padded({measured, back.data()}, box_of(measured), canvas);
 }
 
 Index Blur::reach() const {
@@ -196,39 +216,46 @@ Images OpenBlur::apply(const Images& x) const {
 }
 
 Images OpenBlur::adjoint(const Images& y) const {
-    Images outside(wide_.canvas.size(), 0);
-    paste({measured, y.data()}, picture(), wide_.canvas, outside.data());
-    outside = wide_.adjoint(outside);
-    Images x(canvas.size(), 0);
-    paste({mirrored_.canvas, mirrored_.adjoint(y).data()}, inner(), canvas, x.data());
+    const Images outside = wide_.adjoint(padded({measured, y.data()}, picture(), wide_.canvas));
+    Images x = padded({mirrored_.canvas, mirrored_.adjoint(y).data()}, inner(), canvas);
     for_each_outside([&](Index around, Index own) { x[own] = outside[around]; });
     return x;
 }
 
-// Free surroundings always fit better, by about their share of the light. They also leave less
-// known of the edges, so they must do better than that. docs/restoring.md has the measurements.
+// Free surroundings always fit better, even to white noise. They also leave less known of the
+// edges, so they must do clearly better than that. The constants were chosen on photographs.
 std::shared_ptr<const LinearOperator> as_edges_show(const Blur& mirrored, const Images& y) {
-    constexpr double stiffness = 0.1;
-    constexpr double clear_gain = 0.9;
-    const Shape& shape = mirrored.measured;
-    const auto closed = std::make_shared<Blur>(mirrored.on(shape));
-    const auto open = std::make_shared<OpenBlur>(*closed, std::vector(shape.batch, true));
-    const auto surrounded = [&](const Images& pictures, float outside) {
-        Images x(open->canvas.size(), outside);
-        paste({shape, pictures.data()}, open->inner(), open->canvas, x.data());
-        return x;
+    constexpr double least_noise = 0.02;  // below it, they gain by any sharp detail near an edge
+    constexpr double beyond_chance = 1.3;
+    constexpr double gain_per_light = 0.25;
+    Shape one = mirrored.measured;
+    one.batch = 1;
+    const auto closed = std::make_shared<Blur>(mirrored.on(one));
+    const auto open = std::make_shared<OpenBlur>(*closed, std::vector{true});
+    const auto surrounded = [&](const Images& picture, float outside) {
+        return padded({one, picture.data()}, open->inner(), open->canvas, outside);
     };
-    const Images light = open->apply(surrounded(Images(y.size(), 0), 1));
-    const double share =
-        std::abs(std::accumulate(light.begin(), light.begin() + shape.pixels(), 0.0)) /
-        static_cast<double>(shape.pixels());
-    const std::vector<double> unit(shape.batch, 1);
-    const std::vector<double> if_closed = Measurement{closed, y, unit}.costs(y, stiffness);
-    const std::vector<double> if_open =
-        Measurement{open, y, unit}.costs(surrounded(y, 0), stiffness);
-    std::vector<bool> is_open(shape.batch);
-    for (Index i = 0; i < shape.batch; ++i)
-        is_open[i] = if_closed[i] > (1 + clear_gain * share) * if_open[i];
+    const auto gain = [&](const Images& picture) {
+        constexpr double stiffness = 0.01;
+        const double if_closed = Measurement{closed, picture, {1}}.cost(picture, stiffness);
+        const double if_open =
+            Measurement{open, picture, {1}}.cost(surrounded(picture, 0), stiffness);
+        return if_closed / if_open - 1;
+    };
+    Images white(one.size());
+    Noise(0).fill(white);
+    const Images light = open->apply(surrounded(Images(one.size(), 0), 1));  // from outside
+    const double needed = beyond_chance * gain(white) +
+                          gain_per_light *
+                              std::abs(std::accumulate(light.begin(), light.end(), 0.0)) /
+                              static_cast<double>(one.size());
+    std::vector<bool> is_open;
+    for (Index i = 0; i < mirrored.measured.batch; ++i) {
+        const Planes picture{one, &y[i * one.size()]};
+        const double lacking = std::pow(least_noise, 2) - std::pow(noise_in(picture), 2);
+        is_open.push_back(gain(sum(Term{1, picture.values()},
+                                   std::sqrt(std::max(lacking, 0.0)) * white)) > needed);
+    }
     if (std::ranges::count(is_open, true) == 0) return std::make_shared<Blur>(mirrored);
     return std::make_shared<OpenBlur>(mirrored, is_open);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sampling/measurement.h"
+#include "sampling/resizing.h"
 
 namespace adm {
 
@@ -23,6 +24,28 @@ private:
 
     Index factor_;
     Images holes_;
+};
+
+// Shrinking by a whole factor, as small pictures are usually made.
+class Reduction final : public LinearOperator {
+public:
+    Reduction(const Shape& from, const Shape& to, Index factor)
+        : LinearOperator(from, to),
+          factor_(factor),
+          down_(Resizing::reduction(to.height, factor)),
+          across_(Resizing::reduction(to.width, factor)) {}
+
+    Images apply(const Images& x) const override;
+    Images adjoint(const Images& y) const override;
+    double redundancy() const override { return static_cast<double>(factor_ * factor_); }
+    Images lifted(const Images& y) const override;
+
+private:
+    Box picture() const { return box_of(measured).scaled(factor_); }
+
+    Index factor_;
+    Resizing down_;
+    Resizing across_;
 };
 
 // Convolution of each channel, with the picture mirrored about its outermost pixels.

@@ -81,7 +81,7 @@ void unbend(std::span<float> plane, const Shape& shape, const std::vector<Index>
 std::vector<int32_t> depths_of(const Planes& holes) {
     const Index pixels = holes.shape.pixels();
     std::vector<int32_t> depths(pixels);
-    for (Index i = 0; i < pixels; ++i) depths[i] = holes.data[i] > 0.5F ? unbounded_depth : 0;
+    for (Index i = 0; i < pixels; ++i) depths[i] = is_hole(holes.data[i]) ? unbounded_depth : 0;
     const auto lower = [&](Index i) {
         if (depths[i] == 0) return;
         for_neighbours(i, holes.shape,

@@ -10,6 +10,8 @@ namespace adm {
 
 using Images = Floats;  // a batch, [image][channel][height][width]
 
+inline bool is_hole(float mask) { return mask > 0.5F; }
+
 // `a * x`, waiting to be added up. An empty x counts as zeros.
 struct Term {
     double factor;

@@ -39,16 +39,14 @@ Scalars ratios(Scalars above, const Scalars& below, double sign = 1) {
 
 }  // namespace
 
-Images Measurement::lifted() const { return sum(a->redundancy() * a->adjoint(y)); }
-
-Images Measurement::projected(const Images& x) const {
-    return sum(a->redundancy() * a->adjoint(a->apply(x)));
-}
-
 Images Measurement::guess() const {
-    const Images ones(a->canvas.size(), 1);
-    const Images holes = sum(1 * ones, -1 * projected(ones));
-    return filled(lifted(), {a->canvas, holes.data()});
+    Images spread = a->adjoint(y);
+    Images holes = a->adjoint(Images(y.size(), 1));
+    for (size_t i = 0; i < spread.size(); ++i) {
+        if (holes[i] > 0) spread[i] /= holes[i];
+        holes[i] = holes[i] > 0 ? 0 : 1;
+    }
+    return filled(std::move(spread), {a->canvas, holes.data()});
 }
 
 // Conjugate gradients on (A^T A + rho) (x - x0) = A^T (y - A x0). They settle first what is
@@ -75,15 +73,11 @@ Images Measurement::reconciled(const Images& x0, double weight) const {
     return x;
 }
 
-Scalars Measurement::costs(const Images& x0, double weight) const {
+double Measurement::cost(const Images& x0, double weight) const {
     const Images x = reconciled(x0, weight);
     const Images missed = sum(1 * y, -1 * a->apply(x));
     const Images moved = sum(1 * x, -1 * x0);
-    Scalars total = dots(moved, moved, noise.size());
-    const Scalars misfit = dots(missed, missed, noise.size());
-    for (size_t i = 0; i < total.size(); ++i)
-        total[i] = misfit[i] + weight * noise[i] * noise[i] * total[i];
-    return total;
+    return dots(missed, missed, 1)[0] + weight * noise[0] * noise[0] * dots(moved, moved, 1)[0];
 }
 
 // Immerkaer 1996, with the median in place of the mean, which edges would raise.

@@ -17,8 +17,10 @@ public:
 
     virtual Images apply(const Images& x) const = 0;
     virtual Images adjoint(const Images& y) const = 0;
-    // The n for which n A A^T is the identity, or 0 if there is none.
+    // The n for which n A A^T leaves a smooth y as it is, or 0 if there is none.
     virtual double redundancy() const { return 0; }
+    // The pseudo-inverse, A+ y. This one is for an n that leaves any y as it is.
+    virtual Images lifted(const Images& y) const { return sum(redundancy() * adjoint(y)); }
 
     const Shape canvas;
     const Shape measured;
@@ -35,13 +37,13 @@ struct Measurement {
     std::vector<double> noise;  // its deviation, for each image
 
     // These three need a redundancy.
-    Images lifted() const;                    // A+ y
-    Images projected(const Images& x) const;  // A+ A x
-    Images guess() const;                     // A+ y, continued smoothly where nothing is measured
+    Images lifted() const { return a->lifted(y); }
+    Images projected(const Images& x) const { return a->lifted(a->apply(x)); }
+    Images guess() const;  // y, spread over the canvas and continued where nothing is measured
     // Toward the x that minimises |y - A x|^2 + rho |x - x0|^2, with rho = weight * noise^2.
     Images reconciled(const Images& x0, double weight) const;
-    // For each image, what that sum comes to there.
-    std::vector<double> costs(const Images& x0, double weight) const;
+    // What that sum comes to there, for a batch of one.
+    double cost(const Images& x0, double weight) const;
 };
 
 // The deviation of the white noise in one smooth image.

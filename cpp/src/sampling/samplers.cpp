@@ -181,7 +181,8 @@ Images fitted(const Walk& w, Images x) {
 
 // Wang, Yu and Zhang 2023, equations 13 and 17, in their DDIM form: DDNM, and with noise in the
 // measurement DDNM+.
-Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0) {
+Images null_space_step(const Walk& w, const Step& step, const Images& x, const Images& x0,
+                       Images& corrections) {
     const Measurement& m = w.measurement;
     const double sigma = step.sigma_s;
     const double kept = sigma * std::sqrt(1 - w.eta * w.eta);
@@ -196,18 +197,23 @@ Images null_space_step(const Walk& w, const Step& step, const Images& x, const I
     const double gamma =
         brought <= sigma ? std::sqrt(sigma * sigma - brought * brought) : sigma * w.eta;
     if (brought > 0) noise = sum(1 * noise, 1 * m.projected(sum(-1 * noise, gamma * z)));
-    return sum(step.alpha_s * sum(1 * x0, -lambda * m.projected(x0), lambda * m.lifted()),
-               1 * noise);
+    const Images fitted = sum(1 * x0, -lambda * m.projected(x0), lambda * m.lifted());
+    if (w.memory == 0 || brought > 0 || step.is_last())
+        return sum(step.alpha_s * fitted, 1 * noise);
+    // Like the dual variable of ADMM, they insist on what the denoiser keeps smoothing away.
+    corrections = sum(w.memory * fitted, -w.memory * x0, w.memory * corrections);
+    return sum(step.alpha_s * fitted, 1 * noise, step.alpha_s * corrections);
 }
 
 // Its repeats are their time travel, one step back.
 Images ddnm(const Walk& w, Images x) {
+    Images corrections;
     for (size_t i = 0; i + 1 < w.levels.size(); ++i) {
         const Step step(w, i);
         for (Index repeat = 0; repeat < (step.is_last() ? 1 : w.repeats); ++repeat) {
             if (repeat > 0)
                 x = sum(step.alpha_t / step.alpha_s * x, std::sqrt(step.beta()) * w.draw());
-            x = null_space_step(w, step, x, w.denoise(x, w.levels[i]).x0);
+            x = null_space_step(w, step, x, w.denoise(x, w.levels[i]).x0, corrections);
         }
     }
     return x;
@@ -256,8 +262,10 @@ constexpr Sampler proximal_sampler{
 constexpr Sampler denoising_sampler{
     "ddim", ddim, even_levels, 1, Sampler::then_clipped, Sampler::impossible, true};
 
-std::function<Images()> calmed(std::function<Images()> draw) {
-    return [draw = std::move(draw), before = Images{}]() mutable {
+void calm(Walk& w) {
+    w.eta = 1;
+    w.memory = 0.6;
+    w.draw = [draw = std::move(w.draw), before = Images{}]() mutable {
         if (!before.empty()) return sum(-1 * std::exchange(before, Images{}));
         before = draw();
         return before;

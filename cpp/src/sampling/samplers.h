@@ -16,6 +16,7 @@ struct Walk {
     Variance variance = Variance::fixed_small;
     double least_sigma = 0;  // of the model
     Index repeats = 1;       // of each step but the last
+    double memory = 0;       // the share of DDNM's earlier corrections that a step repeats
     const ModelConfig* model = nullptr;
 
     Denoiser denoise;
@@ -53,9 +54,9 @@ std::string sampler_names();
 
 extern const Sampler& fitted_sampler;  // which starts from unit noise in any model
 
-// Makes a walk that renews all its noise at each step keep closer to what is likely. Every other
+// Makes a walk keep closer to what is likely. It renews all its noise at each step, and every other
 // draw is the negative of the one before, so that their traces cancel.
-std::function<Images()> calmed(std::function<Images()> draw);
+void calm(Walk& w);
 
 // Those that a task brings with it.
 extern const Sampler null_space_sampler;

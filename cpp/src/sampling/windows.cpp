@@ -32,8 +32,6 @@ bool overlap(const Box& a, const Box& b) {
     return meet(a.rows, b.rows) && meet(a.columns, b.columns);
 }
 
-bool is_hole(float value) { return value > 0.5F; }
-
 bool sees_hole(const Planes& mask, Index top, Index left, const Shape& window) {
     const Index count = std::min(window.width, mask.shape.width - left);
     for (Index y = top; y < std::min(top + window.height, mask.shape.height); ++y) {

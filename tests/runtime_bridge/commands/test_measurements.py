@@ -33,6 +33,15 @@ def test_each_image_has_its_own_levels_in_any_batch(model, digits):
             np.testing.assert_array_equal(alone[0], together[i], task)
 
 
+def test_so_has_each_hole_of_a_large_image(model):
+    images, mask = np.zeros((2, 3, 16, 80), np.float32), np.zeros((16, 80), bool)
+    mask[2:14, 2:14] = mask[8, 70] = True  # the first has the highest level, in both images
+    images[1, :, 7, 70] = 1
+    together = model.restore("inpaint", images, mask=mask, steps=2)
+    alone = model.restore("inpaint", images[1:], mask=mask, steps=2, seed=1)
+    np.testing.assert_array_equal(together[1:], alone)
+
+
 def test_a_hole_that_hides_the_subject_gets_new_ones(model):
     mask = np.pad(np.ones((14, 14), bool), 1)
     filled = model.restore("inpaint", -np.ones((1, 3, 16, 16)), mask=mask, num_samples=4)

@@ -23,12 +23,26 @@ def test_results_agree_with_their_input_at_any_size(model):
     filled = model.restore("inpaint", image, mask=HOLE[:5, :7], steps=4, resample=2)
     np.testing.assert_array_equal(filled[..., ~HOLE[:5, :7]], image[..., ~HOLE[:5, :7]])
     assert (filled != image)[..., HOLE[:5, :7]].all()
-    enlarged = model.restore("upscale", image, factor=3, steps=4)
+    enlarged = model.restore("upscale", image, factor=3, respacing="4")
     np.testing.assert_allclose(enlarged.reshape(2, 3, 5, 3, 7, 3).mean((3, 5)), image, atol=1e-6)
     np.testing.assert_allclose(
         model.restore("colorize", image, steps=4).mean(1), image.mean(1), atol=1e-6
     )
     assert model.restore("edit", image, steps=4).shape == image.shape
+
+
+@pytest.mark.parametrize(
+    ("factor", "height", "width"), [(1, 3, 4), (2, 1, 13), (3, 5, 7), (4, 9, 2), (7, 2, 3)]
+)
+def test_an_enlargement_shrinks_to_its_input(model, factor, height, width):
+    def shrinking(length):
+        unit, kinds = Image.fromarray(np.eye(factor * length, dtype=np.float32)), Image.Resampling
+        both = [unit.resize((unit.width, length), kind) for kind in (kinds.BOX, kinds.BICUBIC)]
+        return np.mean(both, 0)
+
+    image = np.random.default_rng(0).uniform(-1, 1, (2, 3, height, width))
+    large = model.restore("upscale", image, factor=factor, steps=2)
+    np.testing.assert_allclose(shrinking(height) @ large @ shrinking(width).T, image, atol=1e-5)
 
 
 def test_restoration_recovers_the_digits(model, digits):
