@@ -40,6 +40,7 @@ def progress_bar(quiet: bool, **style: Any) -> Iterator[Callable[[int, int], Non
                 interval = 0.1 if sys.stderr.isatty() else 10
                 bar = tqdm(total=total, leave=False, mininterval=interval, miniters=0, **style)
                 bars.append(stack.enter_context(bar))
+            bars[0].total = total
             is_first_news = bars[0].n == 0 < done
             bars[0].update(done - bars[0].n)
             if is_first_news:  # with the time left
