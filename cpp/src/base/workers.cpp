@@ -88,7 +88,7 @@ void Workers::take_tasks(int thread) {
             ++done;
             left = share.unclaimed;
         }
-        if (done > 0 && (unfinished_ -= done) == 0) return;
+        if (done > 0 && unfinished_.fetch_sub(done) == done) return;
     }
 }
 

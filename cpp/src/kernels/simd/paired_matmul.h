@@ -14,30 +14,19 @@ constexpr Index fetches_per_block = 6;
 static_assert(lanes == half_block);
 
 // The first tile of a product finds minus each column's excess, and the others start from it.
-template <bool IsFirst, bool Accumulates>
-[[gnu::noinline]] void multiply_paired_tile(const Product& product, Index row,
-                                            Words* __restrict start, Fetcher& shared_fetcher) {
-    Fetcher fetcher = shared_fetcher;  // a copy, which stays in registers
+template <bool IsFirst>
+struct PairedTile {
     const float* a[paired_rows];
-    const float* b = product.b;
-    ADM_UNROLL for (int i = 0; i < paired_rows; ++i) a[i] =
-        product.a.data + (row + i) * product.a.stride;
-
-    Ints column_excess[panel_vectors]{};
+    const float* b;
     Ints sums[paired_rows][panel_vectors];
-    ADM_UNROLL for (int i = 0; i < paired_rows; ++i) {
-        const float* c = product.c.data + (row + i) * product.c.stride;
-        ADM_UNROLL for (int j = 0; j < panel_vectors; ++j) {
-            sums[i][j] = Ints((IsFirst ? Words{} : start[j]) +
-                              (Accumulates ? load_as<Words>(c + j * lanes) : Words{}));
-            settle(sums[i][j]);
-            __builtin_prefetch(c + (Accumulates ? paired_rows * product.c.stride : 0) + j * lanes,
-                               1);
-        }
+    Ints column_excess[panel_vectors];
+
+    ADM_INLINE Ints left(int i, int k) const { return load_as<int32_t>(a[i] + k) - Ints{}; }
+    ADM_INLINE Ints right(int k, int j) const {
+        return load_as<Ints>(b + k * panel_width + j * lanes);
     }
-    const auto left = [&](int i, int k) { return load_as<int32_t>(a[i] + k) - Ints{}; };
-    const auto right = [&](int k, int j) { return load_as<Ints>(b + k * panel_width + j * lanes); };
-    const auto plain = [&](int k) __attribute__((always_inline)) {
+
+    ADM_INLINE void add_word(int k) {
         Ints weights[panel_vectors];
         ADM_UNROLL for (int j = 0; j < panel_vectors; ++j) weights[j] = right(k, j);
         ADM_UNROLL for (int i = 0; i < paired_rows; ++i) {
@@ -45,8 +34,9 @@ template <bool IsFirst, bool Accumulates>
             ADM_UNROLL for (int j = 0; j < panel_vectors; ++j)
                 add_product(sums[i][j], value, weights[j]);
         }
-    };
-    const auto paired = [&](int k) __attribute__((always_inline)) {
+    }
+
+    ADM_INLINE void add_pair(int k) {
         Ints b0[panel_vectors];
         Ints b1[panel_vectors];
         ADM_UNROLL for (int j = 0; j < panel_vectors; ++j) {
@@ -60,34 +50,54 @@ template <bool IsFirst, bool Accumulates>
             ADM_UNROLL for (int j = 0; j < panel_vectors; ++j)
                 add_product_of_sums(sums[i][j], a0, b1[j], a1, b0[j]);
         }
-    };
-    const Index ahead = paired_rows * product.a.stride;
-    const float* end = b + product.depth * panel_width;
-    do {
-        ADM_UNROLL for (int k = 0; k < lanes; k += 6) {  // by turns, and as starts_pair says
-            paired(k);
-            plain(k + 2);
+    }
+
+    // The pairs are those of starts_pair, and take turns with single words.
+    ADM_INLINE void add_block(Index a_stride, Fetcher& fetcher) {
+        ADM_UNROLL for (int k = 0; k < lanes; k += 6) {
+            add_pair(k);
+            add_word(k + 2);
             fetcher.take_turn();
-            if (k + 4 < lanes) paired(k + 4);
-            plain(k + 3);
+            if (k + 4 < lanes) add_pair(k + 4);
+            add_word(k + 3);
             fetcher.take_turn();
         }
         ADM_UNROLL for (const float*& pointer : a) {
-            __builtin_prefetch(pointer + ahead);
+            __builtin_prefetch(pointer + paired_rows * a_stride);
             pointer += lanes;
             asm("" : "+r"(pointer));  // or else 64 offsets are kept on the stack
         }
         b += lanes * panel_width;
-    } while (b < end);
-    shared_fetcher = fetcher;
-    if constexpr (IsFirst) {
+    }
+};
+
+template <bool IsFirst, bool Accumulates>
+[[gnu::noinline]] void multiply_paired_tile(const Product& product, Index row,
+                                            Words* __restrict start, Fetcher& shared_fetcher) {
+    Fetcher fetcher = shared_fetcher;  // a copy, which stays in registers
+    const Index a_stride = product.a.stride;
+    PairedTile<IsFirst> tile{.b = product.b};
+    ADM_UNROLL for (int i = 0; i < paired_rows; ++i) {
+        tile.a[i] = product.a.data + (row + i) * a_stride;
+        const float* c = product.c.data + (row + i) * product.c.stride;
         ADM_UNROLL for (int j = 0; j < panel_vectors; ++j) {
-            start[j] = -Words(column_excess[j]);
-            ADM_UNROLL for (int i = 0; i < paired_rows; ++i) sums[i][j] =
-                Ints(Words(sums[i][j]) + start[j]);
+            Words sum = IsFirst ? Words{} : start[j];
+            if (Accumulates) sum += load_as<Words>(c + j * lanes);
+            settle(tile.sums[i][j] = Ints(sum));
+            __builtin_prefetch(c + Index{Accumulates} * paired_rows * product.c.stride + j * lanes,
+                               1);
         }
     }
-    store_tile<true>(product, row, sums);
+    const float* end = product.b + product.depth * panel_width;
+    do {
+        tile.add_block(a_stride, fetcher);
+    } while (tile.b < end);
+    shared_fetcher = fetcher;
+    ADM_UNROLL for (int j = 0; IsFirst && j < panel_vectors; ++j) {
+        start[j] = -Words(tile.column_excess[j]);
+        ADM_UNROLL for (auto& sums : tile.sums) sums[j] = Ints(Words(sums[j]) + start[j]);
+    }
+    store_tile<true>(product, row, tile.sums);
 }
 
 template <bool Accumulates>

@@ -179,7 +179,7 @@ ADM_INLINE void add_product_of_sums(Ints& sum, Ints a, Ints b, Ints c, Ints d) {
 // For a fraction below 1. Integers are rounded.
 ADM_INLINE Floats times(Floats value, float fraction) { return value * fraction; }
 ADM_INLINE Halves times(Halves value, float fraction) {
-    const Halves factor = static_cast<int16_t>(fraction * 0x1p15F + 0.5F) - Halves{};
+    const Halves factor = static_cast<int16_t>(__builtin_roundf(fraction * 0x1p15F)) - Halves{};
 #if ADM_LANES == 16 && defined(__AVX512BW__)
     return Halves(_mm512_mulhrs_epi16(__m512i(value), __m512i(factor)));
 #elif ADM_LANES == 8 && defined(__AVX2__)

@@ -95,6 +95,12 @@ ADM_INLINE void transform_filter(auto word_of_tap, Rows out) {
     });
 }
 
+ADM_INLINE void activate_column(Floats (&line)[winograd_patch], Activation activation, Index c,
+                                bool for_integers) {
+    for (Floats& x : line) x = x * load(activation.scale + c) + load(activation.shift + c);
+    if (activation.silu) has_integers&& for_integers ? apply_silu<true>(line) : apply_silu(line);
+}
+
 [[gnu::flatten]] inline void winograd_column(const float* const* column, Index channels,
                                              Activation activation, bool for_integers, Index ahead,
                                              Rows out) {
@@ -110,11 +116,7 @@ ADM_INLINE void transform_filter(auto word_of_tap, Rows out) {
             line[y] = load(pixels[y] + c);
             __builtin_prefetch(pixels[y] + c + ahead, 0, 2);
         }
-        if (activation.scale != nullptr) {
-            for (Floats& x : line) x = x * load(activation.scale + c) + load(activation.shift + c);
-            if (activation.silu)
-                has_integers&& for_integers ? apply_silu<true>(line) : apply_silu(line);
-        }
+        if (activation.scale != nullptr) activate_column(line, activation, c, for_integers);
         if (!is_inside) {
             ADM_UNROLL for (int y = 0; y < winograd_patch; ++y) {
                 if (column[y] == nullptr) line[y] = Floats{};
