@@ -20,7 +20,7 @@ Milliseconds waited;
 void check(adm_status status) {
     if (status == ADM_OK) return;
     std::cerr << adm_last_error() << "\n";
-    std::quick_exit(1);
+    std::_Exit(1);
 }
 
 class Idle final : public adm::cuda::Gpu {

@@ -42,7 +42,7 @@ double total(const Seconds& tasks) { return std::accumulate(tasks.begin(), tasks
 void check(adm_status status) {
     if (status == ADM_OK) return;
     std::cerr << adm_last_error() << "\n";
-    std::quick_exit(1);
+    std::_Exit(1);
 }
 
 // Each part's shortest time in a few passes.
