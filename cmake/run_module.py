@@ -14,6 +14,6 @@ try:
     runpy.run_module(module, run_name="__main__")
 except ModuleNotFoundError as error:
     sys.exit(
-        f"error: {sys.executable} lacks {error.name}; pip install gguf ml_dtypes pillow into it, "
-        "or configure with -DPython_EXECUTABLE=<a Python that has adm-gguf>"
+        f"error: {sys.executable} lacks {error.name}; install the dependencies in adm-gguf's "
+        "pyproject.toml, or configure with -DPython_EXECUTABLE=<a Python that has adm-gguf>"
     )
