@@ -10,6 +10,21 @@ function(adm_add_primitives target name lanes panel_vectors integers)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:adm_${name}>)
 endfunction()
 
+# The standard headers take longer to compile than our code, so a folder's files share one unit.
+# Those of base/ stay apart, since test programs link their own in place of some.
+function(adm_compile_by_folder target)
+    if(NOT DEFINED CMAKE_UNITY_BUILD)
+        set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+    endif()
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+        if(source MATCHES "([a-z]+)/[^/]+$" AND NOT CMAKE_MATCH_1 STREQUAL base)
+            set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${CMAKE_MATCH_1})
+        endif()
+    endforeach()
+endfunction()
+
 add_library(adm_core STATIC
     src/base/control_groups.cpp
     src/base/crc32.cpp
@@ -77,6 +92,7 @@ add_library(adm_core STATIC
     src/api/restorations.cpp
     src/api/run.cpp
     src/api/tasks.cpp)
+adm_compile_by_folder(adm_core)
 target_include_directories(adm_core PUBLIC src include)
 target_link_libraries(adm_core PUBLIC ${ADM_GGML_TARGET} Threads::Threads)
 adm_ggml_declares(ggml_dsv4_hc_post ggml_mixes_streams)
@@ -150,6 +166,7 @@ elseif(ADM_BUILD_RUNNER)
         add_executable(adm-run
             run/arguments.cpp run/guard.cpp run/job.cpp run/main.cpp run/orientation.cpp
             run/output.cpp run/picture.cpp run/terminal.cpp src/base/platform.cpp)
+        adm_compile_by_folder(adm-run)
         target_include_directories(adm-run PRIVATE src)
         target_link_libraries(adm-run PRIVATE adm PNG::PNG Threads::Threads)
     else()

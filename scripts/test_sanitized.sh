@@ -7,7 +7,8 @@ CMAKE_GENERATOR=Ninja cmake -B build-sanitized --log-level=WARNING -DADM_BUILD_T
     -DCMAKE_{C,CXX}_FLAGS_RELEASE=-O1
 cmake --build build-sanitized --parallel "$(getconf _NPROCESSORS_ONLN)" \
     --target operations-test integers-test api-test released-test control-groups-test
-ctest --test-dir build-sanitized --exclude-regex 'emulated|workers|self-check' --output-on-failure --parallel 2
+ctest --test-dir build-sanitized --exclude-regex 'operations|emulated|workers|self-check' --output-on-failure
+build-sanitized/bin/operations-test cpu "${ROUNDS:-3}" # the sanitizers make each round slow
 
 "${CXX:-c++}" -std=c++20 -O1 -g -fsanitize=thread -Icpp/src cpp/src/base/workers.cpp \
     tests/cpp/workers_test.cpp -o build-sanitized/workers-test

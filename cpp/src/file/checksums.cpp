@@ -8,10 +8,10 @@
 namespace adm {
 namespace {
 
-constexpr const char* key = "adm.checksums";
+constexpr const char* checksums_key = "adm.checksums";
 
 uint32_t crc_of_header(const GgufFile& file) {
-    uint32_t crc = file.crc_of_keys("adm.", key);
+    uint32_t crc = file.crc_of_keys("adm.", checksums_key);
     for (const auto& [name, tensor] : file.tensors()) {
         const std::string texts = name + '\0' + ggml_type_name(tensor.type) + '\0';
         std::array<uint32_t, 4> extent{};
@@ -28,7 +28,7 @@ std::string verify_checksums(const GgufFile& file) {
     for (const auto& [name, tensor] : file.tensors())
         found.emplace_back("the tensor " + name, file.crc_as_read(tensor));
 
-    const std::vector<Index> written = file.integers(key, 0, UINT32_MAX);
+    const std::vector<Index> written = file.integers(checksums_key, 0, UINT32_MAX);
     for (size_t i = 0; i < found.size(); ++i) {
         if (written.size() == found.size() && written[i] == found[i].second) continue;
         fail(Fault::file, file.path(), ": ", found[i].first, " fails its checksum, so the ",

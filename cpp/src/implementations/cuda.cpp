@@ -20,7 +20,7 @@ cuda::Extent extent_of(const Shape& shape) {
             static_cast<int>(shape.width), static_cast<int>(shape.channels)};
 }
 
-cuda::Source source_of(Reads& reads, const Value& value) {
+cuda::Source device_source(Reads& reads, const Value& value) {
     cuda::Source source{.extent = extent_of(value.shape),
                         .enlargement = value.enlarged ? 1 : 0,
                         .terms = reads.at<float>(value.affine),
@@ -71,7 +71,7 @@ public:
         const auto [batch, height, width, channels] = x.shape;
         return planes = schedule(nodes_.add(
                    {width, height, channels, batch}, [in = value_of(x)](Reads& reads, void* out) {
-                       return cuda::ToPlanes{source_of(reads, in), static_cast<float*>(out)};
+                       return cuda::ToPlanes{device_source(reads, in), static_cast<float*>(out)};
                    }));
     }
 
@@ -94,7 +94,7 @@ public:
         const Value input = value_of(norm(x, layer, options));
         const Value gradient = unactivated(g);
         const auto of = [=](Reads& reads) {
-            return cuda::NormGradient{source_of(reads, gradient), source_of(reads, input)};
+            return cuda::NormGradient{device_source(reads, gradient), device_source(reads, input)};
         };
         const cuda::Extent extent = extent_of(x.shape);
         ggml_tensor* sums = floats(extent.moment_floats(), [=](Reads& reads, float* out) {
@@ -151,7 +151,7 @@ public:
         written(x);
         const Shape shape{x.shape.batch, x.shape.height, x.shape.width, channels.count};
         return scheduled(image(shape, {}, [=, in = value_of(x)](Reads& reads, const auto& target) {
-            cuda::Source source = source_of(reads, in);
+            cuda::Source source = device_source(reads, in);
             if (source.parts[0].data != nullptr) source.parts[0].data += channels.first;
             return Resample{source, Resample::copy, 1, target};
         }));
@@ -184,7 +184,7 @@ private:
         ggml_tensor* bias = weights().vector(layer.bias(), channels);
         ggml_tensor* modulation = options.modulation ? written(*options.modulation) : nullptr;
         return floats(x.shape.batch * cuda::term_count * channels, [=](Reads& reads, float* out) {
-            return cuda::NormTerms{source_of(reads, in),
+            return cuda::NormTerms{device_source(reads, in),
                                    reads.at<float>(gain),
                                    reads.at<float>(bias),
                                    reads.at<Half>(modulation),
@@ -200,7 +200,7 @@ private:
                    Addend addend = {}) {
         return scheduled(image(shape, {.addend = addend},
                                [=, in = value_of(x)](Reads& reads, const auto& target) {
-                                   return Resample{source_of(reads, in), way, factor, target};
+                                   return Resample{device_source(reads, in), way, factor, target};
                                }));
     }
 
@@ -215,7 +215,7 @@ private:
         const auto product = [=, in = value_of(x)](Reads& reads, const cuda::Target& target,
                                                    float* partial_sums = nullptr) {
             cuda::Convolution conv = plan;
-            conv.source = source_of(reads, in);
+            conv.source = device_source(reads, in);
             conv.weights = reads.at<Half>(filter);
             conv.target = target;
             conv.partial_sums = partial_sums;
@@ -258,7 +258,7 @@ private:
                                         [=, bias = extras.bias](Reads& reads, void* out) {
                                             return writer(reads, {extent, static_cast<Half*>(out),
                                                                   reads.at<float>(bias),
-                                                                  source_of(reads, addend)});
+                                                                  device_source(reads, addend)});
                                         }));
     }
 

@@ -8,7 +8,7 @@ namespace {
 
 using Taps = std::vector<std::pair<Index, float>>;
 
-constexpr Index overlap = 3;  // a reduced pixel shares old ones with so many on each side
+constexpr Index shared_reach = 3;  // a reduced pixel shares old ones with so many on each side
 
 // Pixel centres are aligned, not corners.
 Taps taps_of(Index pixel, Index from, Index to, Filter filter) {
@@ -44,10 +44,10 @@ double dot(const Taps& a, const Taps& b) {
 }
 
 // Cholesky's factor of the taps' products with one another, [row][distance left of the diagonal].
-std::vector<std::array<double, overlap + 1>> factor_of(const std::vector<Taps>& taps) {
-    std::vector<std::array<double, overlap + 1>> rows(taps.size());
+std::vector<std::array<double, shared_reach + 1>> factor_of(const std::vector<Taps>& taps) {
+    std::vector<std::array<double, shared_reach + 1>> rows(taps.size());
     for (Index i = 0; i < std::ssize(taps); ++i) {
-        const Index first = std::max<Index>(i - overlap, 0);
+        const Index first = std::max<Index>(i - shared_reach, 0);
         for (Index j = first; j <= i; ++j) {
             double rest = dot(taps[i], taps[j]);
             for (Index k = first; k < j; ++k) rest -= rows[i].at(i - k) * rows[j].at(j - k);
@@ -107,7 +107,7 @@ Images Resizing::solved(Images values, Index inner) const {
                 const Index pixel = way > 0 ? done : length - 1 - done;
                 for (Index at = line + pixel * inner; at < line + (pixel + 1) * inner; ++at) {
                     double rest = values[at];
-                    for (Index d = 1; d <= std::min(done, overlap); ++d)
+                    for (Index d = 1; d <= std::min(done, shared_reach); ++d)
                         rest -=
                             rows[way > 0 ? pixel : pixel + d].at(d) * values[at - way * d * inner];
                     values[at] = static_cast<float>(rest / rows[pixel][0]);
