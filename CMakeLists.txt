@@ -57,7 +57,7 @@ if(PROJECT_IS_TOP_LEVEL)  # a parent's ggml headers would set these off
     add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 endif()
 if(ADM_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -DADM_UNROLL=)
     add_link_options(-fsanitize=address,undefined)
 endif()
 

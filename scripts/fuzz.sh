@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # scripts/fuzz.sh loader|arguments [SECONDS [FLAG...]] runs libFuzzer under AddressSanitizer and
 # UndefinedBehaviorSanitizer, in build-fuzz. It needs Debian's clang and libclang-rt-dev.
+# OPTIMISE=-O0 builds sooner, for a short run.
 case ${1:-} in
 loader) corpus=headers ;;
 arguments) corpus=arguments ;;
@@ -9,7 +10,7 @@ esac
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/setup.sh"
 
-flags="-O1 -g1 -w -fsanitize=address,undefined -fno-sanitize-recover=all"
+flags="${OPTIMISE:--O1} -DADM_UNROLL= -g1 -w -fsanitize=address,undefined -fno-sanitize-recover=all"
 CC=clang CXX=clang++ CMAKE_GENERATOR=Ninja cmake -B build-fuzz --log-level=WARNING \
     -DADM_BUILD_TESTS=ON -DADM_BUILD_FUZZERS=ON -DCMAKE_{C,CXX}_FLAGS_RELEASE="$flags"
 cmake --build build-fuzz --parallel "$(getconf _NPROCESSORS_ONLN)" --target "fuzz-$1"

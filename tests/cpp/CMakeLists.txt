@@ -1,8 +1,8 @@
 add_executable(operations-test operations_test.cpp)
 target_link_libraries(operations-test PRIVATE adm_core adm_gpu)
 # AVX-512's vector width and blocking in plain C++, so that any CPU can test them. Optimising
-# such vectors fully would take minutes.
-adm_add_primitives(operations-test wide 16 4 1 -Wno-psabi -Og)
+# and unrolling such vectors fully would take minutes.
+adm_add_primitives(operations-test wide 16 4 1 -Wno-psabi -O1 -DADM_UNROLL=)
 add_test(NAME operations COMMAND operations-test)
 
 add_executable(integers-test integers_test.cpp $<TARGET_OBJECTS:adm_wide>)

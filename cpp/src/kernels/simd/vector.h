@@ -15,7 +15,9 @@
 #include "kernels/primitives.h"
 
 #define ADM_INLINE [[gnu::always_inline]] inline
+#ifndef ADM_UNROLL  // some builds for tests define it as nothing, to compile sooner
 #define ADM_UNROLL _Pragma("GCC unroll 36")
+#endif
 
 namespace adm::ADM_ISA {
 
