@@ -160,7 +160,7 @@ def test_a_ggml_without_the_folded_norms_operation_compiles(tmp_path, ggml, name
     )
     before = "add_library(ggml INTERFACE)\n"
     before += f"target_include_directories(ggml INTERFACE $<BUILD_INTERFACE:{headers}>)"
-    options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *UNOPTIMISED]
+    options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", "-DCMAKE_UNITY_BUILD=OFF", *UNOPTIMISED]
     configured = configure(parent(tmp_path, before), tmp_path / "build", *options)
     assert ("lacks ggml_dsv4_hc_post" in configured.stdout) == (name != "ggml_dsv4_hc_post")
     commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
